@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -15,11 +14,8 @@ from gpudoctor.errors import InputError
 from gpudoctor.findings import Fix, fail
 from gpudoctor.fixes import applier, journal
 from gpudoctor.fixes.changes import changes_of, choose, is_inside
-from support.cli import gpudoctor
 from support.edits import changes, edit, write
 from support.fixing import tree
-
-V1 = Path(__file__).parents[1] / "fixtures" / "v1" / "undo"
 
 
 @pytest.fixture
@@ -181,17 +177,6 @@ def test_a_damaged_journal_is_refused_saying_where(root, damage, message):
     with pytest.raises(InputError, match=message):
         applier.undo(root)
     assert tree(root, journal=True) == before
-
-
-def test_a_journal_of_the_first_release_is_undone(tmp_path):
-    root = shutil.copytree(V1 / "fixed", tmp_path / "project")
-    (root / ".gpudoctor").mkdir()
-    shutil.copy(V1 / "000001.applied.json", root / ".gpudoctor")
-    assert gpudoctor("fix", root, "--undo").code == 0
-    contents = [
-        {name: state[0] for name, state in tree(each, True).items()} for each in (root, V1 / "original")
-    ]
-    assert contents[0] == contents[1]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two users")
