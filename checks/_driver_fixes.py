@@ -89,13 +89,13 @@ def bypass(lookup: Lookup, state: DriverState) -> list[Fix]:
     changes: list[EnvChange] = []
     words = []
     for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"):
-        entries = [copy.entry for copy in blocking if copy.entry is not None and name in (copy.via or "")]
+        entries = [copy.entry for copy in blocking if copy.entry is not None and copy.way == name]
         if entries:
             changes += without_entries(state.environment, name, entries)
             words.append(f"take {listed(entry or 'the empty entry' for entry in entries)} off {name}")
     stubborn = [copy for copy in blocking if copy.entry is None]
     if good and (stubborn or not good.via):
-        beats_path = any((copy.via or "").startswith("RPATH") for copy in stubborn)
+        beats_path = any(copy.way == "RPATH" for copy in stubborn)
         step = _preload(good) if beats_path else reach(good)
         changes += step.env
         words.append(step.summary[0].lower() + step.summary[1:])

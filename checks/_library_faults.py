@@ -13,6 +13,7 @@ from gpudoctor.wording import listed
 
 _CORE = ("cudart", "cublas", "cublasLt", "nvrtc")
 _MKLML = ("libmklml_intel.so", "libiomp5.so")
+_LACKING = ("symbols", "versions")
 _SHOWN = 3
 _FIRST_ORT_WITH_PRELOAD = (1, 21)
 # Built for CUDA 13, it looks for the libraries where CUDA 12's wheels put them.
@@ -103,7 +104,7 @@ def _evidence(job: Job, faults: Sequence[Fault]) -> Iterator[tuple[str, str]]:
         if fault.picked:
             remarks = "; ".join(filter(None, (format_version(fault.picked.version), fault.picked.via)))
             yield "picked", fault.picked.path + (f"   ({remarks})" if remarks else "")
-            yield "problem", fault.detail + (f", which {user} needs" if "lacks" in fault.detail else "")
+            yield "problem", fault.detail + (f", which {user} needs" if fault.kind in _LACKING else "")
             yield from (("hides", path) for path in fault.hides[:_SHOWN])
         else:
             yield (

@@ -103,9 +103,8 @@ def _jax_problems(job: Job) -> Iterator[Problem]:
 
 
 def _problems(job: Job, framework: Framework) -> Iterator[Problem]:
-    variables = job.environment.variables
     for name, (pattern, wanted) in _ACCEPTED.get(framework.name, {}).items():
-        if name in variables and not re.fullmatch(pattern, variables[name]):
+        if (value := job.environment.get(name)) is not None and not re.fullmatch(pattern, value):
             yield name, f"it takes {wanted}", EnvChange("unset", name)
     if framework.name == "torch":
         yield from _torch_problems(job, framework)
@@ -113,7 +112,7 @@ def _problems(job: Job, framework: Framework) -> Iterator[Problem]:
         yield from _xla_problems(job, framework)
     if framework.name == "jax":
         yield from _jax_problems(job)
-    limit = variables.get("CUPY_GPU_MEMORY_LIMIT", "")
+    limit = job.environment.get("CUPY_GPU_MEMORY_LIMIT") or ""
     if framework.name == "cupy" and re.fullmatch("0*[1-9][0-9]{0,5}", limit):
         yield "CUPY_GPU_MEMORY_LIMIT", "it counts bytes", EnvChange("unset", "CUPY_GPU_MEMORY_LIMIT")
 

@@ -122,7 +122,7 @@ def ort_shadowed(job: Job, ort: Framework) -> Iterator[Finding]:
 
 def _lost_to_uninstall(job: Job, framework: Framework) -> bool:
     has_wheel = framework.name == "onnxruntime" and job.python.distribution("onnxruntime-gpu") is not None
-    return has_wheel and framework.problem.startswith("it has lost")
+    return has_wheel and framework.problem_code == "files-lost"
 
 
 @framework_check("cpu-only-build", topic="frameworks")

@@ -83,7 +83,7 @@ def _bad_name(site: ProviderOptions, option: Option, newest: Version) -> Finding
 def _bad_value(site: ProviderOptions, option: Option) -> Finding | None:
     problem = known.value_problem(option.name, option.text) if option.text is not None else None
     # A program that mixes these with its own settings may convert a size, or drop an empty value.
-    if problem is None or (site.mixed and (option.text == "None" or "whole" in problem.text)):
+    if problem is None or (site.mixed and (option.text == "None" or problem.not_a_number)):
         return None
     edits = _set_to(option, problem.meant) if problem.meant else []
     fix = patch(

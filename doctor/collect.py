@@ -7,7 +7,7 @@ from typing import Any
 
 from gpudoctor.children import Deadline
 from gpudoctor.declare import Declared, Probe
-from gpudoctor.errors import InputError, Unavailable
+from gpudoctor.errors import InputError, NotRecorded, Unavailable
 from gpudoctor.facts import Fact, Reading, Readings
 from gpudoctor.settings import Settings
 
@@ -31,7 +31,7 @@ def arguments(declared: Declared[object], readings: Readings, *given: object) ->
         reading = readings.get(kind.key) or Reading("absent", reason=f"{kind.key} was not read")
         if reading.value is None and not optional:
             raise Missing(reading)
-        values[parameter] = reading.value
+        values[parameter] = reading.value if reading.with_gaps is None else reading.with_gaps
     return values
 
 
@@ -86,7 +86,7 @@ class Collection:
 
     def without_probing(self, key: str) -> Reading | None:
         if self.stored is not None:
-            return self.stored.get(key) or Reading("absent", reason=f"the snapshot has no {key}")
+            return self.stored.get(key) or Reading("unrecorded", reason=f"the snapshot has no {key} fact")
         if self.settings.purpose == "project":
             return Reading("absent", reason="--for project reads the project's files alone")
         if sys.platform != "linux":
@@ -104,7 +104,9 @@ class Collection:
         except Missing as missing:
             reading = missing.reading
         except Unavailable as reason:
-            reading = Reading("absent", None, probe.source, str(reason))
+            reading = Reading(
+                "unrecorded" if isinstance(reason, NotRecorded) else "absent", None, probe.source, str(reason)
+            )
         except BaseException as error:
             if isinstance(error, InputError):
                 self.bad_input.append(error)

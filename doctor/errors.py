@@ -1,4 +1,4 @@
-"""The two exceptions that cross module borders."""
+"""The exceptions that cross module borders."""
 
 
 class InputError(Exception):
@@ -7,3 +7,7 @@ class InputError(Exception):
 
 class Unavailable(Exception):
     """A probe has nothing to read, or a check nothing to judge. The message is the skip's reason."""
+
+
+class NotRecorded(Unavailable):
+    """A snapshot does not hold what was asked of it. The report names it as not verified."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpudoctor.children import Deadline
 from gpudoctor.collect import Missing, arguments, describe, in_background
 from gpudoctor.declare import Check
-from gpudoctor.errors import InputError, Unavailable
+from gpudoctor.errors import InputError, NotRecorded, Unavailable
 from gpudoctor.facts import Readings
 from gpudoctor.facts.project import Project
 from gpudoctor.findings import SEVERITY, Finding
@@ -31,14 +31,19 @@ def _well_formed(finding: Finding) -> Finding:
 
 def findings_of(check: Check, readings: Readings, settings: Settings) -> list[Finding]:
     """What one check finds, less what the project's inline comments silence."""
-    found = [replace(each, id=check.id) for each in check.function(**arguments(check, readings, settings))]
-    found = [_well_formed(each) for each in found]
+    found: list[Finding] = []
+    try:
+        for each in check.function(**arguments(check, readings, settings)):
+            found.append(_well_formed(replace(each, id=check.id)))
+    except NotRecorded:
+        if not found:  # What it found before it met the gap still stands.
+            raise
     project = readings[Project.key].value if Project.key in readings else None
     return [each for each in found if not (isinstance(project, Project) and project.silences(each))]
 
 
 def _run(
-    check: Check, readings: Readings, settings: Settings, deadline: Deadline
+    check: Check, readings: Readings, settings: Settings, deadline: Deadline, gaps: list[str]
 ) -> tuple[CheckResult, list[Finding]]:
     results: list[list[Finding] | BaseException] = []
 
@@ -59,6 +64,8 @@ def _run(
     if isinstance(result, list):
         worst: CheckStatus = max(result, key=_severity).status if result else "pass"
         return CheckResult(check.id, check.topic, worst), result
+    if isinstance(result, NotRecorded):
+        gaps.append(str(result))
     if isinstance(result, Missing | Unavailable):
         broke = isinstance(result, Missing) and result.reading.broke
         return CheckResult(check.id, check.topic, "error" if broke else "skip", str(result)), []
@@ -138,7 +145,8 @@ def judge(
     settings: Settings,
     deadline: Deadline,
 ) -> Report:
-    ran = [_run(check, readings, settings, deadline) for check in checks]
+    gaps = [reading.reason for reading in readings.values() if reading.state == "unrecorded"]
+    ran = [_run(check, readings, settings, deadline, gaps) for check in checks]
     results = [result for result, _ in ran]
     findings = link([each for _, found in ran for each in found], registry)
 
@@ -160,4 +168,5 @@ def judge(
         findings=tuple(findings),
         checks=tuple(results),
         topics=topics,
+        unverified=tuple(dict.fromkeys(gaps)),
     )

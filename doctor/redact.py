@@ -16,7 +16,9 @@ from typing import Any
 
 from msgspec import Struct
 
-USER, HOST, SECRET = "USER", "HOST", "REDACTED"
+from gpudoctor.facts.host import REDACTED
+
+USER, HOST = "USER", "HOST"
 
 # Accounts and hosts have such names, and so do folders that checks go by. They identify no one.
 _ORDINARY = {
@@ -128,7 +130,7 @@ def redact(facts: Any, identity: Identity) -> Any:
     """The same JSON-like data, with names, secrets and UUIDs replaced."""
     uuids = {uuid.lower() for uuid in re.findall(_UUID, json.dumps(facts))}
     rules: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
-        (each, rf"\1{SECRET}") for each in _SECRETS
+        (each, rf"\1{REDACTED}") for each in _SECRETS
     ]
     if identity.home.count("/") > 1 and not _is_ordinary(identity.home.rpartition("/")[2]):
         rules.append((rf"(?<![\w.-]){re.escape(identity.home)}(?![\w.-])", f"/home/{USER}"))
@@ -147,7 +149,7 @@ def redact(facts: Any, identity: Identity) -> Any:
         if users_own and text in names and not text.isdigit():
             return names[text]
         if users_own and key != "$" and _may_be_a_secret(key[1:], text):
-            return SECRET
+            return REDACTED
         for pattern, replacement in rules:
             text = re.sub(pattern, replacement, text)
         return re.sub(r"\S+", lambda word: without_names(word[0], not (users_own or "/" in word[0])), text)

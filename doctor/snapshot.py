@@ -7,18 +7,22 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from gpudoctor import __version__, engine, registry
+from gpudoctor import __version__, engine, migrations, registry, unrecorded
 from gpudoctor.errors import InputError
-from gpudoctor.facts import Reading, Readings
+from gpudoctor.facts import Fact, Reading, Readings
+from gpudoctor.facts.driver import CudaProof
+from gpudoctor.facts.host import Host
 from gpudoctor.files import read_limited
 from gpudoctor.redact import Identity, redact
 from gpudoctor.settings import Settings
-from gpudoctor.stored import SCHEMA, decode
+from gpudoctor.stored import Format
 
-SIZE_LIMIT = 32 << 20
+FORMAT = Format("snapshot", 32 << 20)
 # Without one of these, a machine with no GPU would pass with every check skipped.
 _ESSENTIAL = ("host", "environment", "kernel", "driver-libraries", "cuda")
+_DRIVER = (*_ESSENTIAL, "nvml", "limits", "kernel-log")
 
 
 class Snapshot(Struct, frozen=True):
@@ -30,7 +34,9 @@ class Snapshot(Struct, frozen=True):
 
 
 class StoredReading(Struct, omit_defaults=True):
-    state: Literal["ok", "absent", "failed", "timeout"]
+    """`state` is `ok`, `absent`, `failed` or `timeout`."""
+
+    state: str
     source: str = ""
     reason: str = ""
     value: Any = None
@@ -66,38 +72,54 @@ def encode_snapshot(snapshot: Snapshot) -> str:
     """The snapshot's JSON, with whatever identifies this machine or its user taken out."""
     facts = {key: _stored(key, reading) for key, reading in sorted(snapshot.readings.items())}
     document = msgspec.to_builtins(
-        StoredSnapshot(SCHEMA, "snapshot", snapshot.version, snapshot.taken, facts)
+        StoredSnapshot(FORMAT.schema, "snapshot", snapshot.version, snapshot.taken, facts)
     )
     document["facts"] = redact(document["facts"], Identity.here())
     return json.dumps(document, indent=1) + "\n"
 
 
 def load_snapshot(path: Path) -> Snapshot:
-    return decode_snapshot(read_limited(path, SIZE_LIMIT), str(path))
+    return decode_snapshot(read_limited(path, FORMAT.size_limit), str(path))
 
 
 def decode_snapshot(content: bytes, name: str) -> Snapshot:
     """Facts that no installed probe knows, such as an absent plugin's, are passed over."""
-    stored = decode(content, name, "snapshot", StoredSnapshot)
+    stored = FORMAT.decode(content, name, StoredSnapshot)
+    migrations.fill_in(stored.facts)
     probes = registry.load().probes
-    readings = {}
-    for key, entry in stored.facts.items():
-        reading: StoredReading = _convert(entry, StoredReading, name, f"$.facts.{key}")
-        if key in probes:
-            value = None
-            if reading.state == "ok":
-                value = _convert(reading.value, probes[key].fact, name, f"$.facts.{key}.value")
-            readings[key] = Reading(reading.state, value, reading.source, reading.reason)
-    for key in _ESSENTIAL:
+    readings = {
+        key: _reading(entry, probes[key].fact, name) for key, entry in stored.facts.items() if key in probes
+    }
+    host = engine.value_of(Host, readings)
+    for key in _ESSENTIAL if host is None or host.os == "linux" else ():
         # Only a system that is not probed has none of them.
         if key not in readings or (readings[key].state == "absent") != (readings["host"].state == "absent"):
             raise InputError(f"{name} is damaged at $.facts: it lacks {key}")
+    proof = engine.value_of(CudaProof, readings)
+    if proof and (proof.failure or any(device.failure for device in proof.devices)):
+        # CUDA is known to fail there. Its likeliest cause serves better than a skip, which would pass.
+        readings |= {key: replace(readings[key], with_gaps=None) for key in _DRIVER if key in readings}
     return Snapshot(stored.version, stored.taken, readings)
 
 
-def _convert(value: object, kind: type, name: str, where: str) -> Any:
+def _reading(entry: object, fact: type[Fact], name: str) -> Reading:
+    """A value that only a later release knows costs this one fact."""
+    where = f"$.facts.{fact.key}"
     try:
-        return msgspec.convert(value, kind, str_keys=True)
+        stored = msgspec.convert(entry, StoredReading)
+        reading = msgspec.convert(
+            {"state": stored.state, "source": stored.source, "reason": stored.reason}, Reading
+        )
+        if reading.state != "ok":
+            return reading
+        where += ".value"
+        value = msgspec.convert(stored.value, fact, str_keys=True)
+        return replace(reading, value=value, with_gaps=unrecorded.marked(value, stored.value, fact.key))
     except (ValueError, msgspec.ValidationError) as error:
         problem, _, inner = str(error).partition(" - at `$")
-        raise InputError(f"{name} is damaged at {where}{inner.rstrip('`')}: {problem}") from None
+        where += inner.rstrip("`")
+        if (unknown := problem.removeprefix("Invalid enum value ")) != problem:
+            return Reading(
+                "unrecorded", reason=f"a newer gpudoctor may know the snapshot's {unknown} at {where}"
+            )
+        raise InputError(f"{name} is damaged at {where}: {problem}") from None

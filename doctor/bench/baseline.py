@@ -6,13 +6,13 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpudoctor import stored
 from gpudoctor.errors import InputError
 from gpudoctor.facts.bench import Bench, GpuBench
+from gpudoctor.stored import Format
 from gpudoctor.units import MIB
 from gpudoctor.wording import listed, printable
 
-SIZE_LIMIT = 4 * MIB
+FORMAT = Format("bench", 4 * MIB)
 
 
 class Baseline(Struct, frozen=True):
@@ -24,7 +24,7 @@ class Baseline(Struct, frozen=True):
 
 def load_baseline(path: Path, cards: Iterable[str]) -> Baseline:
     """Refuses a baseline that has no rates for one of the models of card that are named."""
-    baseline = stored.load(path, "bench", Baseline, SIZE_LIMIT)
+    baseline = FORMAT.load(path, Baseline)
     usable = tuple(gpu for gpu in baseline.gpus if not gpu.busy and any(each.speed for each in gpu.results))
     known = dict.fromkeys(gpu.name for gpu in usable)
     for card in cards:

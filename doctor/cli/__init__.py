@@ -9,7 +9,7 @@ import click
 
 from gpudoctor import __version__
 from gpudoctor.cli import streams
-from gpudoctor.errors import InputError
+from gpudoctor.errors import InputError, NotRecorded
 from gpudoctor.wording import printable, suggestion
 
 COMMANDS = (
@@ -40,7 +40,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
-        except InputError as error:
+        except (InputError, NotRecorded) as error:
             raise streams.BadInput("\n".join(map(printable, str(error).split("\n")))) from None
         except OSError as error:
             if error.filename is None:

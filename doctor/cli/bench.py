@@ -16,9 +16,9 @@ from gpudoctor.errors import InputError
 from gpudoctor.files import write_whole
 from gpudoctor.paths import resolved
 from gpudoctor.report import bench as text
-from gpudoctor.report import json
 from gpudoctor.report.progress import Progress
 from gpudoctor.report.terminal import Terminal
+from gpudoctor.stored import to_json
 
 _NUMBER = r"([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})"
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -135,12 +135,12 @@ def _run_kernels(
 ) -> int:
     with Progress() as bar:
         report = benchmark(devices, chosen, baseline, tolerance, bar.update)
-    print(json.render(report) if format == "json" else text.render(report, Terminal.of()), flush=True)
+    print(to_json(report) if format == "json" else text.render(report, Terminal.of()), flush=True)
     if save:
         reason = unfit_to_save(report.gpus)
         if report.exit_code and baseline and resolved(save) == resolved(baseline):
             reason = reason or "this run failed against it"
         if reason:
             raise click.ClickException(f"{save} was not written, because {reason}")
-        write_whole(save, f"{json.render(report)}\n".encode())
+        write_whole(save, f"{to_json(report)}\n".encode())
     return report.exit_code

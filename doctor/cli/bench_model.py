@@ -8,8 +8,8 @@ import click
 from gpudoctor.cli import model_flags, options
 from gpudoctor.errors import InputError
 from gpudoctor.files import write_whole
-from gpudoctor.report import json
 from gpudoctor.report.progress import Progress
+from gpudoctor.stored import to_json
 
 _DEFAULT_SECONDS = 2.0
 _STAGES = 6
@@ -74,5 +74,5 @@ def run(
     )
     model_flags.show(report, format, text.render_bench, flags["python"])
     if save and not result.failure:
-        write_whole(save, (json.render(report) + "\n").encode())
+        write_whole(save, (to_json(report) + "\n").encode())
     return exit_code

@@ -10,12 +10,13 @@ from gpudoctor.cli import options
 from gpudoctor.errors import InputError
 from gpudoctor.fleet.compare import Comparison, compare
 from gpudoctor.fleet.files import read_machines
-from gpudoctor.report import comparison, json
+from gpudoctor.report import comparison
 from gpudoctor.report.terminal import Terminal
+from gpudoctor.stored import to_json
 
 
 def finish(result: Comparison, format: str) -> NoReturn:
-    print(json.render(result) if format == "json" else comparison.render(result, Terminal.of()))
+    print(to_json(result) if format == "json" else comparison.render(result, Terminal.of()))
     sys.exit(result.exit_code)
 
 

@@ -9,8 +9,8 @@ import click
 from gpudoctor import engine
 from gpudoctor.cli import options
 from gpudoctor.fixes.scripts import Shell, env_script, env_steps
-from gpudoctor.report import json
 from gpudoctor.report.model import EnvReport
+from gpudoctor.stored import to_json
 
 
 @click.command("env")
@@ -30,7 +30,7 @@ def command(shell: Shell, format: str, **flags: Any) -> None:
     report, _ = engine.examine(*options.settings_from(flags))
     if format == "json":
         changes = tuple(change for step in env_steps(report.findings) for change in step.env)
-        print(json.render(EnvReport(changes=changes)))
+        print(to_json(EnvReport(changes=changes)))
     else:
         # As bytes, so that a folder's name reaches the shell as it is, in any locale.
         sys.stdout.buffer.write(os.fsencode(env_script(report.findings, shell)))

@@ -13,8 +13,8 @@ from gpudoctor.errors import InputError
 from gpudoctor.logs import catalog, decide, lookup, text
 from gpudoctor.logs.rank import Message, rank
 from gpudoctor.logs.scan import scan
-from gpudoctor.report import json
 from gpudoctor.report.terminal import Terminal
+from gpudoctor.stored import to_json
 from gpudoctor.wording import printable, suggestion
 
 _BUILD_FILES = ("Makefile", "CMakeLists.txt", "setup.py")
@@ -77,9 +77,7 @@ def command(words: tuple[str, ...], no_probe: bool, format: str, **flags: Any) -
     subject, known = " ".join(words) if words else "-", catalog.load()
     if not _is_log(subject) and (explanation := lookup.look_up(subject, known)):
         print(
-            json.render(explanation)
-            if format == "json"
-            else text.render_explanation(explanation, Terminal.of())
+            to_json(explanation) if format == "json" else text.render_explanation(explanation, Terminal.of())
         )
         return
     if flags["path"] is None and any(map(os.path.isfile, _BUILD_FILES)):
@@ -88,5 +86,5 @@ def command(words: tuple[str, ...], no_probe: bool, format: str, **flags: Any) -
     messages = _read(subject, known)
     report = decide.decide(messages, known, decide.examine(messages, *machine) if machine else None)
     again = options.arguments_to_repeat(flags)
-    print(json.render(report) if format == "json" else text.render_report(report, Terminal.of(), again))
+    print(to_json(report) if format == "json" else text.render_report(report, Terminal.of(), again))
     sys.exit(report.exit_code)

@@ -10,8 +10,9 @@ from gpudoctor.cli import options
 from gpudoctor.errors import InputError
 from gpudoctor.fixes import run
 from gpudoctor.fixes.scripts import Shell
-from gpudoctor.report import fixing, json
+from gpudoctor.report import fixing
 from gpudoctor.report.terminal import Terminal
+from gpudoctor.stored import to_json
 
 _CHECK_BROKE = 3
 
@@ -60,7 +61,7 @@ def command(
             )
         report = run.fix(settings, stored, run.Request(apply=apply, unsafe=unsafe, out=out, shell=shell))
     if format == "json":
-        print(json.render(report))
+        print(to_json(report))
     else:
         print(fixing.render(report, Terminal.of(), options.arguments_to_repeat(flags)))
     sys.exit(_CHECK_BROKE if report.errors else 0)

@@ -7,9 +7,9 @@ import click
 
 from gpudoctor import libs
 from gpudoctor.cli import options
-from gpudoctor.report import json
 from gpudoctor.report.libs import render
 from gpudoctor.report.terminal import Terminal
+from gpudoctor.stored import to_json
 
 
 @click.command("libs")
@@ -39,5 +39,5 @@ def command(file: str, python: Path | None, symbols: bool, dll_path: tuple[str, 
       gpudoctor libs Release/demo.exe --format json
     """
     result = libs.examine(file, libs.Question(python, dll_path, symbols))
-    print(json.render(result) if format == "json" else render(result, Terminal.of()))
+    print(to_json(result) if format == "json" else render(result, Terminal.of()))
     sys.exit(result.exit_code)

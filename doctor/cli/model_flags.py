@@ -9,8 +9,8 @@ import click
 
 from gpudoctor.cli import options
 from gpudoctor.errors import InputError
-from gpudoctor.report import json
 from gpudoctor.report.terminal import Terminal
+from gpudoctor.stored import to_json
 
 if TYPE_CHECKING:
     from gpudoctor.inference.job import Choices
@@ -58,7 +58,7 @@ def show(
     python: Path | None,
 ) -> None:
     repeat = options.arguments_to_repeat({"python": python})
-    print(json.render(report) if format == "json" else render(report, Terminal.of(), repeat))
+    print(to_json(report) if format == "json" else render(report, Terminal.of(), repeat))
 
 
 ERROR = number(1e-12, 1)

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from gpudoctor.cli import model_flags, options
 from gpudoctor.errors import InputError
 from gpudoctor.files import write_whole
-from gpudoctor.report import json
 from gpudoctor.report.progress import Progress
+from gpudoctor.stored import to_json
 
 if TYPE_CHECKING:
     from gpudoctor.inference.job import Job
@@ -26,7 +26,7 @@ _HEAD_BYTES = 200
 
 def _destinations(model: Path, folder: Path) -> tuple[Path, Path]:
     """The config's path and the module's. Only files that `tune` wrote may be in their place."""
-    from gpudoctor.inference.config import KIND
+    from gpudoctor.inference.config import FORMAT
     from gpudoctor.inference.module import MARK
 
     stem = re.sub(r"\W", "_", model.stem)
@@ -35,7 +35,7 @@ def _destinations(model: Path, folder: Path) -> tuple[Path, Path]:
     existing = next(each for each in (folder, *folder.absolute().parents) if os.path.exists(each))
     if not os.access(existing, os.W_OK):
         raise InputError(f"cannot write in {existing}; choose another --out")
-    for path, mark in zip(paths, (KIND, MARK), strict=True):
+    for path, mark in zip(paths, (FORMAT.kind, MARK), strict=True):
         try:
             with path.open("rb") as file:
                 is_ours = mark.encode() in file.read(_HEAD_BYTES)
@@ -127,7 +127,7 @@ def command(model: Path, budget: float, out: Path, format: str, **flags: Any) ->
     with prepared(model, model_flags.choices_from(flags)) as job:
         report = _search(job, budget)
     if report.tuning and not report.exit_code:
-        write_whole(config_file, (json.render(report.tuning.config) + "\n").encode())
+        write_whole(config_file, (to_json(report.tuning.config) + "\n").encode())
         write_whole(module_file, render_module(model, module_file, report.run, report.tuning).encode())
         report = replace(report, config_file=str(config_file), module_file=str(module_file))
     model_flags.show(report, format, text.render_tune, flags["python"])

@@ -19,6 +19,7 @@ class Problem(NamedTuple):
     text: str
     meant: str | None = None
     sure: bool = False
+    not_a_number: bool = False
 
 
 def spec_of(name: str) -> dict[str, Any] | None:
@@ -106,7 +107,7 @@ def _number_problem(name: str, text: str, spec: dict[str, Any]) -> Problem | Non
     if amount is None or (spec["kind"] == "int" and "x" in text.lower()):
         unit = "number of bytes" if spec["kind"] == "size" else "number"
         meant = _whole(text, spec["kind"] == "size")
-        return Problem(f"{name} is {text!r}, but must be a whole {unit}", meant, True)
+        return Problem(f"{name} is {text!r}, but must be a whole {unit}", meant, True, not_a_number=True)
     least = spec.get("min", -_LARGEST["int"] if spec["kind"] == "int" else 0)
     most, step = spec.get("max", _LARGEST[spec["kind"]]), spec.get("step", 1)
     if amount < least or amount > most:

@@ -1,7 +1,9 @@
 """Facts: what probes read and checks judge. A module per subject.
 
 Facts about the machine are stored in snapshots, which every later release must open. So a field
-is never renamed or given a new meaning, and a new field has a default.
+is never renamed or given a new meaning, and a new field has a default. A check that reads a field
+which its snapshot lacks is skipped. A value that a later release may add to is a `str`, not a `Literal`.
+Checks decide on codes, never on a field that holds a sentence.
 """
 
 from typing import ClassVar, Literal
@@ -16,12 +18,14 @@ class Fact(Struct, frozen=True):
 
 
 class Reading(Struct, frozen=True):
-    """A fact with its source, or the reason why there is none."""
+    """A fact with its source, or the reason why there is none. `unrecorded` is a gap in a snapshot."""
 
-    state: Literal["ok", "absent", "failed", "timeout"]
+    state: Literal["ok", "absent", "unrecorded", "failed", "timeout"]
     value: Fact | None = None
     source: str = ""
     reason: str = ""
+    with_gaps: Fact | None = None
+    """A stored `value` as checks get it: a field that the snapshot lacks raises `NotRecorded`."""
 
     @property
     def broke(self) -> bool:

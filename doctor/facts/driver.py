@@ -13,7 +13,8 @@ class PciDevice(Struct, frozen=True):
 
     address: str
     device_id: str = ""
-    kind: Literal["gpu", "nvswitch"] = "gpu"
+    kind: str = "gpu"
+    """`gpu` or `nvswitch`."""
     driver: str | None = None
 
 
@@ -66,7 +67,9 @@ class DriverCopy(Struct, frozen=True, kw_only=True):
     """`foreign` is for another word size or processor, which the loader passes over."""
     version: str | None = None
     via: str | None = None
-    """The step of the loader's search that reaches it; None if no step does."""
+    """The step of the loader's search that reaches it, in words; None if no step does."""
+    way: str | None = None
+    """That step as a code, such as `LD_LIBRARY_PATH`, `RPATH` or `cache`."""
     entry: str | None = None
     """The entry of LD_LIBRARY_PATH or LD_PRELOAD that reaches it, as written there."""
     problem: str | None = None

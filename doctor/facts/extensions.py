@@ -7,7 +7,7 @@ from msgspec import Struct
 from gpudoctor.facts import Fact
 
 
-class BrokenExtension(Struct, frozen=True, omit_defaults=True):
+class BrokenExtension(Struct, frozen=True):
     path: str
     undefined: tuple[str, ...] = ()
     """The first few of torch's symbols that it imports and the installed torch lacks."""

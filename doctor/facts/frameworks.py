@@ -12,7 +12,6 @@ from gpudoctor.facts.target import Target
 from gpudoctor.findings import EnvChange
 from gpudoctor.units import Version
 
-Origin = Literal["pip", "conda", "toolkit", "system"]
 FaultKind = Literal["missing", "unusable", "stub", "symbols", "versions", "mixed", "older"]
 
 
@@ -20,11 +19,12 @@ class LibraryFolder(Struct, frozen=True):
     """A folder with CUDA's libraries. `libraries` maps each soname to its version, which may be empty."""
 
     path: str
-    origin: Origin
+    origin: str
+    """`pip`, `conda`, `toolkit` or `system`."""
     libraries: dict[str, str]
 
 
-class Picked(Struct, frozen=True, omit_defaults=True):
+class Picked(Struct, frozen=True):
     """The file that the loader gives for a name, and how it gets there."""
 
     name: str
@@ -43,7 +43,7 @@ class CudaLibraries(Fact, frozen=True):
         return [folder for folder in self.folders if soname in folder.libraries]
 
 
-class Fault(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Fault(Struct, frozen=True, kw_only=True):
     """Something wrong with one library that a framework loads.
 
     `symbols`: it lacks functions. `versions`: it lacks symbol versions. `mixed`: it is of another
@@ -71,7 +71,7 @@ class Overwrite(Struct, frozen=True):
     winner: str = ""
 
 
-class Companion(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Companion(Struct, frozen=True, kw_only=True):
     """A package that must match its framework, as torchvision does torch."""
 
     name: str
@@ -90,7 +90,7 @@ class OtherCopy(Struct, frozen=True):
     gpu: bool
 
 
-class Framework(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Framework(Struct, frozen=True, kw_only=True):
     """The copy of a framework that `import` takes."""
 
     name: str
@@ -99,6 +99,8 @@ class Framework(Struct, frozen=True, kw_only=True, omit_defaults=True):
     build: Literal["cuda", "cpu", "other-gpu", "impostor", "damaged"] = "cuda"
     """`other-gpu` is for another maker's GPUs. An `impostor` is some other module of that name."""
     problem: str = ""
+    problem_code: str = ""
+    """`files-lost`, `other-python` or `unreadable`, for a `damaged` one."""
     closed: bool = False
     """True where the problem is that this user may not read it."""
     cuda: Version = ()
@@ -142,7 +144,7 @@ class Frameworks(Fact, frozen=True):
     """Among NVIDIA's wheels."""
 
 
-class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Trial(Struct, frozen=True, kw_only=True):
     """A real operation in one framework. With an `error`, `stage` is the step that failed."""
 
     framework: str

@@ -1,22 +1,42 @@
 """The operating system, and the variables that bear on GPU work."""
 
-from typing import ClassVar, Literal
+from functools import cache
+from typing import ClassVar
 
+from gpudoctor.errors import NotRecorded
 from gpudoctor.facts import Fact
+from gpudoctor.path_lists import split_list
 
-PackageManager = Literal["apt", "dnf", "zypper", "pacman"]
+REDACTED = "REDACTED"
+# The first release looked for these, and its snapshots do not say so. Add others in the probe, not here.
+FIRST_VARIABLES = (
+    "CUDA*", "CUDNN_*", "CUBLAS*", "CUPY_*", "NVIDIA_*", "NVCC_*", "NCCL_*", "LD_*", "OMP_*", "GOMP_*",
+    "KMP_*", "MKL_*", "OPENBLAS_*", "TORCH_*", "PYTORCH_*", "XLA_*", "JAX_*", "ORT_*", "FLAGS_*",
+    # TensorFlow's, since TF_ alone would take in Terraform's.
+    "TF_FORCE_*", "TF_GPU_*", "TF_CPP_*", "TF_CUD*", "TF_NUM_*", "TF_XLA_*", "TF_ENABLE_*", "TF_USE_*",
+    "*_NUM_THREADS", "*_MAX_THREADS", "*_MAXIMUM_THREADS",
+    "PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LIBRARY_PATH", "CPATH", "CPLUS_INCLUDE_PATH",
+    "CC", "CXX", "MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "RANK", "WORLD_SIZE", "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALRANKID",
+    "MPI_LOCALNRANKS", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE", "SLURM_CPUS_PER_TASK", "SLURM_GPUS_ON_NODE",
+    "SLURM_JOB_ID", "VLLM_WORKER_MULTIPROC_METHOD",
+)  # fmt: skip
+_ADDRESSES = ("JAX_COORDINATOR_ADDRESS", "NCCL_COMM_ID", "NCCL_HOSTID")
+_SECRET_WORDS = ("TOKEN", "SECRET", "PASS", "PWD", "KEY", "CREDENTIAL", "AUTH", "COOKIE", "SERIAL")
 
 
 class Host(Fact, frozen=True, kw_only=True):
     """`distro` and `distro_version` are os-release's ID and VERSION_ID. Sizes are bytes."""
 
     key: ClassVar[str] = "host"
+    os: str = "linux"
     kernel: str = ""
     machine: str = "x86_64"
     distro: str = ""
     distro_version: str = ""
     glibc: tuple[int, ...] = ()
-    package_manager: PackageManager | None = None
+    package_manager: str | None = None
+    """`apt`, `dnf`, `zypper` or `pacman`."""
     container: str | None = None
     wsl: bool = False
     tegra: bool = False
@@ -26,16 +46,41 @@ class Host(Fact, frozen=True, kw_only=True):
     """What a new job can take: the lesser of the machine's and the cgroup's room."""
 
 
+def is_private(name: str) -> bool:
+    """Whether a variable's name suggests a secret, or the address of another host."""
+    return name in _ADDRESSES or any(word in name.upper() for word in _SECRET_WORDS)
+
+
+@cache
+def _affixes(patterns: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    prefixes = tuple(each[:-1] for each in patterns if each.endswith("*"))
+    return prefixes, tuple(each[1:] for each in patterns if each.startswith("*"))
+
+
+def is_among(name: str, patterns: tuple[str, ...]) -> bool:
+    """Patterns are names, `PREFIX*` or `*SUFFIX`. A private variable matches only its own name."""
+    prefixes, suffixes = _affixes(patterns)
+    return name in patterns or (
+        (name.startswith(prefixes) or name.endswith(suffixes)) and not is_private(name)
+    )
+
+
 class Environment(Fact, frozen=True):
-    """Only variables that bear on GPU work are read; see `probes/environment.py`."""
+    """The variables that bear on GPU work. No others are read, so none reaches a snapshot."""
 
     key: ClassVar[str] = "environment"
     variables: dict[str, str] = {}
+    looked_for: tuple[str, ...] = ("*",)
+    separator: str = ":"
+    """What separates the entries of PATH on that machine's OS."""
 
     def get(self, name: str) -> str | None:
-        return self.variables.get(name)
+        """None if it is not set. Asking for one that was not looked for, or was redacted, skips the check."""
+        value = self.variables.get(name)
+        if value == REDACTED or (value is None and not is_among(name, self.looked_for)):
+            raise NotRecorded(f"the variable {name} was not recorded")
+        return value
 
     def entries(self, name: str) -> list[str]:
-        """The entries of a colon-separated list."""
-        value = self.variables.get(name)
-        return value.split(":") if value else []
+        """The entries of a list of paths."""
+        return split_list(name, self.get(name), self.separator)

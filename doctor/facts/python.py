@@ -1,16 +1,14 @@
 """The target interpreter, where it imports from, and what is installed there."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from msgspec import Struct
 
 from gpudoctor.facts import Fact
 from gpudoctor.units import Version, parse_version
 
-Installer = Literal["pip", "uv", "conda"]
 
-
-class Distribution(Struct, frozen=True, omit_defaults=True):
+class Distribution(Struct, frozen=True):
     """An installed package. `name` is in lower case, with hyphens."""
 
     name: str
@@ -39,8 +37,10 @@ class PythonEnvironment(Fact, frozen=True, kw_only=True):
     """The program that the kernel runs in the end."""
     version: Version = ()
     prefix: str = ""
-    kind: Literal["venv", "conda", "system"] = "system"
-    installer: Installer = "pip"
+    kind: str = "system"
+    """`venv`, `conda` or `system`."""
+    installer: str = "pip"
+    """`pip`, `uv` or `conda`."""
     has_pip: bool = True
     externally_managed: bool = False
     """True where pip refuses to install, as in a distribution's own Python."""

@@ -57,7 +57,7 @@ class ThreadedLibraries(Fact, frozen=True, kw_only=True):
     openmp: tuple[OpenmpRuntime, ...] = ()
 
 
-class ThreadCount(Struct, frozen=True, omit_defaults=True):
+class ThreadCount(Struct, frozen=True):
     """The size of a library's pool as it reported it, or how its thread-count call failed."""
 
     library: str

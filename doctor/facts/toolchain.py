@@ -9,7 +9,6 @@ from msgspec import Struct
 from gpudoctor.archs import Code
 from gpudoctor.facts import Fact
 
-Layout = Literal["nvidia", "conda", "pip", "distro"]
 BuildSystem = Literal["make", "cmake", "torch"]
 
 DEFAULT_ROOT = "/usr/local/cuda"
@@ -21,7 +20,7 @@ _LOOKUPS: dict[BuildSystem, tuple[str, ...]] = {
 }
 
 
-class Compiler(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Compiler(Struct, frozen=True, kw_only=True):
     """A host compiler. With a `problem` it cannot compile C++, and `path` is what was asked for."""
 
     path: str
@@ -35,7 +34,7 @@ class Compiler(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The C and the C++ driver of the same compiler, where they exist."""
 
 
-class Toolkit(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Toolkit(Struct, frozen=True, kw_only=True):
     """One CUDA toolkit. One that is only described, by its version, has no `nvcc` and no paths."""
 
     nvcc: str = ""
@@ -46,7 +45,8 @@ class Toolkit(Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: tuple[int, ...] = ()
     via: tuple[str, ...] = ()
     """What leads to it: `CUDACXX`, `CUDA_HOME`, `CUDA_PATH`, `PATH` or `/usr/local/cuda`."""
-    layout: Layout = "nvidia"
+    layout: str = "nvidia"
+    """Who installed it: `nvidia`, `conda`, `pip` or `distro`."""
     archs: tuple[str, ...] = ()
     """What it builds for, as `sm_90` and `sm_90a`."""
     include_dirs: tuple[str, ...] = ()
@@ -98,7 +98,7 @@ WATCHED_LIBRARIES = (
 )  # fmt: skip
 
 
-class Library(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Library(Struct, frozen=True, kw_only=True):
     """A file of one of `WATCHED_LIBRARIES`; `name` is as after `-l`."""
 
     name: str
@@ -118,7 +118,7 @@ class Library(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return not self.problem and self.path.endswith((".so", ".a"))
 
 
-class Cudnn(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Cudnn(Struct, frozen=True, kw_only=True):
     """A `cudnn.h`."""
 
     header: str

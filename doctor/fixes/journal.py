@@ -5,7 +5,6 @@ An entry is written once. Its state is in its name, `000001.applying.json`, then
 """
 
 import contextlib
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -15,14 +14,14 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from gpudoctor import __version__, stored
+from gpudoctor import __version__
 from gpudoctor.errors import InputError
 from gpudoctor.fixes.changes import Change, is_inside
+from gpudoctor.stored import Format, to_json
 from gpudoctor.units import MIB
 
 FOLDER = ".gpudoctor"
-KIND = "undo-journal"
-SIZE_LIMIT = 256 * MIB
+FORMAT = Format("undo-journal", 256 * MIB)
 _NAME = r"([0-9]{6,12})\.(applying|applied|undoing)\.json"
 _DRAFT = "entry.tmp"
 _IGNORE, _IGNORE_ALL = ".gitignore", b"*\n"
@@ -59,7 +58,7 @@ class Entry(Struct, frozen=True):
     def read(self) -> Record:
         if not self.file.is_file():
             raise InputError(f"{self.file} is damaged: it is not a regular file")
-        return stored.load(self.file, KIND, Record, SIZE_LIMIT)
+        return FORMAT.load(self.file, Record)
 
     def become(self, state: State) -> "Entry":
         changed = Entry(self.root, self.number, state)
@@ -117,8 +116,8 @@ def begin(root: Path, changes: Sequence[Change]) -> Entry:
     folder.mkdir(exist_ok=True)
     if not os.path.lexists(folder / _IGNORE):
         write_new(folder / _IGNORE, _IGNORE_ALL)
-    record = Record(stored.SCHEMA, "undo-journal", __version__, os.urandom(6).hex(), tuple(changes))
-    write_new(folder / _DRAFT, json.dumps(msgspec.to_builtins(record), indent=1).encode() + b"\n")
+    record = Record(FORMAT.schema, "undo-journal", __version__, os.urandom(6).hex(), tuple(changes))
+    write_new(folder / _DRAFT, f"{to_json(record, 1)}\n".encode())
     (folder / _DRAFT).rename(entry.file)
     sync_folder(folder)
     sync_folder(root)

@@ -1,21 +1,20 @@
 """Writes the folder of `fix --out`, over nothing but what an earlier run wrote there."""
 
 import contextlib
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import msgspec
 from msgspec import Struct
 
-from gpudoctor import stored
 from gpudoctor.errors import InputError
 from gpudoctor.files import write_whole
 from gpudoctor.fixes.changes import SIZE_LIMIT, digest, digest_of
+from gpudoctor.stored import Format, to_json
 from gpudoctor.wording import printable
 
+_FORMAT = Format("fix-output", SIZE_LIMIT)
 MANIFEST = ".gpudoctor-out"
 PATCH = "fix.patch"
 COPIES = "patched"
@@ -37,8 +36,8 @@ class Manifest(Struct):
 
 
 def _save(folder: Path, files: dict[str, list[str]]) -> None:
-    document = msgspec.to_builtins(Manifest(stored.SCHEMA, "fix-output", files))
-    write_whole(folder / MANIFEST, json.dumps(document, indent=1).encode() + b"\n")
+    manifest = Manifest(_FORMAT.schema, "fix-output", files)
+    write_whole(folder / MANIFEST, f"{to_json(manifest, 1)}\n".encode())
 
 
 def _load(folder: Path) -> dict[str, list[str]]:
@@ -46,7 +45,7 @@ def _load(folder: Path) -> dict[str, list[str]]:
         return {}
     if digest_of(folder, MANIFEST) is None:
         raise InputError(f"{folder / MANIFEST} is not a regular file")
-    return stored.load(folder / MANIFEST, "fix-output", Manifest, SIZE_LIMIT).files
+    return _FORMAT.load(folder / MANIFEST, Manifest).files
 
 
 def _holds(folder: Path, name: str, digests: list[str]) -> bool:

@@ -56,8 +56,7 @@ def examine(cupy: Framework, python: PythonEnvironment) -> Framework:
     wheels = [each for each in wheels if each.location == os.path.dirname(folder)]
     kernels = contents.kernels(package.extension(f"{folder}/cuda", "cub", python) or "")
     return replace(
-        cupy,
-        problem=package.damage(f"{folder}/_core", "core", python, next(iter(wheels), None)),
+        package.with_damage(cupy, f"{folder}/_core", "core", python, next(iter(wheels), None)),
         code=kernels.code,
         ptx_cuda=kernels.ptx_cuda,
         overwrite=metadata.overwrite(wheels) if wheels[1:] else None,

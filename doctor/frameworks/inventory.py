@@ -11,7 +11,7 @@ from gpudoctor.binaries import ldcache, symbols
 from gpudoctor.binaries.elf import read_elf
 from gpudoctor.binaries.reader import BinaryError, opened, stamp
 from gpudoctor.data import cuda, table
-from gpudoctor.facts.frameworks import LibraryFolder, Origin
+from gpudoctor.facts.frameworks import LibraryFolder
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.paths import absolute, resolved
 from gpudoctor.probes import _sysfs
@@ -117,7 +117,7 @@ def _wheels(site: str, _stamp: tuple[int, ...]) -> list[tuple[str, Version]]:
     return [(canonical(name), parse_version(version)) for name, _, version in pairs if version[:1].isdigit()]
 
 
-def _candidates(python: PythonEnvironment | None) -> Iterator[tuple[str, Origin]]:
+def _candidates(python: PythonEnvironment | None) -> Iterator[tuple[str, str]]:
     for entry in python.path if python else ():
         yield from ((f"{entry}/nvidia/{name}/lib", "pip") for name in _sysfs.names(f"{entry}/nvidia"))
         yield f"{entry}/torch/lib", "pip"
@@ -126,7 +126,7 @@ def _candidates(python: PythonEnvironment | None) -> Iterator[tuple[str, Origin]
             yield f"{prefix}/lib", "conda"
     roots = [os.environ[name] for name in _ROOT_VARIABLES if os.environ.get(name)]
     for root in (*roots, *(root for pattern in _TOOLKITS for root in sorted(glob.glob(pattern)))):
-        origin: Origin = "system" if root.rstrip("/") == "/usr" else "toolkit"
+        origin = "system" if root.rstrip("/") == "/usr" else "toolkit"
         yield from ((f"{root}/{name}", origin) for name in ("lib64", "lib", "extras/CUPTI/lib64"))
     for entry in re.split("[:;]", os.environ.get("LD_LIBRARY_PATH", "")):
         if entry:
@@ -147,7 +147,7 @@ def _sonames(folder: str) -> list[str]:
 
 
 def folders(python: PythonEnvironment | None) -> list[LibraryFolder]:
-    distinct: dict[str, tuple[str, Origin]] = {}
+    distinct: dict[str, tuple[str, str]] = {}
     for path, origin in dict.fromkeys(_candidates(python)):
         if os.path.isdir(path):
             distinct.setdefault(resolved(path), (path, origin))

@@ -56,9 +56,10 @@ def examine(jax: Framework, python: PythonEnvironment) -> Framework:
     kernels = contents.kernels(library)
     pins = metadata.pins(_plugin(python))
     roots = (os.environ.get("CUDA_ROOT"), os.environ.get("CUDA_HOME"), "/opt/cuda", python.prefix)
+    if not os.path.exists(library):
+        jax = package.with_lost_files(jax, _plugin(python, "pjrt"))
     return replace(
         xla.with_tools(jax, python, roots),
-        problem="" if os.path.exists(library) else package.lost_files(_plugin(python, "pjrt")),
         pins=pins,
         cudnn=metadata.cudnn_floor(pins),
         code=kernels.code,

@@ -81,8 +81,7 @@ def examine(ort: Framework, python: PythonEnvironment) -> Framework:
     vital = [f"{folder}/{_PROVIDER}"] if only and only.name in _GPU_WHEELS else []
     kernels = contents.kernels(f"{folder}/{_PROVIDER}")
     return replace(
-        ort,
-        problem=package.damage(f"{folder}/capi", _MODULE, python, only, *vital),
+        package.with_damage(ort, f"{folder}/capi", _MODULE, python, only, *vital),
         code=kernels.code,
         ptx_cuda=kernels.ptx_cuda,
         wanted_by=tuple(metadata.dependents(python.path, "onnxruntime")) if ort.overwrite else (),

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.python import Distribution, PythonEnvironment
 from gpudoctor.frameworks import metadata
@@ -52,25 +54,34 @@ def extension(folder: str, stem: str, python: PythonEnvironment) -> str | None:
     return next((path for path in extensions(folder, stem) if _built_for(path) in suitable), None)
 
 
-def damage(
-    folder: str, stem: str, python: PythonEnvironment, distribution: Distribution | None, *vital: str
-) -> str:
-    """Why a package, whose compiled module is `stem` in `folder`, cannot be imported; else empty."""
-    if extension(folder, stem, python) and all(map(os.path.exists, vital)):
-        return ""
-    if not extension(folder, stem, python) and (others := extensions(folder, stem)):
-        return f"it was built for Python {_built_for(others[0])}, not {format_version(python.version[:2])}"
-    return lost_files(distribution)
-
-
-def lost_files(distribution: Distribution | None) -> str:
-    lost = metadata.lost_libraries(distribution)
-    more = f" and {plural(len(lost) - 1, 'other file')}" if lost[1:] else ""
-    return f"it has lost {lost[0]}{more}" if lost else ""
-
-
 def load_present(session: Session, *paths: str | None, only_for: str = "") -> None:
     """Loads those of a framework's own files that this build has."""
     for path in paths:
         if path and os.path.lexists(path):
             session.load(path, only_for=only_for)
+
+
+def with_damage(
+    framework: Framework,
+    folder: str,
+    stem: str,
+    python: PythonEnvironment,
+    wheel: Distribution | None,
+    *vital: str,
+) -> Framework:
+    """Marks a package that cannot be imported. Its compiled module is `stem` in `folder`."""
+    if extension(folder, stem, python) and all(map(os.path.exists, vital)):
+        return framework
+    if not extension(folder, stem, python) and (others := extensions(folder, stem)):
+        problem = f"it was built for Python {_built_for(others[0])}, not {format_version(python.version[:2])}"
+        return replace(framework, build="damaged", problem=problem, problem_code="other-python")
+    return with_lost_files(framework, wheel)
+
+
+def with_lost_files(framework: Framework, wheel: Distribution | None) -> Framework:
+    if not (lost := metadata.lost_libraries(wheel)):
+        return framework
+    more = f" and {plural(len(lost) - 1, 'other file')}" if lost[1:] else ""
+    return replace(
+        framework, build="damaged", problem=f"it has lost {lost[0]}{more}", problem_code="files-lost"
+    )

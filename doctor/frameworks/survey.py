@@ -83,7 +83,6 @@ def _read(name: str, python: PythonEnvironment) -> Framework | None:
         framework = Framework(name=name, location=paths[0], build="impostor")
     else:
         framework = reader.examine(first, python)
-        framework = replace(framework, build="damaged") if framework.problem else framework
     better = [each for each in hidden if each.build == "cuda" or framework.build in ("impostor", "damaged")]
     uncovering = _uncover(paths[: paths.index(better[0].location)], python) if better else ()
     return replace(
@@ -107,18 +106,18 @@ def _closed(name: str, python: PythonEnvironment) -> Framework | None:
         location=folder,
         build="damaged",
         problem=f"this user may not read {path}",
+        problem_code="unreadable",
         closed=True,
     )
 
 
 def _without_files(name: str, distribution: Distribution | None) -> Framework | None:
     """A distribution whose package went when another that shared its folder was uninstalled."""
-    if distribution is None or not (problem := package.lost_files(distribution)):
+    if distribution is None:
         return None
-    location = f"{distribution.location}/{name}"
-    return Framework(
-        name=name, version=distribution.version, location=location, build="damaged", problem=problem
-    )
+    listed = Framework(name=name, version=distribution.version, location=f"{distribution.location}/{name}")
+    found = package.with_lost_files(listed, distribution)
+    return found if found.problem else None
 
 
 def _uncover(copies: tuple[str, ...], python: PythonEnvironment) -> tuple[EnvChange, ...]:

@@ -73,8 +73,7 @@ def examine(torch: Framework, python: PythonEnvironment) -> Framework:
     flags = _sysfs.read(f"{folder}/include/ATen/cuda/CUDAConfig.h")
     listed = tuple(re.findall(r"code=((?:sm|compute)_\d+[af]?)", flags))
     return replace(
-        torch,
-        problem=package.damage(folder, "_C", python, distribution, *vital),
+        package.with_damage(torch, folder, "_C", python, distribution, *vital),
         pins=pins,
         cudnn=metadata.cudnn_floor(pins),
         code=kernels.code or listed,

@@ -6,12 +6,14 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpudoctor import stored
 from gpudoctor.errors import InputError
 from gpudoctor.facts.inference import ModelRun
 from gpudoctor.findings import Finding, Fix, fail
-from gpudoctor.inference.config import SIZE_LIMIT
 from gpudoctor.inference.feeds import Shape, format_shape
+from gpudoctor.stored import Format
+from gpudoctor.units import MIB
+
+FORMAT = Format("model-bench", 64 * MIB)
 
 
 class _Saved(Struct):
@@ -20,7 +22,7 @@ class _Saved(Struct):
 
 def load_baseline(path: Path, shapes: dict[str, Shape]) -> float:
     """The median latency in milliseconds."""
-    run = stored.load(path, "model-bench", _Saved, SIZE_LIMIT).run
+    run = FORMAT.load(path, _Saved).run
     if run.latency_ms is None or run.latency_ms.p50 <= 0:
         raise InputError(f"{path} holds no timing")
     if run.shapes != shapes:

@@ -7,12 +7,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from gpudoctor import stored
 from gpudoctor.errors import InputError
+from gpudoctor.stored import Format
 from gpudoctor.units import MIB
 
-KIND = "onnxruntime-config"
-SIZE_LIMIT = 64 * MIB
+FORMAT = Format("onnxruntime-config", 64 * MIB)
 
 
 class Buffer(Struct, frozen=True):
@@ -23,8 +22,8 @@ class Buffer(Struct, frozen=True):
 class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The defaults are ONNX Runtime's own."""
 
-    schema: int = 1
-    kind: str = KIND
+    schema: int = FORMAT.schema
+    kind: str = FORMAT.kind
     provider_options: dict[str, str | int | bool] = {}
     intra_op_num_threads: Annotated[int, Meta(ge=0, le=1024)] = 0
     io: Literal["run", "binding", "pinned"] = "run"
@@ -49,4 +48,4 @@ def parse_option(text: str) -> tuple[str, str]:
 
 
 def load_config(path: Path) -> Config:
-    return stored.load(path, KIND, Config, SIZE_LIMIT).with_options(())
+    return FORMAT.load(path, Config).with_options(())

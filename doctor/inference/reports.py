@@ -7,6 +7,7 @@ from msgspec import Struct
 from gpudoctor import __version__
 from gpudoctor.facts.inference import ModelRun, Trial
 from gpudoctor.findings import Finding
+from gpudoctor.inference.baseline import FORMAT
 from gpudoctor.inference.batch import Budget, Rate
 from gpudoctor.inference.config import Config
 from gpudoctor.inference.tune import Tuning
@@ -22,6 +23,7 @@ class _Report(Struct, frozen=True, kw_only=True, tag_field="kind"):
 class ModelReport(_Report, frozen=True, kw_only=True, tag="model-bench"):
     """Also the file that `--save` writes."""
 
+    schema: int = FORMAT.schema
     run: ModelRun
     config: Config
     baseline_ms: float | None = None

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gpudoctor import toolkits
 from gpudoctor.binaries.linker import PLAIN_MESSAGES, existing
 from gpudoctor.children import Deadline, run_command
-from gpudoctor.facts.toolchain import DEFAULT_ROOT, Layout, Toolkit
+from gpudoctor.facts.toolchain import DEFAULT_ROOT, Toolkit
 from gpudoctor.paths import absolute, resolved
 from gpudoctor.probes._sysfs import read
 from gpudoctor.units import parse_version
@@ -107,7 +107,7 @@ def _behind_wrapper(nvcc: str) -> str:
     return next(filter(_runs, re.findall(r"""(/[^\s"']*/nvcc)\b""", script)), nvcc)
 
 
-def _layout(root: str) -> Layout:
+def _layout(root: str) -> str:
     if root in ("/usr", _DEBIAN_ROOT):
         return "distro"
     if "-packages/nvidia/" in root:

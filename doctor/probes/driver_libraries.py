@@ -60,6 +60,7 @@ def _copy(path: str, via: Via | None, process: Process) -> DriverCopy:
         target=real if os.path.islink(path) else "",
         version=version[1] if version else None,
         via=str(via) if via else None,
+        way=via.kind if via else None,
         entry=via.entry if via and via.kind in ("LD_LIBRARY_PATH", "LD_PRELOAD") else None,
     )
     try:

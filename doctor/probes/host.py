@@ -2,18 +2,14 @@
 
 import os
 import shutil
+import sys
 
 from gpudoctor.declare import probe
-from gpudoctor.facts.host import Host, PackageManager
+from gpudoctor.facts.host import Host
 from gpudoctor.probes._sysfs import cgroup_folders, fields, read
 from gpudoctor.units import parse_version
 
-_MANAGERS: dict[str, PackageManager] = {
-    "apt-get": "apt",
-    "dnf": "dnf",
-    "zypper": "zypper",
-    "pacman": "pacman",
-}
+_MANAGERS = {"apt-get": "apt", "dnf": "dnf", "zypper": "zypper", "pacman": "pacman"}
 _CONTAINER_VARIABLES = {
     "KUBERNETES_SERVICE_HOST": "kubernetes",
     "APPTAINER_CONTAINER": "apptainer",
@@ -61,6 +57,7 @@ def host() -> Host:
     release, uname = fields("/etc/os-release", "="), os.uname()
     total, available = _memory()
     return Host(
+        os=sys.platform,
         kernel=uname.release,
         machine=uname.machine,
         distro=release.get("ID", ""),

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gpudoctor.children import Deadline
 from gpudoctor.declare import probe
 from gpudoctor.errors import InputError, Unavailable
-from gpudoctor.facts.python import Distribution, Installer, PythonEnvironment
+from gpudoctor.facts.python import Distribution, PythonEnvironment
 from gpudoctor.interpreter import target_interpreter
 from gpudoctor.paths import resolved
 from gpudoctor.probes import _import_path, _sysfs
@@ -89,7 +89,7 @@ def _distinct_folders(path: list[str]) -> list[str]:
     return list(first.values())
 
 
-def _installer(prefix: str, has_pip: bool) -> Installer:
+def _installer(prefix: str, has_pip: bool) -> str:
     if os.path.isdir(f"{prefix}/conda-meta"):
         return "conda"
     made_by_uv = "uv" in _import_path.venv_settings(prefix)

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gpudoctor import __version__
+from gpudoctor.bench.baseline import FORMAT
 from gpudoctor.facts.bench import BenchResult, GpuBench
 from gpudoctor.findings import Finding
 from gpudoctor.report.terminal import Terminal
@@ -18,7 +19,7 @@ _NAME_WIDTH = 24
 class BenchReport(Struct, frozen=True, kw_only=True):
     """`taken` is the UTC time in ISO 8601. `tolerance` is a share, and None with no baseline."""
 
-    schema: int = 1
+    schema: int = FORMAT.schema
     kind: Literal["bench"] = "bench"
     version: str = __version__
     taken: str

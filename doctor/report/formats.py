@@ -7,8 +7,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from gpudoctor.paths import resolved
+from gpudoctor.report import text
 from gpudoctor.report.model import Report
 from gpudoctor.report.terminal import Terminal
+from gpudoctor.stored import to_json
 
 FORMATS = ("text", "json", "junit", "sarif", "github", "markdown")
 
@@ -29,7 +31,8 @@ class Page(Struct, frozen=True):
 
 
 def render(format: str, page: Page) -> str:
-    module = importlib.import_module(f"{__package__}.{format}")
+    if format == "json":
+        return to_json(page.report)
     if format == "text":
-        return str(module.render(page.report, page.terminal, page.arguments))
-    return str(module.render(page.report if format == "json" else page))
+        return text.render(page.report, page.terminal, page.arguments)
+    return str(importlib.import_module(f"{__package__}.{format}").render(page))

@@ -37,6 +37,8 @@ class Report(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...]
     checks: tuple[CheckResult, ...]
     topics: tuple[Topic, ...] = ()
+    unverified: tuple[str, ...] = ()
+    """What was left unjudged that a reader would take for judged, such as a gap in a snapshot."""
 
 
 class EnvReport(Struct, frozen=True, kw_only=True):

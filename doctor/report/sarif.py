@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 from gpudoctor import registry
 from gpudoctor.findings import Finding
-from gpudoctor.report import json
 from gpudoctor.report.formats import Page
 from gpudoctor.report.text import plain_lines
+from gpudoctor.stored import to_json
 from gpudoctor.wording import printable
 
 _LEVELS = {"fail": "error", "warn": "warning", "note": "note"}
@@ -60,6 +60,6 @@ def render(page: Page) -> str:
         ],
         "results": [_result(each, page) for each in report.findings],
     }
-    return json.render(
+    return to_json(
         {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
     )

@@ -124,6 +124,8 @@ def _topic_lines(report: Report, terminal: Terminal) -> Iterator[str]:
         also = f"; {listed(each.name for each in others)} skipped too" if others else ""
         head = f"{terminal.mark(first.status)} {first.name + ' ':<13}"
         yield terminal.line(head, first.summary + also, first.status)
+    for text in report.unverified:
+        yield terminal.line(f"{terminal.mark('skip')} not verified ", text, "skip")
 
 
 def error_lines(report: Report, terminal: Terminal) -> Iterator[str]:
