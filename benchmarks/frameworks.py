@@ -10,10 +10,10 @@ import sys
 import time
 from pathlib import Path
 
-from gpudoctor.children import Deadline
+from gpudoctor.core.settings import Settings
 from gpudoctor.probes.frameworks import cuda_libraries, frameworks
 from gpudoctor.probes.python import python_environment
-from gpudoctor.settings import Settings
+from gpudoctor.system.children import Deadline
 
 RUNS = 7
 

@@ -7,8 +7,8 @@ import sys
 import time
 from pathlib import Path
 
-from gpudoctor.project.flow.programs import follow
-from gpudoctor.project.scan import scan
+from gpudoctor.project.programs.follow import follow
+from gpudoctor.project.scanners.scan import scan
 
 RUNS = 3
 

@@ -1,1 +1,1 @@
-"""The built-in checks, a module per topic. They judge facts and read nothing."""
+"""The built-in checks, a folder for each topic. They judge facts and read nothing."""

@@ -3,4 +3,6 @@
 The public API is `gpudoctor.api` and `gpudoctor.testing`. Every other module is private.
 """
 
-__version__ = "0.1.0"
+from gpudoctor.core.version import __version__
+
+__all__ = ["__version__"]

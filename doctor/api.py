@@ -6,15 +6,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpudoctor import engine
-from gpudoctor.declare import check, probe
-from gpudoctor.errors import InputError, Unavailable
-from gpudoctor.facts import Fact
+from gpudoctor.core.declare import check, probe
+from gpudoctor.core.errors import InputError, Unavailable
+from gpudoctor.core.fact import Fact
+from gpudoctor.core.findings import Command, EnvChange, Evidence, Finding, Fix, Location, fail, note, warn
+from gpudoctor.core.report import CheckResult, Report
+from gpudoctor.engine import examination
+from gpudoctor.engine.settings_file import parse_settings, settings_of
 from gpudoctor.facts.host import Environment, Host
 from gpudoctor.facts.target import Target
-from gpudoctor.findings import Command, EnvChange, Evidence, Finding, Fix, Location, fail, note, warn
-from gpudoctor.report.model import CheckResult, Report
-from gpudoctor.settings_file import parse_settings, settings_of
 
 __all__ = [
     "CheckResult",
@@ -56,7 +56,7 @@ def diagnose(
     table = {"for" if key == "purpose" else key: value for key, value in settings.items()}
     chosen = settings_of(parse_settings(table, Path()) | ({} if path is None else {"path": Path(path)}))
     if snapshot is None:
-        return engine.examine(chosen)[0]
-    from gpudoctor.snapshot import load_snapshot
+        return examination.examine(chosen)[0]
+    from gpudoctor.engine.snapshot import load_snapshot
 
-    return engine.examine(replace(chosen, stored=True), load_snapshot(Path(snapshot)).readings)[0]
+    return examination.examine(replace(chosen, stored=True), load_snapshot(Path(snapshot)).readings)[0]

@@ -23,10 +23,10 @@ def _failure(root: Path, require: str | None) -> str | None:
     """The report, if this interpreter's tests could not use the GPU."""
     from msgspec.structs import replace
 
-    from gpudoctor import engine
+    from gpudoctor.engine import examination
+    from gpudoctor.engine.settings_file import load_settings, parse_settings
     from gpudoctor.facts.frameworks import Frameworks
     from gpudoctor.report import text
-    from gpudoctor.settings_file import load_settings, parse_settings
 
     given = parse_settings({"require": require}, root) if require else {}
     from_file = load_settings({"path": root, **given})
@@ -34,11 +34,11 @@ def _failure(root: Path, require: str | None) -> str | None:
     settings = replace(
         from_file, purpose="run", path=None, python=Path(sys.executable), arch=(), gpus=None, select=()
     )
-    report, readings = engine.examine(settings, also=[Frameworks])
-    installed = (engine.value_of(Frameworks, readings) or Frameworks()).installed
+    report, readings = examination.examine(settings, also=[Frameworks])
+    installed = (examination.value_of(Frameworks, readings) or Frameworks()).installed
     if not settings.require and installed and all(each.build == "cpu" for each in installed):
         # CPU-only builds just warn, but with no other kind, no test can reach the GPU.
-        report, _ = engine.examine(
+        report, _ = examination.examine(
             replace(settings, require=tuple(each.name for each in installed)), readings
         )
     return text.render(report) if report.exit_code else None
@@ -50,7 +50,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     is_xdist_worker = hasattr(config, "workerinput")
     if not (config.getoption("gpudoctor") or require) or is_xdist_worker:
         return
-    from gpudoctor.errors import InputError
+    from gpudoctor.core.errors import InputError
 
     try:
         failure = _failure(config.rootpath, require)

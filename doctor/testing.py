@@ -1,11 +1,11 @@
 """A helper for testing checks, ours and plugins' alike. Part of the public API."""
 
-from gpudoctor.collect import Missing
-from gpudoctor.declare import Check
-from gpudoctor.facts import Fact, Reading
-from gpudoctor.findings import Finding
-from gpudoctor.judge import findings_of
-from gpudoctor.settings import Settings
+from gpudoctor.core.declare import Check
+from gpudoctor.core.fact import Fact, Reading
+from gpudoctor.core.findings import Finding
+from gpudoctor.core.settings import Settings
+from gpudoctor.engine.collect import Missing
+from gpudoctor.engine.judge import findings_of
 
 __all__ = ["run_check"]
 

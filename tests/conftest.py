@@ -1,4 +1,26 @@
+import pytest
 from hypothesis import settings
+
+from support.wheels import Venv
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def pristine(tmp_path_factory):
+    """The wheels of CUDA 12 and torch, for tests that change nothing in it."""
+    made = Venv.create(tmp_path_factory.mktemp("pristine") / "an env")
+    made.add_cuda_12()
+    made.add_torch()
+    return made
+
+
+@pytest.fixture
+def venv(pristine, tmp_path):
+    return pristine.copy(tmp_path / "env")
+
+
+@pytest.fixture
+def empty(tmp_path):
+    return Venv.create(tmp_path / "empty")

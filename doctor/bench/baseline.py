@@ -6,11 +6,11 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpudoctor.errors import InputError
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.stored import Format
+from gpudoctor.core.units import MIB
+from gpudoctor.core.wording import listed, printable
 from gpudoctor.facts.bench import Bench, GpuBench
-from gpudoctor.stored import Format
-from gpudoctor.units import MIB
-from gpudoctor.wording import listed, printable
 
 FORMAT = Format("bench", 4 * MIB)
 

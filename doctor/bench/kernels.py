@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpudoctor.archs import Code
 from gpudoctor.bench.device import Buffer, Device, Launch
 from gpudoctor.bench.shapes import F16, Shape
-from gpudoctor.errors import InputError, Unavailable
+from gpudoctor.core.archs import Code
+from gpudoctor.core.errors import InputError, Unavailable
 
 BUILT = Path(__file__).parent / "built"
 

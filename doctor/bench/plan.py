@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from gpudoctor.bench.device import Card
 from gpudoctor.bench.shapes import Shape
-from gpudoctor.errors import InputError
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.units import MIB, format_size
 from gpudoctor.facts.bench import Kind
-from gpudoctor.units import MIB, format_size
 
 PREFILL_SHAPES = (Shape(4096, 4096, 4096), Shape(8192, 8192, 8192), Shape(4096, 14336, 4096))
 DECODE_SHAPES = (Shape(1, 14336, 4096), Shape(1, 28672, 8192))

@@ -2,18 +2,17 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpudoctor.bench.shapes import Shape
-from gpudoctor.children import Deadline, Outcome, Record, run_worker
-from gpudoctor.collect import in_background
-from gpudoctor.errors import InputError
+from gpudoctor.core.errors import InputError
 from gpudoctor.facts.bench import Bench, GpuBench, Stop
 from gpudoctor.facts.driver import CudaDevice
+from gpudoctor.system.children import Deadline, Outcome, Record, run_worker
+from gpudoctor.system.threads import parallel_map
 
 BUSY_CODES = {2: "its memory is full", 46: "another process holds it exclusively"}
 """What the driver's errors mean, when they come from making a context."""
@@ -50,26 +49,17 @@ def run_benchmark(
     """Tests one GPU after another, so that they do not compete; a soak loads them all at once."""
     options = replace(options, seed=secrets.randbits(32) if options.seed is None else options.seed)
     done = [0.0] * len(devices)
-    results: list[Future[GpuBench]] = [Future() for _ in devices]
 
-    def work(index: int) -> None:
+    def work(index: int) -> GpuBench:
         def on_record(record: Record) -> None:
             if "progress" in record:
                 done[index] = record["progress"]
                 on_progress(sum(done) / len(done), f"GPU {devices[index].ordinal}: {record['label']}")
 
-        try:
-            results[index].set_result(_run_one(Request(devices[index], options), deadline, on_record))
-        except Exception as error:
-            results[index].set_exception(error)
+        return _run_one(Request(devices[index], options), deadline, on_record)
 
-    for index in range(len(devices)):
-        if options.duration:
-            in_background(work, index)
-        else:
-            work(index)
-            results[index].result()
-    return Bench(gpus=tuple(result.result() for result in results))
+    indices = range(len(devices))
+    return Bench(gpus=tuple(parallel_map(work, indices).values() if options.duration else map(work, indices)))
 
 
 def _run_one(request: Request, deadline: Deadline | None, on_record: Callable[[Record], None]) -> GpuBench:
@@ -83,7 +73,7 @@ def _run_one(request: Request, deadline: Deadline | None, on_record: Callable[[R
     hang = Deadline.after(_HANG_SECONDS + (options.duration or 0) + own_layers)
     cut_short = deadline is not None and deadline.at < hang.at
     outcome = run_worker(
-        "bench",
+        "gpudoctor.bench.suite",
         msgspec.to_builtins(request),
         deadline if deadline and cut_short else hang,
         env={"OPENBLAS_NUM_THREADS": "1"},

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from gpudoctor.errors import InputError
+from gpudoctor.core.errors import InputError
 
 F16, F32 = 2, 4
 VECTOR_BYTES = 16

@@ -18,10 +18,10 @@ from gpudoctor.bench.telemetry import Monitor
 from gpudoctor.bench.timing import Stopwatch
 from gpudoctor.bench.trials import copy_trial, layer_trial
 from gpudoctor.bench.verify import WrongResult
-from gpudoctor.children import Record
-from gpudoctor.errors import InputError, Unavailable
+from gpudoctor.core.errors import InputError, Unavailable
+from gpudoctor.core.units import GIB
 from gpudoctor.facts.bench import BenchResult, GpuBench, Speed, Stop
-from gpudoctor.units import GIB
+from gpudoctor.system.children import Record
 from gpudoctor.workers.cuda import Cuda, CudaError
 
 Emit = Callable[[Record], None]
@@ -46,7 +46,7 @@ class _Account:
     wrong: str | None = None
 
 
-def serve(message: Record, emit: Emit, cuda: Cuda | None = None) -> None:
+def main(message: Record, emit: Emit, cuda: Cuda | None = None) -> None:
     """Emits `progress` with a `label`, the `gpu` record as it grows, and `finished` or a `refusal`."""
     suite = _Suite(msgspec.convert(message, Request), emit)
     try:

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gpudoctor.binaries.dependency import MKLML_LINUX, Dependency, Skipped, When
 from gpudoctor.binaries.elf import Elf
 from gpudoctor.binaries.loader import Library, Load, Process
 from gpudoctor.binaries.runtime import opened_by
 from gpudoctor.binaries.search import tidy
+from gpudoctor.facts.dependency import MKLML_LINUX, Dependency, Skipped, When
 
 
 class _Step(NamedTuple):

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from gpudoctor.archs import Code
 from gpudoctor.binaries.elf import Section, read_elf
 from gpudoctor.binaries.pe import is_pe, read_pe
 from gpudoctor.binaries.reader import BinaryError, Reader, opened
-from gpudoctor.units import Version
+from gpudoctor.core.archs import Code
+from gpudoctor.core.units import Version
 
 _MAGIC = struct.pack("<I", 0xBA55ED50)
 _CONTAINER = struct.Struct("<6xHQ")

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gpudoctor.binaries.elf import Kind
 from gpudoctor.binaries.reader import BinaryError, opened
-from gpudoctor.units import MIB, parse_version
+from gpudoctor.core.units import MIB, parse_version
 
 _LOADER_LIMIT = 4 * MIB
 _LEGACY_HWCAPS_END = (2, 37)

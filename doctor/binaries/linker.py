@@ -8,8 +8,9 @@ import os
 import re
 from collections.abc import Iterable
 
-from gpudoctor.children import Deadline, run_command
-from gpudoctor.paths import resolved
+from gpudoctor.core.path_lists import own_entries
+from gpudoctor.core.paths import resolved
+from gpudoctor.system.children import Deadline, run_command
 
 _ELF_MAGIC = b"\x7fELF"
 _ELF_64_BIT = 2
@@ -39,7 +40,7 @@ def default_folders(compiler: str, deadline: Deadline, sysroot: str = "") -> tup
     searched = run_command([compiler, "-print-search-dirs"], deadline, env=PLAIN_MESSAGES).output
     script = run_command(["ld", "--verbose"], deadline, env=PLAIN_MESSAGES).output
     # gcc lists LIBRARY_PATH among its own; clang passes it on without listing it.
-    variable = filter(None, os.environ.get("LIBRARY_PATH", "").split(":"))
+    variable = filter(None, own_entries("LIBRARY_PATH"))
     return existing([*compiler_folders(searched), *variable, *script_folders(script, sysroot)])
 
 

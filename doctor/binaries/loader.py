@@ -17,13 +17,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpudoctor.binaries import ldcache
-from gpudoctor.binaries.dependency import NOT_FOUND
 from gpudoctor.binaries.elf import Elf, read_elf
 from gpudoctor.binaries.glibc import read_glibc, usual_loader
 from gpudoctor.binaries.load import Library, Load, MissingVersion
 from gpudoctor.binaries.reader import BinaryError, opened
 from gpudoctor.binaries.search import Copy, Requester, Search, Via
-from gpudoctor.paths import resolved
+from gpudoctor.core.path_lists import split_list
+from gpudoctor.core.paths import resolved
+from gpudoctor.facts.dependency import NOT_FOUND
 
 __all__ = ["Library", "Load", "MissingVersion", "Process"]
 
@@ -233,7 +234,7 @@ def _missing_versions(
 
 
 def _preloads(variable: str, file: str) -> Iterator[tuple[str, Via]]:
-    for index, name in enumerate(re.findall("[^ :]+", variable)):
+    for index, name in enumerate(split_list("LD_PRELOAD", variable)):
         yield name, Via("LD_PRELOAD", name, index)
     try:
         with opened(file) as reader:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from gpudoctor.units import MIB, format_size
+from gpudoctor.core.units import MIB, format_size
 
 TABLE_LIMIT = 64 * MIB
 STRING_LIMIT = MIB

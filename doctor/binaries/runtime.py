@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpudoctor.binaries.dependency import MKLML_LINUX, MKLML_WINDOWS
 from gpudoctor.binaries.elf import Elf, Section
 from gpudoctor.binaries.pe import Pe
 from gpudoctor.binaries.reader import BinaryError, opened
-from gpudoctor.units import MIB
+from gpudoctor.core.units import MIB
+from gpudoctor.facts.dependency import MKLML_LINUX, MKLML_WINDOWS
 
 # The second group of each pair serves only training or recurrent networks, and is often left out.
 _CUDNN_PARTS = {

@@ -14,7 +14,8 @@ from gpudoctor.binaries.elf import DF_1_NODEFLIB, ET_DYN, Elf, read_elf, read_ki
 from gpudoctor.binaries.glibc import Glibc
 from gpudoctor.binaries.ldcache import Cache, Entry
 from gpudoctor.binaries.reader import BinaryError
-from gpudoctor.paths import resolved
+from gpudoctor.core.path_lists import split_list
+from gpudoctor.core.paths import resolved
 
 Way = Literal[
     "path",
@@ -175,7 +176,7 @@ class Search(Struct, eq=False):
         if not text:
             return iter(())
         from_file = kind != "LD_LIBRARY_PATH"
-        entries = (text if from_file else text.replace(";", ":")).split(":")
+        entries = split_list(kind, text, ":")
         return self._in_folders(
             name,
             (

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from gpudoctor.binaries import closure
-from gpudoctor.binaries.dependency import Dependency
 from gpudoctor.binaries.elf import ET_DYN, ET_EXEC, Elf, read_elf
 from gpudoctor.binaries.loader import Process
 from gpudoctor.binaries.pe import Pe, is_pe, read_pe
@@ -13,6 +12,7 @@ from gpudoctor.binaries.reader import BinaryError
 from gpudoctor.binaries.runtime import touches_mklml
 from gpudoctor.binaries.windows import Windows
 from gpudoctor.facts.closures import Lack, ProjectBinaries
+from gpudoctor.facts.dependency import Dependency
 
 Binary = Elf | Pe
 

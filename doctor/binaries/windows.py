@@ -6,12 +6,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from gpudoctor.binaries.dependency import NOT_FOUND, Dependency, Skipped, When
 from gpudoctor.binaries.pe import Pe, read_pe
 from gpudoctor.binaries.reader import BinaryError
 from gpudoctor.binaries.runtime import opened_by
+from gpudoctor.core.paths import absolute, resolved
 from gpudoctor.data import table
-from gpudoctor.paths import absolute, resolved
+from gpudoctor.data.windows import supplier
+from gpudoctor.facts.dependency import NOT_FOUND, Dependency, Skipped, When
 
 _SYSTEM_FOLDER = "C:\\Windows\\System32\\"
 _PROOF_OF_SYSTEM = "kernel32.dll"
@@ -37,19 +38,6 @@ class _Request(NamedTuple):
     needed_by: str
     when: When
     optional: bool
-
-
-def supplier(name: str) -> str | None:
-    """Who installs a DLL that programs do not carry with them: a key of `_ASSUMPTIONS`."""
-    stem = name.lower().removesuffix(".dll")
-    return next(
-        (
-            who
-            for who, pattern in table("windows")["suppliers"].items()
-            if re.fullmatch(pattern, stem, re.VERBOSE)
-        ),
-        None,
-    )
 
 
 def package_folders(file: str) -> list[str]:

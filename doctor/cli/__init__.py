@@ -7,10 +7,10 @@ import sys
 
 import click
 
-from gpudoctor import __version__
 from gpudoctor.cli import streams
-from gpudoctor.errors import InputError, NotRecorded
-from gpudoctor.wording import printable, suggestion
+from gpudoctor.core.errors import InputError, NotRecorded
+from gpudoctor.core.version import __version__
+from gpudoctor.core.wording import printable, suggestion
 
 COMMANDS = (
     "check", "fix", "env", "explain", "libs", "bench", "tune", "batch", "snapshot", "diff", "fleet", "init",

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from gpudoctor.cli import model_flags, options
-from gpudoctor.errors import InputError
+from gpudoctor.core.errors import InputError
 from gpudoctor.report.progress import Progress
 
 
@@ -26,7 +26,7 @@ def _rate_pattern(text: str) -> re.Pattern[str]:
 
 def _model_among(words: tuple[str, ...], flags: dict[str, Any]) -> Path | None:
     """The model that the arguments name, or None if they are a command."""
-    from gpudoctor.inference.batch import PLACEHOLDER
+    from gpudoctor.models.batch import PLACEHOLDER
 
     if any(PLACEHOLDER in word for word in words):
         if given := [name for name, value in flags.items() if value and name != "device"]:
@@ -69,7 +69,7 @@ def _model_among(words: tuple[str, ...], flags: dict[str, Any]) -> Path | None:
 )
 @click.option(
     "--trial-seconds",
-    type=model_flags.number(0.1, 86400, "s"),
+    type=options.DURATION,
     default=60.0,
     metavar="SECONDS",
     help="A command that still runs after this long fits, and is stopped. Default: 60.",
@@ -94,18 +94,19 @@ def command(words: tuple[str, ...], format: str, **flags: Any) -> None:
       gpudoctor batch resnet50.onnx --memory 8GiB
       gpudoctor batch -- python train.py --batch-size {batch} --steps 5
     """
-    from gpudoctor.inference import sizing, text
-    from gpudoctor.inference.job import prepared
+    from gpudoctor.commands import batch
+    from gpudoctor.models.job import prepared
+    from gpudoctor.report import models
 
-    request = sizing.Request(**{name: flags.pop(name) for name in sizing.Request.__struct_fields__})
+    request = batch.Request(**{name: flags.pop(name) for name in batch.Request.__struct_fields__})
     if request.most // request.multiple_of * request.multiple_of < request.least:
         raise InputError("--min, --max and --multiple-of leave no batch to try")
     model = _model_among(words, flags)
     with Progress() as bar:
         if model is None:
-            report = sizing.size_command(words, flags["device"] or 0, request, bar.update)
+            report = batch.size_command(words, flags["device"] or 0, request, bar.update)
         else:
             with prepared(model, model_flags.choices_from(flags)) as job:
-                report = sizing.size_model(job, request, bar.update)
-    model_flags.show(report, format, text.render_batch, flags["python"])
+                report = batch.size_model(job, request, bar.update)
+    model_flags.show(report, format, models.render_batch, flags["python"])
     sys.exit(report.exit_code)

@@ -8,21 +8,19 @@ from typing import Any
 import click
 
 from gpudoctor.bench.baseline import unfit_to_save
-from gpudoctor.bench.gate import benchmark
 from gpudoctor.bench.runner import Options
 from gpudoctor.bench.shapes import Shape, parse_shape
 from gpudoctor.cli import bench_model, options
-from gpudoctor.errors import InputError
-from gpudoctor.files import write_whole
-from gpudoctor.paths import resolved
+from gpudoctor.commands.bench import benchmark
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.files import write_whole
+from gpudoctor.core.paths import resolved
+from gpudoctor.core.stored import to_json
 from gpudoctor.report import bench as text
 from gpudoctor.report.progress import Progress
 from gpudoctor.report.terminal import Terminal
-from gpudoctor.stored import to_json
 
 _NUMBER = r"([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})"
-_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
-_LONGEST_SOAK_HOURS = 168
 
 
 def parse_devices(text: str) -> tuple[int, ...]:
@@ -40,15 +38,6 @@ def parse_tolerance(text: str) -> float:
     return float(match[1]) / 100
 
 
-def parse_duration(text: str) -> float:
-    """The seconds in `90`, `90s`, `10m` or `2h`."""
-    match = re.fullmatch(_NUMBER + " ?(s|m|min|h|)", text.strip().lower())
-    seconds = float(match[1]) * _SECONDS_IN[match[2]] if match else 0
-    if not 0 < seconds <= _LONGEST_SOAK_HOURS * _SECONDS_IN["h"]:
-        raise InputError(f"{text!r} is not a time up to {_LONGEST_SOAK_HOURS}h; write it like 90, 10m or 2h")
-    return seconds
-
-
 @click.command("bench")
 @click.argument("model", required=False, type=options.FILE)
 @click.option(
@@ -61,7 +50,7 @@ def parse_duration(text: str) -> float:
 )
 @click.option(
     "--duration",
-    type=options.Parsed("time", parse_duration),
+    type=options.DURATION,
     help="Soak for this long, as in 90, 10m or 2h, on all the GPUs at once. A model is timed for this long.",
 )
 @click.option(

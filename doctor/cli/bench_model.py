@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 from gpudoctor.cli import model_flags, options
-from gpudoctor.errors import InputError
-from gpudoctor.files import write_whole
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.files import write_whole
+from gpudoctor.core.stored import to_json
 from gpudoctor.report.progress import Progress
-from gpudoctor.stored import to_json
 
 _DEFAULT_SECONDS = 2.0
 _STAGES = 6
@@ -49,12 +49,12 @@ def run(
     **flags: Any,
 ) -> int:
     """Prints the result and returns the exit code. `tolerance` is how much slower than `baseline` may be."""
-    from gpudoctor.inference import baseline as baselines
-    from gpudoctor.inference import text
-    from gpudoctor.inference.bench import measure
-    from gpudoctor.inference.causes import findings_for
-    from gpudoctor.inference.job import prepared
-    from gpudoctor.inference.reports import ModelReport
+    from gpudoctor.commands.model_causes import findings_for
+    from gpudoctor.commands.model_reports import ModelReport
+    from gpudoctor.models import baseline as baselines
+    from gpudoctor.models.bench import measure
+    from gpudoctor.models.job import prepared
+    from gpudoctor.report import models
 
     del flags["onnx"]
     flags |= {"tolerance": flags.pop("max_error"), "device": device}
@@ -72,7 +72,7 @@ def run(
     report = ModelReport(
         exit_code=exit_code, findings=findings, run=result, config=config, baseline_ms=before
     )
-    model_flags.show(report, format, text.render_bench, flags["python"])
+    model_flags.show(report, format, models.render_bench, flags["python"])
     if save and not result.failure:
         write_whole(save, (to_json(report) + "\n").encode())
     return exit_code

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from gpudoctor import engine
 from gpudoctor.cli import options
 from gpudoctor.cli.output import Outputs, finish, output_options
+from gpudoctor.engine import examination
 from gpudoctor.report.formats import Page
 
 
@@ -27,6 +27,6 @@ def command(format: str, outputs: Outputs, **flags: Any) -> None:
       gpudoctor check . --for build
     """
     settings, stored = options.settings_from(flags)
-    report, _ = engine.examine(settings, stored)
+    report, _ = examination.examine(settings, stored)
     root = settings.path.parent if settings.path and settings.path.is_file() else settings.path
     finish(Page(report, root, options.arguments_to_repeat(flags)), format, outputs)

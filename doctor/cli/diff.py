@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 import click
 
 from gpudoctor.cli import options
-from gpudoctor.errors import InputError
-from gpudoctor.fleet.compare import Comparison, compare
-from gpudoctor.fleet.files import read_machines
+from gpudoctor.commands.fleet.compare import Comparison, compare
+from gpudoctor.commands.fleet.files import read_machines
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.stored import to_json
 from gpudoctor.report import comparison
 from gpudoctor.report.terminal import Terminal
-from gpudoctor.stored import to_json
 
 
 def finish(result: Comparison, format: str) -> NoReturn:

@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from gpudoctor import engine
 from gpudoctor.cli import options
+from gpudoctor.core.report import EnvReport
+from gpudoctor.core.stored import to_json
+from gpudoctor.engine import examination
 from gpudoctor.fixes.scripts import Shell, env_script, env_steps
-from gpudoctor.report.model import EnvReport
-from gpudoctor.stored import to_json
 
 
 @click.command("env")
@@ -27,7 +27,7 @@ def command(shell: Shell, format: str, **flags: Any) -> None:
       eval "$(gpudoctor env --for build)"
       gpudoctor env --shell fish | source
     """
-    report, _ = engine.examine(*options.settings_from(flags))
+    report, _ = examination.examine(*options.settings_from(flags))
     if format == "json":
         changes = tuple(change for step in env_steps(report.findings) for change in step.env)
         print(to_json(EnvReport(changes=changes)))

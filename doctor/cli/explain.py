@@ -9,13 +9,14 @@ from typing import Any
 import click
 
 from gpudoctor.cli import options
-from gpudoctor.errors import InputError
-from gpudoctor.logs import catalog, decide, lookup, text
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.stored import to_json
+from gpudoctor.core.wording import printable, suggestion
+from gpudoctor.logs import catalog, decide, lookup
 from gpudoctor.logs.rank import Message, rank
 from gpudoctor.logs.scan import scan
+from gpudoctor.report import explanation as text
 from gpudoctor.report.terminal import Terminal
-from gpudoctor.stored import to_json
-from gpudoctor.wording import printable, suggestion
 
 _BUILD_FILES = ("Makefile", "CMakeLists.txt", "setup.py")
 

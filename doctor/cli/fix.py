@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 from gpudoctor.cli import options
-from gpudoctor.errors import InputError
-from gpudoctor.fixes import run
+from gpudoctor.commands import fix
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.stored import to_json
 from gpudoctor.fixes.scripts import Shell
 from gpudoctor.report import fixing
 from gpudoctor.report.terminal import Terminal
-from gpudoctor.stored import to_json
 
 _CHECK_BROKE = 3
 
@@ -52,14 +52,14 @@ def command(
     if undo and flags["path"] is None:
         raise InputError("--undo needs the PATH that --apply was given")
     if undo:
-        report = run.undo(flags["path"])
+        report = fix.undo(flags["path"])
     else:
         settings, stored = options.settings_from(flags)
         if apply and settings.path is None:
             raise InputError(
                 "--apply needs a PATH: it edits a project. For the machine, --out writes scripts"
             )
-        report = run.fix(settings, stored, run.Request(apply=apply, unsafe=unsafe, out=out, shell=shell))
+        report = fix.fix(settings, stored, fix.Request(apply=apply, unsafe=unsafe, out=out, shell=shell))
     if format == "json":
         print(to_json(report))
     else:

@@ -10,9 +10,9 @@ import click
 
 from gpudoctor.cli import options
 from gpudoctor.cli.diff import finish
-from gpudoctor.files import write_whole
-from gpudoctor.fleet.cluster import collect_nodes
-from gpudoctor.fleet.verdict import judge_nodes
+from gpudoctor.commands.fleet.cluster import collect_nodes
+from gpudoctor.commands.fleet.verdict import judge_nodes
+from gpudoctor.core.files import write_whole
 
 
 @click.command("fleet")

@@ -5,19 +5,19 @@ from pathlib import Path
 
 import click
 
-from gpudoctor import engine
 from gpudoctor.cli import options
-from gpudoctor.errors import InputError
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.files import write_whole
+from gpudoctor.core.settings import Settings
+from gpudoctor.core.units import GIB, MIB
+from gpudoctor.engine import examination
+from gpudoctor.engine.settings_file import read_settings
+from gpudoctor.engine.snapshot import load_snapshot
 from gpudoctor.facts.frameworks import Frameworks
 from gpudoctor.facts.target import Target
-from gpudoctor.files import write_whole
 from gpudoctor.fixes.render import render
 from gpudoctor.report import text
 from gpudoctor.report.terminal import Terminal
-from gpudoctor.settings import Settings
-from gpudoctor.settings_file import read_settings
-from gpudoctor.snapshot import load_snapshot
-from gpudoctor.units import GIB, MIB
 
 _SHARE_OF_FREE_MEMORY = 0.9
 
@@ -56,14 +56,14 @@ def command(output: Path, force: bool, python: Path | None, snapshot: Path | Non
         _refuse_to_overwrite(output)
     stored = load_snapshot(snapshot).readings if snapshot else None
     settings = Settings(purpose="run", python=python, stored=stored is not None)
-    report, readings = engine.examine(settings, stored, also=[Target, Frameworks])
-    target = engine.value_of(Target, readings)
+    report, readings = examination.examine(settings, stored, also=[Target, Frameworks])
+    target = examination.value_of(Target, readings)
     if report.exit_code or target is None:
         print(text.render(report, Terminal.of(sys.stderr)), file=sys.stderr)
         print("No settings were written: they must come from a machine that passes.", file=sys.stderr)
         sys.exit(report.exit_code)
 
-    installed = (engine.value_of(Frameworks, readings) or Frameworks()).installed
+    installed = (examination.value_of(Frameworks, readings) or Frameworks()).installed
     memory = int((target.free_memory or 0) * _SHARE_OF_FREE_MEMORY)
     content = render(
         "gpudoctor.toml.j2",

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from gpudoctor import libs
 from gpudoctor.cli import options
+from gpudoctor.commands import libs
+from gpudoctor.core.stored import to_json
 from gpudoctor.report.libs import render
 from gpudoctor.report.terminal import Terminal
-from gpudoctor.stored import to_json
 
 
 @click.command("libs")

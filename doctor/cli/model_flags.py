@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from gpudoctor.cli import options
-from gpudoctor.errors import InputError
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.stored import to_json
 from gpudoctor.report.terminal import Terminal
-from gpudoctor.stored import to_json
 
 if TYPE_CHECKING:
-    from gpudoctor.inference.job import Choices
+    from gpudoctor.models.job import Choices
 
 Document = TypeVar("Document")
 
 
 def _shape(text: str) -> object:
-    from gpudoctor.inference.feeds import parse_shape
+    from gpudoctor.models.feeds import parse_shape
 
     return parse_shape(text)
 
 
 def _option(text: str) -> object:
-    from gpudoctor.inference.config import parse_option
+    from gpudoctor.models.config import parse_option
 
     return parse_option(text)
 
@@ -46,7 +46,7 @@ def number(low: float, high: float, unit: str = "") -> options.Parsed:
 
 
 def choices_from(flags: dict[str, Any]) -> "Choices":
-    from gpudoctor.inference.job import Choices
+    from gpudoctor.models.job import Choices
 
     return Choices(**flags)
 

@@ -8,10 +8,11 @@ import click
 from click.shell_completion import CompletionItem
 from msgspec.structs import replace
 
-from gpudoctor.errors import InputError
-from gpudoctor.facts import Readings
-from gpudoctor.settings import FRAMEWORKS, Settings
-from gpudoctor.settings_file import PARSERS, load_settings, memory_size
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.fact import Readings
+from gpudoctor.core.settings import FRAMEWORKS, Settings
+from gpudoctor.core.units import parse_duration
+from gpudoctor.engine.settings_file import PARSERS, load_settings, memory_size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Decorator = Callable[[Any], Any]
@@ -31,13 +32,14 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # Generic only in newe
 
 
 SIZE = Parsed("size", memory_size)
+DURATION = Parsed("time", parse_duration)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _completions(name: str, metavar: str, typed: str) -> list[str]:
     """The words that can follow the last comma of a flag's value."""
     if name in ("select", "ignore"):
-        from gpudoctor import registry
+        from gpudoctor.engine import registry
 
         words = sorted(
             {word for check in registry.load().checks.values() for word in (check.id, check.topic)}
@@ -83,8 +85,8 @@ python_option = _setting(
 )
 timeout_option = _setting(
     "timeout",
-    "SECONDS",
-    "How long the machine may take to answer. Default: 20, or 180 with --bench or --model.",
+    "TIME",
+    "How long the machine may take, as in 30 or 10m. Default: 20 s, or 180 with --bench or --model.",
 )
 deep_option = click.option(
     "--deep", is_flag=True, default=None, help="Also run each framework and the compiler for real."
@@ -139,7 +141,7 @@ def settings_from(flags: dict[str, Any]) -> tuple[Settings, Readings | None]:
     settings = load_settings(given, config)
     if snapshot is None:
         return settings, None
-    from gpudoctor.snapshot import load_snapshot
+    from gpudoctor.engine.snapshot import load_snapshot
 
     readings = load_snapshot(snapshot).readings
     for flag, key in (("deep", "framework-trials"), ("bench", "bench")):

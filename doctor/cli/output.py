@@ -8,8 +8,8 @@ import click
 from msgspec.structs import replace
 
 from gpudoctor.cli.options import Parsed, together
-from gpudoctor.errors import InputError
-from gpudoctor.files import write_whole
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.files import write_whole
 from gpudoctor.report.formats import FORMATS, Page, render
 from gpudoctor.report.terminal import Terminal
 

@@ -7,8 +7,8 @@ import click
 from msgspec.structs import replace
 
 from gpudoctor.cli import options
-from gpudoctor.files import write_whole
-from gpudoctor.snapshot import encode_snapshot, take_snapshot
+from gpudoctor.core.files import write_whole
+from gpudoctor.engine.snapshot import encode_snapshot, take_snapshot
 
 
 @click.command("snapshot")

@@ -11,14 +11,14 @@ import click
 from msgspec.structs import replace
 
 from gpudoctor.cli import model_flags, options
-from gpudoctor.errors import InputError
-from gpudoctor.files import write_whole
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.files import write_whole
+from gpudoctor.core.stored import to_json
 from gpudoctor.report.progress import Progress
-from gpudoctor.stored import to_json
 
 if TYPE_CHECKING:
-    from gpudoctor.inference.job import Job
-    from gpudoctor.inference.reports import TuneReport
+    from gpudoctor.commands.model_reports import TuneReport
+    from gpudoctor.models.job import Job
 
 _BASELINE_SECONDS = 0.1
 _HEAD_BYTES = 200
@@ -26,8 +26,8 @@ _HEAD_BYTES = 200
 
 def _destinations(model: Path, folder: Path) -> tuple[Path, Path]:
     """The config's path and the module's. Only files that `tune` wrote may be in their place."""
-    from gpudoctor.inference.config import FORMAT
-    from gpudoctor.inference.module import MARK
+    from gpudoctor.fixes.tuned_module import MARK
+    from gpudoctor.models.config import FORMAT
 
     stem = re.sub(r"\W", "_", model.stem)
     stem = stem if stem.isidentifier() else "model_" + re.sub("[^A-Za-z0-9]", "_", stem)
@@ -49,11 +49,11 @@ def _destinations(model: Path, folder: Path) -> tuple[Path, Path]:
 
 
 def _search(job: "Job", budget: float) -> "TuneReport":
-    from gpudoctor.inference.bench import measure
-    from gpudoctor.inference.causes import findings_for
-    from gpudoctor.inference.job import Failed
-    from gpudoctor.inference.reports import TuneReport
-    from gpudoctor.inference.tune import tune
+    from gpudoctor.commands.model_causes import findings_for
+    from gpudoctor.commands.model_reports import TuneReport
+    from gpudoctor.models.bench import measure
+    from gpudoctor.models.job import Failed
+    from gpudoctor.models.tune import tune
 
     if job.random_ops:
         raise InputError(
@@ -90,7 +90,7 @@ def _search(job: "Job", budget: float) -> "TuneReport":
 @model_flags.device_option
 @click.option(
     "--budget",
-    type=model_flags.number(1, 86400, "s"),
+    type=options.DURATION,
     default=60.0,
     metavar="SECONDS",
     help="How long the search may take. Default: 60.",
@@ -119,9 +119,9 @@ def command(model: Path, budget: float, out: Path, format: str, **flags: Any) ->
       gpudoctor tune resnet50.onnx --batch 32
       gpudoctor tune encoder.onnx --shape sequence_length=256 --out src/
     """
-    from gpudoctor.inference import text
-    from gpudoctor.inference.job import prepared
-    from gpudoctor.inference.module import render_module
+    from gpudoctor.fixes.tuned_module import render_module
+    from gpudoctor.models.job import prepared
+    from gpudoctor.report import models
 
     config_file, module_file = _destinations(model, out)
     with prepared(model, model_flags.choices_from(flags)) as job:
@@ -130,5 +130,5 @@ def command(model: Path, budget: float, out: Path, format: str, **flags: Any) ->
         write_whole(config_file, (to_json(report.tuning.config) + "\n").encode())
         write_whole(module_file, render_module(model, module_file, report.run, report.tuning).encode())
         report = replace(report, config_file=str(config_file), module_file=str(module_file))
-    model_flags.show(report, format, text.render_tune, flags["python"])
+    model_flags.show(report, format, models.render_tune, flags["python"])
     sys.exit(report.exit_code)

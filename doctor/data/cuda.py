@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from gpudoctor.core.units import Version, parse_version
 from gpudoctor.data import table
-from gpudoctor.units import Version, parse_version
 
 FIRST_WITH_MINOR_COMPATIBILITY = 11
 FIRST_WITHOUT_WHEEL_SUFFIX = 13

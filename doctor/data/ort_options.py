@@ -3,10 +3,10 @@
 import re
 from typing import Any, NamedTuple
 
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.units import Version, format_version, parse_size, parse_version
+from gpudoctor.core.wording import listed
 from gpudoctor.data import table
-from gpudoctor.errors import InputError
-from gpudoctor.units import Version, format_version, parse_size, parse_version
-from gpudoctor.wording import listed
 
 _LARGEST = {"int": (1 << 31) - 1, **dict.fromkeys(("count", "size", "address"), (1 << 64) - 1)}
 _WORDS_FOR = {"1": ("true", "yes", "on", "1.0"), "0": ("false", "no", "off", "0.0")}

@@ -4,8 +4,8 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
-from gpudoctor.facts import Fact
-from gpudoctor.wording import listed
+from gpudoctor.core.fact import Fact
+from gpudoctor.core.wording import listed
 
 Kind = Literal["prefill", "decode", "device-copy", "host-to-device", "device-to-host"]
 Positive = Annotated[float, Meta(gt=0, le=1e18)]

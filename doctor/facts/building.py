@@ -2,13 +2,13 @@
 
 from typing import ClassVar, Literal
 
-from gpudoctor.facts import Fact
+from gpudoctor.core.fact import Fact
+from gpudoctor.core.findings import Location
 from gpudoctor.facts.host import Environment, Host
 from gpudoctor.facts.project import Site
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target
 from gpudoctor.facts.toolchain import Toolchain, Toolkit, TorchExtensions, TrialBuild
-from gpudoctor.findings import Location
 
 _COMPILED = (".cu", ".c", ".cc", ".cpp", ".cxx")
 

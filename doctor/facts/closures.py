@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from gpudoctor.binaries.dependency import Dependency
-from gpudoctor.facts import Fact
+from gpudoctor.core.fact import Fact
+from gpudoctor.facts.dependency import Dependency
 
 
 class Lack(Struct, frozen=True):

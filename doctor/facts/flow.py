@@ -4,10 +4,10 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from gpudoctor.facts import Fact
+from gpudoctor.core.fact import Fact
+from gpudoctor.core.findings import Edit
+from gpudoctor.core.units import Version
 from gpudoctor.facts.project import Site, SomeSite, Span
-from gpudoctor.findings import Edit
-from gpudoctor.units import Version
 
 Preload = Literal["preload_dlls", "torch", "ctypes"]
 Subject = Literal["caffe", "onnxruntime", "visible devices", "device", "cuda", "dataset", "threads", "fork"]

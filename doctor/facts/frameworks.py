@@ -4,13 +4,13 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from gpudoctor.facts import Fact
+from gpudoctor.core.fact import Fact
+from gpudoctor.core.findings import EnvChange
+from gpudoctor.core.units import Version
 from gpudoctor.facts.flow import Preload
 from gpudoctor.facts.host import Environment
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target
-from gpudoctor.findings import EnvChange
-from gpudoctor.units import Version
 
 FaultKind = Literal["missing", "unusable", "stub", "symbols", "versions", "mixed", "older"]
 

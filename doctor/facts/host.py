@@ -3,9 +3,9 @@
 from functools import cache
 from typing import ClassVar
 
-from gpudoctor.errors import NotRecorded
-from gpudoctor.facts import Fact
-from gpudoctor.path_lists import split_list
+from gpudoctor.core.errors import NotRecorded
+from gpudoctor.core.fact import Fact
+from gpudoctor.core.path_lists import split_list
 
 REDACTED = "REDACTED"
 # The first release looked for these, and its snapshots do not say so. Add others in the probe, not here.

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from gpudoctor.facts import Fact
+from gpudoctor.core.fact import Fact
 
 
 class Failure(Struct, frozen=True):

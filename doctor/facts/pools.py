@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from gpudoctor.facts import Fact
+from gpudoctor.core.fact import Fact
 
 
 class Pool(Struct, frozen=True):

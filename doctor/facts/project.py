@@ -5,8 +5,8 @@ from typing import ClassVar, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpudoctor.facts import Fact
-from gpudoctor.findings import Edit, Finding, Location
+from gpudoctor.core.fact import Fact
+from gpudoctor.core.findings import Edit, Finding, Location
 
 EVERY_ID = "*"
 

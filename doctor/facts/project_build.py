@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from gpudoctor.facts import Fact
+from gpudoctor.core.fact import Fact
 from gpudoctor.facts.guards import Circumstances, Concern, Numbers, Subject
 from gpudoctor.facts.sites import LinkFlag
 from gpudoctor.facts.toolchain import Toolkit

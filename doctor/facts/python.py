@@ -4,8 +4,9 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from gpudoctor.facts import Fact
-from gpudoctor.units import Version, parse_version
+from gpudoctor.core.fact import Fact
+from gpudoctor.core.specifiers import release_of
+from gpudoctor.core.units import Version
 
 
 class Distribution(Struct, frozen=True):
@@ -21,7 +22,7 @@ class Distribution(Struct, frozen=True):
 
     @property
     def release(self) -> Version:
-        return parse_version(self.version)
+        return release_of(self.version)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpudoctor.archs import Code
+from gpudoctor.core.archs import Code
 from gpudoctor.facts.guards import Guard
 from gpudoctor.facts.project import Site, Span
 

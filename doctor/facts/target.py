@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from gpudoctor.facts import Fact
+from gpudoctor.core.fact import Fact
 
 
 class Target(Fact, frozen=True, kw_only=True):

@@ -6,8 +6,8 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from gpudoctor.archs import Code
-from gpudoctor.facts import Fact
+from gpudoctor.core.archs import Code
+from gpudoctor.core.fact import Fact
 
 BuildSystem = Literal["make", "cmake", "torch"]
 

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from gpudoctor.children import Deadline
-from gpudoctor.errors import InputError
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.wording import listed, printable
 from gpudoctor.fixes import journal, transaction
 from gpudoctor.fixes.changes import Change, digest_of
 from gpudoctor.fixes.journal import Entry
-from gpudoctor.wording import listed, printable
+from gpudoctor.system.children import Deadline
 
 _LOCK_SECONDS = 60
 _LOCK_POLL_SECONDS = 0.05
@@ -57,7 +57,7 @@ def recover(root: Path) -> dict[Entry, bool]:
         settled = {entry: transaction.settle(entry) for entry in reversed(journal.unfinished(root))}
     except OSError as error:
         raise InputError(f"cannot write {error.filename or root}: {error.strerror}") from None
-    journal.tidy(root)
+    journal.clean_up(root)
     return settled
 
 

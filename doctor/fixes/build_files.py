@@ -4,10 +4,10 @@ import re
 import shlex
 from collections.abc import Iterable
 
+from gpudoctor.data import arch_lists
+from gpudoctor.data import build_plan as plan
 from gpudoctor.facts.building import Building
 from gpudoctor.facts.toolchain import DEFAULT_ROOT, Compiler, Toolkit
-from gpudoctor.fixes import arch_lists
-from gpudoctor.fixes import build_plan as plan
 from gpudoctor.fixes.render import render
 
 _LAST_CUDNN_FOR_CAFFE = 7

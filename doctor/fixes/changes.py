@@ -11,11 +11,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpudoctor.errors import InputError
-from gpudoctor.files import read_limited
-from gpudoctor.findings import Edit, Finding, Fix
-from gpudoctor.units import MIB
-from gpudoctor.wording import printable
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.files import read_limited
+from gpudoctor.core.findings import Edit, Finding, Fix
+from gpudoctor.core.units import MIB
+from gpudoctor.core.wording import printable
 
 SIZE_LIMIT = 64 * MIB
 _NEVER_EDITED = {"..", ".git", ".gpudoctor"}

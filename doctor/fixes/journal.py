@@ -14,11 +14,11 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from gpudoctor import __version__
-from gpudoctor.errors import InputError
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.stored import Format, to_json
+from gpudoctor.core.units import MIB
+from gpudoctor.core.version import __version__
 from gpudoctor.fixes.changes import Change, is_inside
-from gpudoctor.stored import Format, to_json
-from gpudoctor.units import MIB
 
 FOLDER = ".gpudoctor"
 FORMAT = Format("undo-journal", 256 * MIB)
@@ -69,7 +69,7 @@ class Entry(Struct, frozen=True):
     def remove(self) -> None:
         self.file.unlink()
         sync_folder(self.file.parent)
-        tidy(self.root)
+        clean_up(self.root)
 
 
 def sync_folder(folder: Path) -> None:
@@ -124,7 +124,7 @@ def begin(root: Path, changes: Sequence[Change]) -> Entry:
     return entry
 
 
-def tidy(root: Path) -> None:
+def clean_up(root: Path) -> None:
     """Removes a half-written entry, and the folder once it records nothing."""
     folder = root / FOLDER
     with contextlib.suppress(OSError):

@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from gpudoctor.errors import InputError
-from gpudoctor.files import write_whole
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.files import write_whole
+from gpudoctor.core.stored import Format, to_json
+from gpudoctor.core.wording import printable
 from gpudoctor.fixes.changes import SIZE_LIMIT, digest, digest_of
-from gpudoctor.stored import Format, to_json
-from gpudoctor.wording import printable
 
 _FORMAT = Format("fix-output", SIZE_LIMIT)
 MANIFEST = ".gpudoctor-out"

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from gpudoctor import templates
-from gpudoctor.wording import printable
+from gpudoctor.core.wording import printable
 
 
 def _fish(text: str) -> str:

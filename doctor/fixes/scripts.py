@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from gpudoctor.findings import Command, EnvChange, Finding, Fix
+from gpudoctor.core.findings import Command, EnvChange, Finding, Fix
 from gpudoctor.fixes.render import render
 
 Shell = Literal["sh", "fish", "powershell"]

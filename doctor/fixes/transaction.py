@@ -13,11 +13,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gpudoctor.errors import InputError
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.wording import printable
 from gpudoctor.fixes import journal
 from gpudoctor.fixes.changes import Change, digest, digest_of, is_reachable, unchanged_content
 from gpudoctor.fixes.journal import Entry
-from gpudoctor.wording import printable
 
 _PRIVATE = 0o600
 

@@ -9,26 +9,35 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from gpudoctor import registry
-from gpudoctor.findings import Status
+from gpudoctor.core.findings import Status
+from gpudoctor.core.wording import suggestion
+from gpudoctor.engine import registry
 from gpudoctor.logs.codes import Code, Library, all_codes, by_name, parse_code
 from gpudoctor.logs.phrases import Index, Phrase
 from gpudoctor.logs.refine import REFINERS
-from gpudoctor.wording import suggestion
 
 Kind = Literal["error", "symptom", "generic", "warning", "guess", "harmless", "hint"]
 """From the most telling down. docs/explain.md says what each means."""
 
 
 class Cause(Struct, frozen=True, forbid_unknown_fields=True):
-    """What can be said of a cause with no machine to ask. `status` is the gravest that it reports."""
+    """What can be said of a cause with no machine to ask. `status` is the most severe that it reports.
 
-    title: str
+    One that has a check takes its title from the check's docstring.
+    """
+
+    title: str = ""
     why: str = ""
     fix: str = ""
     status: Status = "fail"
     ruled_out_by: Literal["pass", "pass-and-rival", "nothing"] = "nothing"
+
+
+def _titled(id: str, cause: Cause) -> Cause:
+    check = registry.load().checks.get(id)
+    return replace(cause, title=cause.title or (check.title.rstrip(".") if check else id))
 
 
 class Signature(Struct, frozen=True, eq=False, forbid_unknown_fields=True):
@@ -86,7 +95,9 @@ class Catalog:
                 self.broken[str(path)] = str(error)
         for file in files.values():
             self.terms = file.terms | self.terms
-            self.causes |= {id: cause for id, cause in file.cause.items() if id not in self.causes}
+            self.causes |= {
+                id: _titled(id, cause) for id, cause in file.cause.items() if id not in self.causes
+            }
         for path, file in files.items():
             try:
                 for signature in file.signature:
@@ -121,7 +132,7 @@ class Catalog:
             if id not in self.causes and id not in checks:
                 raise ValueError(f"no cause or check is called {id!r}{suggestion(id, self.causes)}")
             if id not in self.causes:
-                self.causes[id] = Cause(checks[id].title.rstrip("."), fix=f"See `gpudoctor explain {id}`")
+                self.causes[id] = _titled(id, Cause(fix=f"See `gpudoctor explain {id}`"))
 
     def add_code_names(self) -> None:
         """Lets every code be found by its names, wherever they are not source text."""

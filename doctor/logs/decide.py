@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpudoctor import engine, registry
-from gpudoctor.facts import Readings
-from gpudoctor.findings import SEVERITY, Evidence, Finding, Fix, Status
+from gpudoctor.core.fact import Readings
+from gpudoctor.core.findings import SEVERITY, Evidence, Finding, Fix, Status
+from gpudoctor.core.report import CheckResult, Report
+from gpudoctor.core.settings import Purpose, Settings
+from gpudoctor.engine import examination, registry
 from gpudoctor.logs.catalog import Catalog, Cause, Kind
 from gpudoctor.logs.model import LogFinding, LogReport, Verdict
 from gpudoctor.logs.rank import Candidate, Message
-from gpudoctor.report.model import CheckResult, Report
-from gpudoctor.settings import Purpose, Settings
 
 UNEXPLAINED = "cause-not-found"
 _GUESSED = "This is a guess: the message is not a known one, and only its subject was recognised."
@@ -27,7 +27,7 @@ def examine(messages: Sequence[Message], settings: Settings, stored: Readings | 
         return None
     purpose: Purpose = "build" if all("build" in check.scope for check in checks) else "all"
     chosen = replace(settings, purpose=purpose, select=tuple(check.id for check in checks), ignore=())
-    return engine.examine(chosen, stored)[0]
+    return examination.examine(chosen, stored)[0]
 
 
 def _found(id: str, report: Report | None) -> Finding | None:

@@ -1,7 +1,7 @@
 """Explains an id or an error code."""
 
-from gpudoctor import registry
-from gpudoctor.findings import Evidence, Finding, Fix
+from gpudoctor.core.findings import Evidence, Finding, Fix
+from gpudoctor.engine import registry
 from gpudoctor.logs import codes
 from gpudoctor.logs.catalog import Catalog, Cause
 from gpudoctor.logs.model import Explanation

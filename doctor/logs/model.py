@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpudoctor import __version__
-from gpudoctor.findings import Finding
-from gpudoctor.report.model import CheckResult
+from gpudoctor.core.findings import Finding
+from gpudoctor.core.report import CheckResult
+from gpudoctor.core.version import __version__
 
 Verdict = Literal["confirmed", "ruled-out", "open"]
 

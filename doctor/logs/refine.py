@@ -7,7 +7,7 @@ to put first and the reason, or None.
 import re
 from collections.abc import Callable
 
-from gpudoctor.units import format_size, parse_size
+from gpudoctor.core.units import format_size, parse_size
 
 _SIZE = r"(\d{1,12}(?:\.\d{1,6})?[kmgt]ib|\d{1,15}b(?=ytes))"
 _CONTEXT_BYTES = 2 << 30

@@ -1,12 +1,12 @@
 """The verified benchmark, for `check --bench` and `snapshot --bench`."""
 
-from gpudoctor.children import Deadline
-from gpudoctor.declare import probe
-from gpudoctor.errors import Unavailable
+from gpudoctor.core.declare import probe
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.settings import Settings
 from gpudoctor.facts.bench import Bench
 from gpudoctor.facts.driver import CudaProof, Nvml
 from gpudoctor.facts.frameworks import Trials
-from gpudoctor.settings import Settings
+from gpudoctor.system.children import Deadline
 
 
 @probe("the benchmark's kernels, in a child process")

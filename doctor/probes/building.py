@@ -3,9 +3,11 @@
 import os
 import re
 
-from gpudoctor import toolkits
-from gpudoctor.declare import probe
-from gpudoctor.errors import Unavailable
+from gpudoctor.core.declare import probe
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.settings import Settings
+from gpudoctor.core.units import parse_version
+from gpudoctor.data import toolkits
 from gpudoctor.facts.building import Building, Need
 from gpudoctor.facts.driver import CudaProof
 from gpudoctor.facts.host import Environment, Host
@@ -13,9 +15,7 @@ from gpudoctor.facts.project import Project
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target
 from gpudoctor.facts.toolchain import BuildSystem, Toolchain, Toolkit, TorchExtensions, TrialBuild
-from gpudoctor.probes._sysfs import read
-from gpudoctor.settings import Settings
-from gpudoctor.units import parse_version
+from gpudoctor.system.text_files import read
 
 _LOOKUPS: dict[str, BuildSystem] = {"torch": "torch", "nvcc": "make", "cmake": "cmake"}
 _BUILD_FILES = {"Makefile", "makefile", "GNUmakefile", "CMakeLists.txt", "setup.py"}

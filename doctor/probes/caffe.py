@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpudoctor.declare import probe
-from gpudoctor.errors import Unavailable
+from gpudoctor.core.declare import probe
+from gpudoctor.core.errors import Unavailable
 from gpudoctor.facts.caffe import Pycaffe
 from gpudoctor.facts.host import Environment
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.sites import CaffeImport
-from gpudoctor.probes._sysfs import read
+from gpudoctor.system.text_files import read
 
 _PACKAGE = "caffe/__init__.py"
 

@@ -2,12 +2,12 @@
 
 import os
 
-from gpudoctor.declare import probe
-from gpudoctor.errors import Unavailable
+from gpudoctor.core.declare import probe
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.settings import Settings
 from gpudoctor.facts.closures import Lack, PaddleInstall, ProjectBinaries
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.python import PythonEnvironment
-from gpudoctor.settings import Settings
 
 _PADDLE_CORES = ("base/libpaddle.so", "fluid/libpaddle.so", "fluid/core_avx.so", "fluid/core_noavx.so")
 

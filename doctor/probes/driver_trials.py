@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from gpudoctor.children import Deadline, Outcome, run_worker
-from gpudoctor.declare import probe
+from gpudoctor.core.declare import probe
 from gpudoctor.facts.driver import CudaDevice, CudaProof, DriverLibraries, Failure, Lookup, Nvml, NvmlDevice
-from gpudoctor.probes._sysfs import read
+from gpudoctor.system.children import Deadline, Outcome, run_worker
+from gpudoctor.system.text_files import read
 
 # The proof leaves nothing in the user's JIT cache, and one work queue makes a context much sooner.
 _PROOF_ENVIRONMENT = {"CUDA_CACHE_DISABLE": "1", "CUDA_DEVICE_MAX_CONNECTIONS": "1"}

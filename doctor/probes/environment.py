@@ -2,7 +2,7 @@
 
 import os
 
-from gpudoctor.declare import probe
+from gpudoctor.core.declare import probe
 from gpudoctor.facts.host import FIRST_VARIABLES, Environment, is_among
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from gpudoctor.declare import probe
-from gpudoctor.errors import Unavailable
+from gpudoctor.core.declare import probe
+from gpudoctor.core.errors import Unavailable
 from gpudoctor.facts.extensions import BrokenExtension, Extensions
 from gpudoctor.facts.python import PythonEnvironment
-from gpudoctor.probes._sysfs import names
+from gpudoctor.system.text_files import names
 
 if TYPE_CHECKING:
     from gpudoctor.binaries.elf import Elf

@@ -2,16 +2,16 @@
 
 import re
 
-from gpudoctor.children import Deadline, Outcome, run_worker
-from gpudoctor.collect import in_background
-from gpudoctor.declare import probe
-from gpudoctor.errors import Unavailable
+from gpudoctor.core.declare import probe
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.settings import Settings
 from gpudoctor.facts.flow import CudaSession, Flow, Preload, PreloadedSession
 from gpudoctor.facts.frameworks import CudaLibraries, Frameworks, Job, Trial, Trials
 from gpudoctor.facts.host import Environment
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target
-from gpudoctor.settings import FRAMEWORKS, Settings
+from gpudoctor.system.children import Deadline, Outcome, run_worker
+from gpudoctor.system.threads import parallel_map
 
 _OLDEST_PYTHON_FOR_TRIALS = (3, 8)
 _ERROR_LENGTH = 300
@@ -26,7 +26,7 @@ _TRIAL_VARIABLES = {
 
 @probe("toolkits, NVIDIA's wheels, conda, LD_LIBRARY_PATH and the loader's cache")
 def cuda_libraries(python: PythonEnvironment | None) -> CudaLibraries:
-    from gpudoctor.frameworks import inventory
+    from gpudoctor.packages import inventory
 
     return CudaLibraries(tuple(inventory.folders(python)))
 
@@ -35,7 +35,7 @@ def cuda_libraries(python: PythonEnvironment | None) -> CudaLibraries:
 def frameworks(python: PythonEnvironment, known: CudaLibraries) -> Frameworks:
     if python.problem:
         raise Unavailable(f"{python.executable} {python.problem}")
-    from gpudoctor.frameworks.survey import survey
+    from gpudoctor.packages.survey import survey
 
     return survey(python, known)
 
@@ -46,17 +46,15 @@ def trials(python: PythonEnvironment, found: Frameworks, settings: Settings, dea
         raise Unavailable("frameworks are imported only with --deep")
     if python.version < _OLDEST_PYTHON_FOR_TRIALS:
         raise Unavailable("trials need Python 3.8 or later")
-    results: dict[str, Trial] = {}
 
-    def attempt(name: str) -> None:
+    def attempt(name: str) -> Trial:
         request = {"framework": name}
-        outcome = run_worker("trial", request, deadline, python=python.executable, env=_TRIAL_VARIABLES)
-        results[name] = _trial(name, outcome)
+        return _trial(
+            name, run_worker("trial", request, deadline, python=python.executable, env=_TRIAL_VARIABLES)
+        )
 
-    threads = [in_background(attempt, each.name) for each in found.installed if each.build == "cuda"]
-    for thread in filter(None, threads):
-        thread.join()
-    return Trials(tuple(results[name] for name in FRAMEWORKS if name in results))
+    names = [each.name for each in found.installed if each.build == "cuda"]
+    return Trials(tuple(parallel_map(attempt, names).values()))
 
 
 def _trial(name: str, outcome: Outcome) -> Trial:

@@ -1,11 +1,11 @@
 """Trials of the model that `--model` names."""
 
-from gpudoctor.declare import probe
-from gpudoctor.errors import InputError, Unavailable
+from gpudoctor.core.declare import probe
+from gpudoctor.core.errors import InputError, Unavailable
+from gpudoctor.core.settings import Settings
 from gpudoctor.facts.bench import Bench
 from gpudoctor.facts.inference import ModelFit, ModelRun
 from gpudoctor.facts.target import Target
-from gpudoctor.settings import Settings
 
 _NO_MODEL = "no --model was given"
 
@@ -17,7 +17,7 @@ def model_run(settings: Settings, target: Target, bench: Bench | None) -> ModelR
         if settings.batch is not None:
             raise InputError("--batch needs --model")
         raise Unavailable(_NO_MODEL)
-    from gpudoctor.inference.gate import run_model
+    from gpudoctor.models.gate import run_model
 
     return run_model(settings.model, settings)
 
@@ -26,6 +26,6 @@ def model_run(settings: Settings, target: Target, bench: Bench | None) -> ModelR
 def model_fit(settings: Settings, target: Target, run: ModelRun | None) -> ModelFit:
     if settings.model is None:
         raise Unavailable(_NO_MODEL)
-    from gpudoctor.inference.gate import fit_model
+    from gpudoctor.models.gate import fit_model
 
     return fit_model(settings.model, settings, target, run)

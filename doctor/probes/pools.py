@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpudoctor.declare import probe
+from gpudoctor.core.declare import probe
+from gpudoctor.core.units import MIB, parse_version
+from gpudoctor.data.thread_variables import MKL, OMP, OPENBLAS, ORT, count, first_set
 from gpudoctor.facts.host import Environment
 from gpudoctor.facts.pools import Pool, Pools
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.threads import Cpus, ThreadCounts, ThreadedLibraries
-from gpudoctor.thread_variables import MKL, OMP, OPENBLAS, ORT, count, first_set
-from gpudoctor.units import MIB, parse_version
 
 _OPENBLAS_MOST_THREADS = 64  # As numpy's and scipy's wheels are built.
 _OPENBLAS_BUFFER = 32 * MIB

@@ -1,10 +1,10 @@
 """Sets a project's build against this machine."""
 
-from gpudoctor.declare import probe
+from gpudoctor.core.declare import probe
+from gpudoctor.core.settings import Settings
 from gpudoctor.facts.building import Building
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import ProjectBuild
-from gpudoctor.settings import Settings
 
 
 @probe("the folders that the project names", reads="project")

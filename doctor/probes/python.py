@@ -5,14 +5,15 @@ import re
 import shutil
 from collections.abc import Iterator
 
-from gpudoctor.children import Deadline
-from gpudoctor.declare import probe
-from gpudoctor.errors import InputError, Unavailable
+from gpudoctor.core.declare import probe
+from gpudoctor.core.errors import InputError, Unavailable
+from gpudoctor.core.paths import resolved
+from gpudoctor.core.settings import Settings
+from gpudoctor.core.specifiers import canonical
 from gpudoctor.facts.python import Distribution, PythonEnvironment
-from gpudoctor.interpreter import target_interpreter
-from gpudoctor.paths import resolved
-from gpudoctor.probes import _import_path, _sysfs
-from gpudoctor.settings import Settings
+from gpudoctor.system import import_path, text_files
+from gpudoctor.system.children import Deadline
+from gpudoctor.system.interpreter import target_interpreter
 
 MODULES = (
     "torch", "torchvision", "torchaudio", "onnxruntime", "tensorflow", "jax", "jaxlib", "cupy", "paddle",
@@ -31,10 +32,6 @@ _PREFIXES = (
 )  # fmt: skip
 
 
-def canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
 def _matters(name: str) -> bool:
     return name in _NAMES or name.startswith(_PREFIXES)
 
@@ -45,12 +42,12 @@ def _distributions(folder: str, names: list[str]) -> Iterator[Distribution]:
             name, _, rest = entry.rpartition(".")[0].partition("-")
             if _matters(name := canonical(name)):
                 info = f"{folder}/{entry}"
-                version = rest.partition("-")[0] or _sysfs.fields(f"{info}/PKG-INFO").get("Version", "")
-                yield Distribution(name, version, folder, info, _sysfs.read(f"{info}/INSTALLER")[:20])
+                version = rest.partition("-")[0] or text_files.fields(f"{info}/PKG-INFO").get("Version", "")
+                yield Distribution(name, version, folder, info, text_files.read(f"{info}/INSTALLER")[:20])
 
 
 def _conda_packages(prefix: str, known: set[str]) -> Iterator[Distribution]:
-    for entry in _sysfs.names(f"{prefix}/conda-meta"):
+    for entry in text_files.names(f"{prefix}/conda-meta"):
         name, *rest = entry.rsplit("-", 2)
         if len(rest) == 2 and _matters(name := canonical(name)) and name not in known:
             yield Distribution(name, rest[0], prefix, installer="conda")
@@ -69,7 +66,7 @@ def _editable_packages(listings: dict[str, list[str]]) -> Iterator[tuple[str, st
     for folder, names in listings.items():
         for name in names:
             if name.startswith("__editable__") and name.endswith("_finder.py"):
-                mapping = re.search(r"^MAPPING\b.*", _sysfs.read(f"{folder}/{name}"), re.MULTILINE)
+                mapping = re.search(r"^MAPPING\b.*", text_files.read(f"{folder}/{name}"), re.MULTILINE)
                 yield from re.findall(r"'(\w+)': '([^']+)'", mapping[0] if mapping else "")
 
 
@@ -92,7 +89,7 @@ def _distinct_folders(path: list[str]) -> list[str]:
 def _installer(prefix: str, has_pip: bool) -> str:
     if os.path.isdir(f"{prefix}/conda-meta"):
         return "conda"
-    made_by_uv = "uv" in _import_path.venv_settings(prefix)
+    made_by_uv = "uv" in import_path.venv_settings(prefix)
     if shutil.which("uv"):
         return "uv" if made_by_uv or not has_pip else "pip"
     return "uv" if made_by_uv and not has_pip else "pip"
@@ -109,7 +106,7 @@ def python_environment(settings: Settings, deadline: Deadline) -> PythonEnvironm
     interpreter = target_interpreter(settings.python)
     if interpreter is None:
         raise Unavailable("no Python interpreter is on PATH; name one with --python")
-    layout = _import_path.layout(str(interpreter), deadline)
+    layout = import_path.layout(str(interpreter), deadline)
     if layout.problem:
         if settings.python and not layout.timed_out and not _was_python(str(interpreter)):
             raise InputError(f"--python: {interpreter} is not a Python interpreter: it {layout.problem}")
@@ -119,7 +116,7 @@ def python_environment(settings: Settings, deadline: Deadline) -> PythonEnvironm
     if os.path.isdir(sites) and not os.access(sites, os.R_OK | os.X_OK):
         return PythonEnvironment(executable=str(interpreter), problem=f"is not permitted to read {sites}")
 
-    listings = {folder: _sysfs.names(folder) for folder in _distinct_folders(layout.path)}
+    listings = {folder: text_files.names(folder) for folder in _distinct_folders(layout.path)}
     found = [each for folder, names in listings.items() for each in _distributions(folder, names)]
     found += _conda_packages(layout.prefix, {each.name for each in found})
     has_pip = any("pip" in names for names in listings.values())

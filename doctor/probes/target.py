@@ -1,7 +1,9 @@
 """Facts derived from the driver's: the target of the job, and the driver's whole state."""
 
-from gpudoctor.declare import probe
-from gpudoctor.errors import Unavailable
+from gpudoctor.core.declare import probe
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.settings import Settings
+from gpudoctor.core.units import parse_version
 from gpudoctor.facts.driver import (
     CudaProof,
     DriverLibraries,
@@ -13,8 +15,6 @@ from gpudoctor.facts.driver import (
 )
 from gpudoctor.facts.host import Environment, Host
 from gpudoctor.facts.target import Target
-from gpudoctor.settings import Settings
-from gpudoctor.units import parse_version
 
 _CUDA_ERROR_STUB_LIBRARY = 34
 

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterator
 
-from gpudoctor.children import Deadline, run_worker
-from gpudoctor.declare import probe
-from gpudoctor.errors import Unavailable
+from gpudoctor.core.declare import probe
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.settings import Settings
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.threads import OpenmpRuntime, ThreadCount, ThreadCounts, ThreadedLibraries
-from gpudoctor.probes._sysfs import names
-from gpudoctor.settings import Settings
+from gpudoctor.system.children import Deadline, run_worker
+from gpudoctor.system.text_files import names
+from gpudoctor.system.threads import parallel_map
 
 _OPENBLAS = ("libopenblas", "libscipy_openblas")
 _OPENMP = ("libiomp5.so", "libiomp5-", "libomp.so", "libomp-")
@@ -88,14 +89,5 @@ def _ask(module: str, python: PythonEnvironment, deadline: Deadline) -> list[Thr
 def thread_counts(python: PythonEnvironment, settings: Settings, deadline: Deadline) -> ThreadCounts:
     if not settings.deep:
         raise Unavailable("needs --deep")
-    from gpudoctor.collect import in_background
-
-    answers: dict[str, list[ThreadCount]] = {module: [] for module in _ASKED if python.module(module)}
-
-    def ask(module: str) -> None:
-        answers[module] = _ask(module, python, deadline)
-
-    for thread in [in_background(ask, module) for module in answers]:
-        if thread:
-            thread.join()
+    answers = parallel_map(lambda module: _ask(module, python, deadline), filter(python.module, _ASKED))
     return ThreadCounts(tuple(count for counts in answers.values() for count in counts))

@@ -2,49 +2,23 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec.structs import replace
 
 from gpudoctor.binaries import linker
-from gpudoctor.children import Deadline
-from gpudoctor.collect import in_background
-from gpudoctor.declare import probe
+from gpudoctor.core.declare import probe
+from gpudoctor.core.paths import resolved
+from gpudoctor.core.settings import Settings
 from gpudoctor.facts.toolchain import WATCHED_HEADERS, Compiler, Toolchain, Toolkit
-from gpudoctor.interpreter import target_interpreter
-from gpudoctor.paths import resolved
-from gpudoctor.probes import _compilers, _devfiles, _nvcc
-from gpudoctor.probes._sysfs import read
-from gpudoctor.settings import Settings
-
-Result = TypeVar("Result")
+from gpudoctor.system.children import Deadline
+from gpudoctor.system.interpreter import target_interpreter
+from gpudoctor.system.text_files import read
+from gpudoctor.system.threads import parallel_map
+from gpudoctor.toolchain import dev_files, host_compilers, nvcc_search
 
 _MOST_TOOLKITS = 12
 _COMPILER_VARIABLES = ("CUDAHOSTCXX", "CC", "CXX")
-
-
-def _side_by_side(
-    ask: Callable[[str, Deadline], Result], paths: Iterable[str], deadline: Deadline
-) -> dict[str, Result]:
-    answers: dict[str, Result | Exception] = {}
-
-    def call(path: str) -> None:
-        try:
-            answers[path] = ask(path, deadline)
-        except Exception as error:
-            answers[path] = error
-
-    ordered = dict.fromkeys(paths)
-    for thread in filter(None, [in_background(call, path) for path in ordered]):
-        thread.join()
-    results = {}
-    for path in ordered:
-        if isinstance(answer := answers[path], Exception):
-            raise answer
-        results[path] = answer
-    return results
 
 
 def _prefixes(settings: Settings) -> list[str]:
@@ -55,10 +29,13 @@ def _prefixes(settings: Settings) -> list[str]:
 
 
 def _toolkits(named: dict[str, str], prefixes: list[str], deadline: Deadline) -> list[Toolkit]:
-    paths = list(dict.fromkeys(map(_nvcc.identity, [*named.values(), *_nvcc.installed(prefixes)])))
+    paths = list(
+        dict.fromkeys(map(nvcc_search.identity, [*named.values(), *nvcc_search.installed(prefixes)]))
+    )
+    answers = parallel_map(lambda nvcc: nvcc_search.ask(nvcc, deadline), paths[:_MOST_TOOLKITS])
     found: dict[str, Toolkit] = {}
-    for path, toolkit in _side_by_side(_nvcc.ask, paths[:_MOST_TOOLKITS], deadline).items():
-        via = tuple(way for way, nvcc in named.items() if _nvcc.identity(nvcc) == path)
+    for path, toolkit in answers.items():
+        via = tuple(way for way, nvcc in named.items() if nvcc_search.identity(nvcc) == path)
         first = found.setdefault(toolkit.nvcc, toolkit)
         stray = toolkit.stray_link if via else ""
         # Reached through a stray link, nvcc says little; the proper way in says the rest.
@@ -74,28 +51,28 @@ def _toolkits(named: dict[str, str], prefixes: list[str], deadline: Deadline) ->
 
 def _with_headers(toolkit: Toolkit, host_dirs: tuple[str, ...]) -> Toolkit:
     folders = (*toolkit.include_dirs, *host_dirs)
-    config = _devfiles.find_header("crt/host_config.h", folders)
-    gcc, clang = _nvcc.parse_compiler_limits(read(config) if config else "")
-    runtime = None if config else _devfiles.find_header("cuda_runtime.h", folders)
+    config = dev_files.find_header("crt/host_config.h", folders)
+    gcc, clang = nvcc_search.parse_compiler_limits(read(config) if config else "")
+    runtime = None if config else dev_files.find_header("cuda_runtime.h", folders)
     # A header that nothing includes is not missed.
     spared = ["crt/host_config.h"] if runtime and "crt/host_config.h" not in read(runtime) else []
     return replace(
         toolkit,
         headers=tuple(
-            name for name in WATCHED_HEADERS if name in spared or _devfiles.find_header(name, folders)
+            name for name in WATCHED_HEADERS if name in spared or dev_files.find_header(name, folders)
         ),
         max_gcc=gcc,
         max_clang=clang,
-        math_conflicts=_devfiles.math_conflicts(folders, host_dirs),
+        math_conflicts=dev_files.math_conflicts(folders, host_dirs),
     )
 
 
-def _host_compilers(toolkit: Toolkit | None, deadline: Deadline) -> list[_compilers.Answer]:
+def _host_compilers(toolkit: Toolkit | None, deadline: Deadline) -> list[host_compilers.Answer]:
     wanted = {"nvcc": (toolkit and toolkit.host_compiler) or shutil.which("gcc") or "gcc"}
-    wanted |= {name: path for name in _COMPILER_VARIABLES if (path := _compilers.named_by(name))}
+    wanted |= {name: path for name in _COMPILER_VARIABLES if (path := host_compilers.named_by(name))}
     answers = []
-    paths = [*wanted.values(), *_compilers.hidden_gcc(wanted["nvcc"])]
-    for path, answer in _side_by_side(_compilers.ask, paths, deadline).items():
+    paths = [*wanted.values(), *host_compilers.hidden_gcc(wanted["nvcc"])]
+    for path, answer in parallel_map(lambda path: host_compilers.ask(path, deadline), paths).items():
         via = tuple(way for way, named in wanted.items() if named == path)
         answers.append(replace(answer, compiler=replace(answer.compiler, via=via)))
     return answers
@@ -104,7 +81,7 @@ def _host_compilers(toolkit: Toolkit | None, deadline: Deadline) -> list[_compil
 @probe("nvcc, the host compiler, the linker, and their folders")
 def toolchain(settings: Settings, deadline: Deadline) -> Toolchain:
     prefixes = _prefixes(settings)
-    named, dangling = _nvcc.named()
+    named, dangling = nvcc_search.named()
     # An nvcc that hangs must leave time for the rest.
     toolkits = _toolkits(named, prefixes, deadline.within(deadline.remaining / 2))
     answers = _host_compilers(toolkits[0] if toolkits else None, deadline)
@@ -112,7 +89,7 @@ def toolchain(settings: Settings, deadline: Deadline) -> Toolchain:
     host_dirs = host.include_dirs if host else linker.existing(["/usr/include"])
     link_dirs = linker.default_folders(host.compiler.path, deadline, host.sysroot) if host else ()
 
-    roots = _devfiles.extra_roots(prefixes)
+    roots = dev_files.extra_roots(prefixes)
     library_dirs = [folder for each in toolkits for folder in (*each.stub_dirs, *each.library_dirs)]
     library_dirs += [f"{root}/{name}" for root in roots for name in ("lib64", "lib")]
     include_dirs = [folder for each in toolkits for folder in each.include_dirs]
@@ -123,9 +100,9 @@ def toolchain(settings: Settings, deadline: Deadline) -> Toolchain:
         toolkits=tuple(_with_headers(each, host_dirs) for each in toolkits),
         dangling=dangling,
         inferred_home=resolved(Path(named["PATH"]).parent.parent) if "PATH" in named else "",
-        compilers=(*compilers, *_compilers.installed()),
+        compilers=(*compilers, *host_compilers.installed()),
         include_dirs=host_dirs,
         link_dirs=link_dirs,
-        libraries=_devfiles.libraries(link_dirs, library_dirs),
-        cudnn=_devfiles.cudnn_headers(searched, include_dirs),
+        libraries=dev_files.libraries(link_dirs, library_dirs),
+        cudnn=dev_files.cudnn_headers(searched, include_dirs),
     )

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from gpudoctor.binaries.linker import PLAIN_MESSAGES
-from gpudoctor.children import Deadline, run_command
-from gpudoctor.declare import probe
-from gpudoctor.errors import Unavailable
+from gpudoctor.core.declare import probe
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.settings import Settings
 from gpudoctor.facts.toolchain import Toolchain, TrialBuild
-from gpudoctor.settings import Settings
+from gpudoctor.system.children import Deadline, run_command
 
 # These headers are where nvcc falls out with a C or C++ library that is newer than itself.
 _PROGRAM = """\

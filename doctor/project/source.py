@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, TypeVar
 
+from gpudoctor.core.findings import Edit
 from gpudoctor.facts.project import Span
-from gpudoctor.findings import Edit
 from gpudoctor.project.comments import BOM, without_comments
 from gpudoctor.project.languages import Language
 

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 from pathspec import GitIgnoreSpec
 
-from gpudoctor.errors import InputError
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.units import MIB, format_size
 from gpudoctor.facts.project import Skipped
 from gpudoctor.project.languages import language_of, language_of_script
 from gpudoctor.project.source import Source
-from gpudoctor.units import MIB, format_size
 
 MAX_FILE_SIZE = 8 * MIB
 MAX_DEPTH = 100

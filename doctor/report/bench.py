@@ -1,33 +1,14 @@
-"""The benchmark's report: its JSON, which is also what a baseline stores, and its table."""
+"""The benchmark's table."""
 
 from collections.abc import Iterator
-from typing import Literal
 
-from msgspec import Struct
-
-from gpudoctor import __version__
-from gpudoctor.bench.baseline import FORMAT
+from gpudoctor.commands.bench import BenchReport
+from gpudoctor.core.wording import listed, plural
 from gpudoctor.facts.bench import BenchResult, GpuBench
-from gpudoctor.findings import Finding
 from gpudoctor.report.terminal import Terminal
 from gpudoctor.report.text import finding_lines
-from gpudoctor.wording import listed, plural
 
 _NAME_WIDTH = 24
-
-
-class BenchReport(Struct, frozen=True, kw_only=True):
-    """`taken` is the UTC time in ISO 8601. `tolerance` is a share, and None with no baseline."""
-
-    schema: int = FORMAT.schema
-    kind: Literal["bench"] = "bench"
-    version: str = __version__
-    taken: str
-    exit_code: int
-    driver_version: str | None = None
-    tolerance: float | None = None
-    gpus: tuple[GpuBench, ...]
-    findings: tuple[Finding, ...]
 
 
 def _columns(rate: str, peak: str, median: str, spread: str, runs: str, baseline: str) -> str:

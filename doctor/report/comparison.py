@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 
-from gpudoctor.fleet.compare import Change, Comparison, Group, named
+from gpudoctor.commands.fleet.compare import Change, Comparison, Group, named
+from gpudoctor.core.path_lists import split_list
+from gpudoctor.core.wording import listed, plural
 from gpudoctor.report.terminal import Terminal
 from gpudoctor.report.text import finding_lines
-from gpudoctor.wording import listed, plural
 
 _MOST_GROUPS, _MOST_CHANGES, _MOST_FINDINGS = 20, 15, 30
 
 
 def _worded(change: Change) -> str:
     if change.name.endswith("PATH") and change.before and change.after:
-        before, after = change.before.split(":"), change.after.split(":")
+        before, after = (split_list(change.name, value, ":") for value in (change.before, change.after))
         moves = [f"gains {entry}" for entry in after if entry not in before]
         moves += [f"loses {entry}" for entry in before if entry not in after]
         if moves:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from gpudoctor.findings import Finding
-from gpudoctor.fixes.run import EditResult, FixReport
+from gpudoctor.commands.fix import EditResult, FixReport
+from gpudoctor.core.findings import Finding
+from gpudoctor.core.wording import plural, printable
 from gpudoctor.report.terminal import Terminal
 from gpudoctor.report.text import finding_lines
-from gpudoctor.wording import plural, printable
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _INTERRUPTED = {

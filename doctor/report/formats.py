@@ -6,11 +6,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gpudoctor.paths import resolved
+from gpudoctor.core.paths import resolved
+from gpudoctor.core.report import Report
+from gpudoctor.core.stored import to_json
 from gpudoctor.report import text
-from gpudoctor.report.model import Report
 from gpudoctor.report.terminal import Terminal
-from gpudoctor.stored import to_json
 
 FORMATS = ("text", "json", "junit", "sarif", "github", "markdown")
 

@@ -1,8 +1,8 @@
 """GitHub Actions' workflow commands: an annotation for each finding."""
 
+from gpudoctor.core.wording import printable
 from gpudoctor.report.formats import Page
 from gpudoctor.report.text import plain_lines, verdict
-from gpudoctor.wording import printable
 
 _LEVELS = {"fail": "error", "warn": "warning", "note": "notice"}
 

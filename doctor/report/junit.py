@@ -3,11 +3,11 @@
 from collections import defaultdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from gpudoctor.findings import SEVERITY, Finding
+from gpudoctor.core.findings import SEVERITY, Finding
+from gpudoctor.core.report import CheckResult
+from gpudoctor.core.wording import printable
 from gpudoctor.report.formats import Page
-from gpudoctor.report.model import CheckResult
 from gpudoctor.report.text import plain_lines
-from gpudoctor.wording import printable
 
 
 def _fill(case: Element, result: CheckResult, findings: list[Finding], page: Page) -> None:

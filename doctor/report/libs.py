@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 
-from gpudoctor.binaries.dependency import Dependency
-from gpudoctor.libs import Libs
+from gpudoctor.commands.libs import Libs
+from gpudoctor.core.wording import plural
+from gpudoctor.facts.dependency import Dependency
 from gpudoctor.report.terminal import Terminal
-from gpudoctor.wording import plural
 
 _WIDEST_NAME = 32
 _SYMBOLS_SHOWN = 20

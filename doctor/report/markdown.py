@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from gpudoctor.core.wording import printable
 from gpudoctor.report.formats import Page
 from gpudoctor.report.terminal import Terminal
 from gpudoctor.report.text import error_lines, finding_lines, verdict
-from gpudoctor.wording import printable
 
 # GitHub drops a step's summary past 1 MiB.
 _MOST_LINES = 2000

@@ -5,12 +5,12 @@ import re
 from typing import Any
 from urllib.parse import quote
 
-from gpudoctor import registry
-from gpudoctor.findings import Finding
+from gpudoctor.core.findings import Finding
+from gpudoctor.core.stored import to_json
+from gpudoctor.core.wording import printable
+from gpudoctor.engine import registry
 from gpudoctor.report.formats import Page
 from gpudoctor.report.text import plain_lines
-from gpudoctor.stored import to_json
-from gpudoctor.wording import printable
 
 _LEVELS = {"fail": "error", "warn": "warning", "note": "note"}
 

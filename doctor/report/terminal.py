@@ -8,7 +8,7 @@ from typing import TextIO
 import click
 from msgspec import Struct
 
-from gpudoctor.wording import printable
+from gpudoctor.core.wording import printable
 
 _MARKS = {"pass": "✓+", "fail": "✗x", "warn": "!!", "note": "ii", "skip": "--", "error": "??"}
 _COLOURS = {"pass": "green", "fail": "red", "warn": "yellow", "note": "cyan", "error": "magenta"}

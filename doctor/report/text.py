@@ -4,10 +4,10 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from gpudoctor.findings import Command, Finding, Fix
-from gpudoctor.report.model import Report
+from gpudoctor.core.findings import Command, Finding, Fix
+from gpudoctor.core.report import Report
+from gpudoctor.core.wording import listed, plural, printable
 from gpudoctor.report.terminal import Terminal
-from gpudoctor.wording import listed, plural, printable
 
 _LABEL_WIDTH = 9
 _MOST_PARAGRAPHS, _MOST_ALIKE, _MOST_LINES, _MOST_FIXES = 2, 32, 30, 6

@@ -39,7 +39,9 @@ def _main(name: str, descriptor: str, parent: str) -> None:
 
     status = 0
     try:
-        importlib.import_module(f"{_PACKAGE}.{name}").main(json.load(sys.stdin), emit)
+        importlib.import_module(name if name.startswith("gpudoctor.") else f"{_PACKAGE}.{name}").main(
+            json.load(sys.stdin), emit
+        )
     except BaseException as error:
         status = 1
         emit({"exception": f"{type(error).__name__}: {error}"})

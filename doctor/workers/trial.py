@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+from .onnx_writer import field, model, tensor_type
+
 SIZE = 64
 CHANNELS = 8
 KERNEL = 3
@@ -88,21 +90,10 @@ def _paddle(stage: Stage) -> str:
     return str(paddle.device.cuda.get_device_name())
 
 
-def _field(number: int, *parts: bytes) -> bytes:
-    """A protobuf field of under 128 bytes, so that the trial does not need the onnx package."""
-    content = b"".join(parts)
-    return bytes([number << 3 | 2, len(content)]) + content
-
-
 def one_node_model(operator: bytes) -> bytes:
     """An ONNX model, of opset 13, that computes c = operator(a, b) on float tensors."""
-
-    def value(number: int, name: bytes) -> bytes:
-        return _field(number, _field(1, name), _field(2, _field(1, b"\x08\x01")))
-
-    node = _field(1, _field(1, b"a"), _field(1, b"b"), _field(2, b"c"), _field(4, operator))
-    graph = _field(7, node, _field(2, b"trial"), value(11, b"a"), value(11, b"b"), value(12, b"c"))
-    return b"\x08\x07" + graph + _field(8, b"\x10\x0d")
+    node = field(1, field(1, "a", "b") + field(2, "c") + field(4, operator))
+    return model(node, [tensor_type("a"), tensor_type("b")], tensor_type("c"), 13)
 
 
 def _onnxruntime(stage: Stage) -> str:

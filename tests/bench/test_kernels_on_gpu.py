@@ -13,7 +13,7 @@ from gpudoctor.bench.shapes import F16, Shape
 from gpudoctor.bench.timing import Stopwatch
 from gpudoctor.bench.trials import copy_trial, layer_trial
 from gpudoctor.bench.verify import POISON, LayerVerifier, RepeatCheck, WrongResult
-from gpudoctor.units import MIB
+from gpudoctor.core.units import MIB
 from gpudoctor.workers.cuda import Cuda
 from support.tools import need_gpu
 

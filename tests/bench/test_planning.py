@@ -10,9 +10,9 @@ from gpudoctor.bench import peaks, plan
 from gpudoctor.bench.device import Card
 from gpudoctor.bench.kernels import codes_for, prefill_kernels
 from gpudoctor.bench.shapes import Shape, parse_shape
-from gpudoctor.cli.bench import parse_devices, parse_duration, parse_tolerance
-from gpudoctor.errors import InputError
-from gpudoctor.units import GIB, MIB
+from gpudoctor.cli.bench import parse_devices, parse_tolerance
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.units import GIB, MIB, parse_duration
 
 H100 = Card("NVIDIA H100 80GB HBM3", 90, 132, 1.83e9, 2.619e9, 5120, 50 * MIB)
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpudoctor.archs import Code
 from gpudoctor.binaries import fatbin
 from gpudoctor.binaries.elf import read_elf
 from gpudoctor.binaries.reader import BinaryError
+from gpudoctor.core.archs import Code
 from support import elves
 from support.tools import program, tool
 

@@ -10,7 +10,7 @@ import textwrap
 
 import pytest
 
-from gpudoctor.errors import InputError
+from gpudoctor.core.errors import InputError
 from gpudoctor.fixes import applier, journal
 from support.edits import changes, write
 from support.fixing import tree
@@ -131,9 +131,8 @@ def in_mount_namespace(tmp_path, mount, script):
     prefix = ["unshare", "-rm", "sh", "-c"]
     if subprocess.run([*prefix, 'mount -t tmpfs none "$0"', tmp_path], capture_output=True).returncode:
         pytest.skip("needs a mount namespace")
-    head = (
-        "import pathlib, sys\nfrom gpudoctor.errors import InputError\nfrom gpudoctor.fixes import applier\n"
-    )
+    head = "import pathlib, sys\nfrom gpudoctor.core.errors import InputError\n"
+    head += "from gpudoctor.fixes import applier\n"
     head += "from support.edits import *\nfrom support.fixing import tree\ntop = pathlib.Path(sys.argv[1])\n"
     done = subprocess.run(
         [

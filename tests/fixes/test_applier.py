@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gpudoctor.errors import InputError
-from gpudoctor.findings import Fix, fail
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.findings import Fix, fail
 from gpudoctor.fixes import applier, journal
 from gpudoctor.fixes.changes import changes_of, choose, is_inside
 from support.edits import changes, edit, write

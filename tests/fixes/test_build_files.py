@@ -4,7 +4,7 @@ import subprocess
 
 from msgspec.structs import replace
 
-from gpudoctor import toolkits
+from gpudoctor.data import toolkits
 from gpudoctor.facts.building import Building
 from gpudoctor.facts.target import Target
 from gpudoctor.facts.toolchain import Toolchain

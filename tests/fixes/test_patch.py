@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpudoctor.findings import Edit, Fix
+from gpudoctor.core.findings import Edit, Fix
 from gpudoctor.fixes.changes import changes_of, digest
 from gpudoctor.fixes.patch import unified
 from support.edits import changes, write

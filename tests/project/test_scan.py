@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpudoctor.errors import InputError
+from gpudoctor.core.errors import InputError
 from gpudoctor.facts.guards import Circumstances, Truth
 from gpudoctor.project import conditions, walk
 from gpudoctor.project.comments import without_comments
 from gpudoctor.project.languages import Language
-from gpudoctor.project.scan import scan, sites_in
+from gpudoctor.project.scanners.scan import scan, sites_in
 from gpudoctor.project.source import Source
 from support.edits import write
 from support.projects import findings, places

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from gpudoctor.findings import Edit, Fix
+from gpudoctor.core.findings import Edit, Fix
 from gpudoctor.fixes.changes import changes_of, digest
 
 

@@ -1,7 +1,7 @@
 """Judges and fixes small projects without probing this machine."""
 
-from gpudoctor import engine
-from gpudoctor.settings import Settings
+from gpudoctor.core.settings import Settings
+from gpudoctor.engine import examination
 from support.edits import write
 from support.fixing import assert_edits_are_sound
 
@@ -9,7 +9,7 @@ ARCH_IDS = ("arch-too-old-for-toolkit", "arch-too-new-for-toolkit", "gpu-arch-no
 
 
 def findings(root, select, **flags):
-    report, _ = engine.examine(Settings(path=root, purpose="project", select=tuple(select), **flags))
+    report, _ = examination.examine(Settings(path=root, purpose="project", select=tuple(select), **flags))
     assert not [each for each in report.checks if each.status == "error"]
     return list(report.findings)
 

@@ -8,8 +8,8 @@ import textwrap
 
 import pytest
 
-from gpudoctor.project.flow.programs import follow
-from gpudoctor.project.scan import scan
+from gpudoctor.project.programs.follow import follow
+from gpudoctor.project.scanners.scan import scan
 from gpudoctor.testing import run_check
 from support.fixing import assert_edits_are_sound
 

@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpudoctor import toolkits
 from gpudoctor.binaries import linker
-from gpudoctor.children import Deadline
-from gpudoctor.errors import Unavailable
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.data import arch_lists, toolkits
 from gpudoctor.facts.building import Need
-from gpudoctor.fixes import arch_lists
-from gpudoctor.probes import _compilers, _devfiles, _nvcc, building
+from gpudoctor.probes import building
 from gpudoctor.project.languages import language_of
-from gpudoctor.project.scan import sites_in
+from gpudoctor.project.scanners.scan import sites_in
 from gpudoctor.project.source import Source
+from gpudoctor.system.children import Deadline
+from gpudoctor.toolchain import dev_files, host_compilers, nvcc_search
 from support.tools import tool
 
 WORDS = [
@@ -28,20 +28,20 @@ noise = st.lists(st.sampled_from(WORDS), max_size=12).map("".join)
 
 @pytest.mark.parametrize("name", ["cuda-12.4", "cuda-13"])
 def test_the_table_agrees_with_the_real_toolkit(name):
-    asked = _nvcc.ask(str(tool(name) / "bin/nvcc"), Deadline.after(60))
+    asked = nvcc_search.ask(str(tool(name) / "bin/nvcc"), Deadline.after(60))
     tabled = toolkits.described(asked.version)
     assert asked.archs == tabled.archs and asked.layout == "conda"
     config = next(tool(name).glob("targets/*/include/crt/host_config.h")).read_text()
-    assert _nvcc.parse_compiler_limits(config) == (tabled.max_gcc, tabled.max_clang)
+    assert nvcc_search.parse_compiler_limits(config) == (tabled.max_gcc, tabled.max_clang)
 
 
 @given(noise)
 def test_noise_gives_only_well_formed_values(text):
-    run = _nvcc.parse_dry_run(text)
+    run = nvcc_search.parse_dry_run(text)
     assert all(isinstance(word, str) for word in run.folders("INCLUDES", "-I")) and len(run.version) <= 3
-    assert set(_nvcc.parse_archs(text)) <= {"sm_90a"}
-    assert _compilers.parse_answer("cc", text).compiler.path == "cc"
-    assert len(_devfiles.parse_cudnn_version(text)) <= 1
+    assert set(nvcc_search.parse_archs(text)) <= {"sm_90a"}
+    assert host_compilers.parse_answer("cc", text).compiler.path == "cc"
+    assert len(dev_files.parse_cudnn_version(text)) <= 1
     assert all(folder in text for folder in linker.compiler_folders(text) + linker.script_folders(text))
     assert ";".join(arch_lists.cmake_entries(text)).count(";") <= text.count(";")
     assert all(entry in text for entry in arch_lists.torch_entries(text, None))

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
+from gpudoctor.core.units import MIB
 from gpudoctor.facts.flow import shared_folders
 from gpudoctor.project.flow import lower_cpp, lower_python
 from gpudoctor.project.flow import syntax as s
 from gpudoctor.project.languages import language_of
 from gpudoctor.project.source import Source, Unparsable
 from gpudoctor.project.walk import read_source
-from gpudoctor.units import MIB
 
 # A unit of work is one node visited. Parsing takes one for this many bytes.
 _BYTES_PER_UNIT = 40

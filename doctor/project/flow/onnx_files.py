@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpudoctor.core.specifiers import clauses, release_of
 from gpudoctor.facts.flow import ConfiguredOptions, Pin, ProviderOptions
 from gpudoctor.facts.project import Project
 from gpudoctor.project.flow.files import Files
@@ -29,7 +30,6 @@ _REQUIREMENT = re.compile(
     re.MULTILINE,
 )
 _OWN_FOLDER = re.compile(r"(?:(?:requirements|docker|envs?)/)?[^/]*\Z")
-_CEILING = re.compile(rb"(?:^|,)\s*(={0,3}|~=?|<=?)\s*(\d{1,9})\.(\d{1,9})(?:\.(\d{1,9}))?")
 
 
 def configured_options(project: Project) -> Iterator[ProviderOptions]:
@@ -48,7 +48,10 @@ def pins(files: Files) -> Iterator[Pin]:
     for path in dict.fromkeys([*paths, *filter(_DECLARES.search, files.paths)]):
         source, covers = files.source(path), _OWN_FOLDER.sub("", path)
         for match in _REQUIREMENT.finditer(source.content) if b"onnxruntime" in source.content else ():
-            for relation, major, minor, patch in _CEILING.findall(match[2]):
-                if relation != b"~=" or patch:
-                    is_below = relation == b"<" and not int(patch or 0)
-                    yield Pin(source.span(*match.span(1)), (int(major), int(minor) - is_below), covers)
+            # conda writes `=1.17`, and Poetry a bare `1.17`.
+            specifier = re.sub(r"(^|,)\s*=?\s*(?=\d)", r"\1==", match[2].decode().strip(", \t"))
+            for relation, version in clauses(specifier):
+                major, *rest = release_of(version)
+                if rest and relation in ("==", "===", "<", "<=", *(["~="] if rest[1:] else [])):
+                    is_below = relation == "<" and not any(rest[1:])
+                    yield Pin(source.span(*match.span(1)), (major, rest[0] - is_below), covers)

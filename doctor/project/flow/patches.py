@@ -2,7 +2,7 @@
 
 import re
 
-from gpudoctor.findings import Edit
+from gpudoctor.core.findings import Edit
 from gpudoctor.project.comments import BOM
 from gpudoctor.project.flow import syntax as s
 from gpudoctor.project.source import Source

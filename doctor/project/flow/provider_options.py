@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpudoctor.core.errors import InputError
 from gpudoctor.data.ort_options import name_problem
-from gpudoctor.errors import InputError
 from gpudoctor.facts.flow import ModelFile, Option, ProviderOptions
 from gpudoctor.project.flow.values import (
     Constant,
@@ -93,7 +93,7 @@ def site_of(
 
 def model_file(root: Path, name: str, named_in: str) -> ModelFile | None:
     """The model that a file names, by a path from its own folder or from the project's."""
-    from gpudoctor.inference.model import read_model
+    from gpudoctor.binaries.onnx import read_model
 
     for path in (posixpath.join(posixpath.dirname(named_in), name), name):
         try:

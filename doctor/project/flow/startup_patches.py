@@ -3,7 +3,7 @@
 import json
 import re
 
-from gpudoctor.findings import Edit
+from gpudoctor.core.findings import Edit
 from gpudoctor.project.flow import patches
 from gpudoctor.project.flow import syntax as s
 from gpudoctor.project.flow.spawns import FORKS

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
 
-from gpudoctor.archs import Code
+from gpudoctor.core.archs import Code
 from gpudoctor.facts.sites import ArchEntry
 from gpudoctor.project.source import Source
 from gpudoctor.project.statements import ancestors, statement_at

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from gpudoctor.archs import Code
+from gpudoctor.core.archs import Code
 from gpudoctor.facts.sites import ArchEntry, ArchSpelling
 from gpudoctor.project.source import Source
 from gpudoctor.project.statements import statement_at

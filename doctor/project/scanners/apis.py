@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 
+from gpudoctor.data.removed_apis import removed_apis
 from gpudoctor.facts.project import Site
 from gpudoctor.facts.sites import ApiShim, ApiUse, Include
 from gpudoctor.project.comments import blank
 from gpudoctor.project.guards import guard_at
 from gpudoctor.project.scanners import scanner
 from gpudoctor.project.source import Source
-from gpudoctor.removed_apis import removed_apis
 
 
 def _names(*kinds: str, prefix: str = "") -> bytes:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from gpudoctor.core.units import Version, parse_version
 from gpudoctor.facts.sites import BaseImage
 from gpudoctor.project.scanners import scanner
 from gpudoctor.project.source import Source
 from gpudoctor.project.statements import runs_elsewhere
-from gpudoctor.units import Version, parse_version
 
 _INSTRUCTION = re.compile(
     rb"""(?im)^[ \t\r]*(?:ARG[ \t]+(?P<name>\w+)=["']?(?P<value>[^\s"']*)"""

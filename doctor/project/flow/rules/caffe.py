@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gpudoctor.core.findings import Edit
 from gpudoctor.facts.flow import CaffeBuild, UnsetInThread, shared_folders
-from gpudoctor.findings import Edit
 from gpudoctor.project.flow import syntax as s
 from gpudoctor.project.flow.rule import Rule
 from gpudoctor.project.flow.state import Frame, Mark, State, Thread

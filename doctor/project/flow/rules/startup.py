@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from gpudoctor.core.findings import Edit
 from gpudoctor.facts.flow import ForkAfterCuda, LateVisibleDevices
 from gpudoctor.facts.project import Site
-from gpudoctor.findings import Edit
 from gpudoctor.project.flow import startup_patches
 from gpudoctor.project.flow.files import Files
 from gpudoctor.project.flow.rule import Rule

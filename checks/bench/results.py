@@ -1,0 +1,211 @@
+"""Verdicts on the verified benchmark, for `gpudoctor bench` and `check --bench`."""
+
+from collections.abc import Iterator
+
+from gpudoctor.checks.driver.diagnosis import first_cause
+from gpudoctor.core.declare import check, summary
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.findings import Finding, Fix, fail, warn
+from gpudoctor.core.wording import listed, plural
+from gpudoctor.facts.bench import HOST_COPY_TOLERANCE, Bench, BenchResult, GpuBench
+from gpudoctor.facts.driver import DriverState
+
+_TUNED_FOR = ("H100", "H200", "H800")
+# Far below what a healthy card reaches, even a 350 W one, whose power holds it well under its top clock.
+_LEAST_PEAK_SHARE = {"prefill": 0.3, "decode": 0.5, "device-copy": 0.5}
+_SLOWDOWNS = ("hardware-slowdown", "software-thermal", "hardware-thermal", "power-brake")
+_RERUN_IDLE = Fix("Run the benchmark again when the GPU is idle; nvidia-smi lists its users")
+
+
+def _name(gpu: GpuBench) -> str:
+    return f"GPU {gpu.ordinal} ({gpu.name})"
+
+
+def _conditions(gpu: GpuBench) -> list[tuple[str, str]]:
+    return [("during", text)] if (text := str(gpu.telemetry)) else []
+
+
+def _undisturbed(bench: Bench) -> list[GpuBench]:
+    return [gpu for gpu in bench.gpus if not gpu.busy]
+
+
+@summary("bench")
+def rates(bench: Bench) -> str:
+    """The best rates of the slowest GPU."""
+    parts = []
+    for kind in ("prefill", "decode"):
+        speeds = [
+            [each.speed for each in gpu.results if each.kind == kind and each.speed] for gpu in bench.gpus
+        ]
+        if best := [max(some, key=lambda speed: speed.rate) for some in speeds if some]:
+            parts.append(f"{kind} {min(best, key=lambda speed: speed.rate)}")
+    verified = sum(gpu.verified for gpu in bench.gpus)
+    return ", ".join([f"{verified} of {plural(len(bench.gpus), 'GPU')} verified", *parts])
+
+
+@check("bench-wrong-result", topic="bench")
+def wrong_result(bench: Bench) -> Iterator[Finding]:
+    """A GPU computed or copied a wrong result, and reported no error.
+
+    Failing memory, a worn chip or an overclock can corrupt results silently. The benchmark checks every
+    element against an independent reference, ties that to float64 on the CPU, and requires every later
+    run to give the same bits. Take the card out of service until a soak passes at stock clocks.
+    """
+    for gpu in bench.gpus:
+        if wrong := [each for each in gpu.results if each.wrong]:
+            again = f"gpudoctor bench --device {gpu.ordinal} --seed {gpu.seed} --duration 600"
+            yield fail(
+                f"{_name(gpu)} gave wrong results in {plural(len(wrong), 'test')}",
+                evidence=[*(("wrong", f"{each.name}: {each.wrong}") for each in wrong), *_conditions(gpu)],
+                fixes=[Fix(f"Keep jobs off this card. Undo any overclock, and test it again with: {again}")],
+            )
+
+
+@check("bench-crashed", topic="bench", caused_by=["gpu-fell-off-bus", "gpu-ecc-fault"])
+def crashed(bench: Bench) -> Iterator[Finding]:
+    """A GPU or its driver failed under the benchmark's load.
+
+    A call returned an error, or the process hung or died, though a small kernel had just run. Power
+    supply, cooling and memory faults show only under load. The kernel log usually has an Xid for it.
+    """
+    for gpu in bench.gpus:
+        if gpu.stop and gpu.stop.kind == "crash":
+            yield fail(
+                f"{_name(gpu)} failed under load",
+                evidence=[("result", gpu.stop.reason), *_conditions(gpu)],
+                fixes=[Fix("Run gpudoctor check now: it reads the error that the driver logged")],
+            )
+
+
+@check("bench-not-run", topic="bench")
+def not_run(bench: Bench, state: DriverState | None) -> Iterator[Finding]:
+    """The benchmark could not run, or not to its end, so the GPU is not verified.
+
+    This says nothing against the card: there is no usable GPU, another process holds it or all of its
+    memory, the driver is older than 525, or time ran out. It fails because a gate that tested nothing
+    must not pass. The benchmark never falls back to the CPU.
+    """
+    unproven = [device.ordinal for device in state.cuda.devices if device.failure] if state else []
+    if not bench.gpus:
+        yield fail("There is no usable GPU to benchmark", caused_by=first_cause(state))
+    for gpu in bench.gpus:
+        if gpu.stop and gpu.stop.kind != "crash":
+            busy = gpu.stop.kind == "busy"
+            yield fail(
+                f"{_name(gpu)} {'is busy, and ' * busy}could not be benchmarked: {gpu.stop.reason}",
+                fixes=[_RERUN_IDLE] * busy + [Fix("Give a longer --timeout")] * (gpu.stop.kind == "timeout"),
+                caused_by=first_cause(state) if gpu.ordinal in unproven else None,
+            )
+
+
+@check("bench-gpu-busy", topic="bench")
+def busy(bench: Bench) -> Iterator[Finding]:
+    """Another process was computing on the GPU during the benchmark.
+
+    A kernel that watches the GPU's clock sees the time slices that go to others. The results are still
+    verified, but the rates are not judged, and are not saved as a baseline.
+    """
+    for gpu in bench.gpus:
+        if gpu.busy:
+            yield warn(
+                f"{_name(gpu)} is busy, so its speed was not judged",
+                evidence=[("seen", gpu.busy)],
+                fixes=[_RERUN_IDLE],
+            )
+
+
+@check("bench-throttled", topic="bench", caused_by=["gpu-throttled"])
+def throttled(bench: Bench) -> Iterator[Finding]:
+    """Heat or the power supply slowed a GPU under the benchmark's load.
+
+    Reaching the power cap is how a healthy card behaves at full load, and is not reported.
+    """
+    for gpu in bench.gpus:
+        if reasons := [reason for reason in gpu.telemetry.throttle_reasons if reason in _SLOWDOWNS]:
+            yield warn(
+                f"{_name(gpu)} was throttled under load: {listed(reasons)}",
+                evidence=_conditions(gpu),
+                fixes=[Fix("Check the card's cooling and power cables")],
+            )
+
+
+def _is_slow(result: BenchResult) -> bool:
+    share = result.speed.peak_share if result.speed else None
+    if share is None or not result.full_size or result.kernel in ("portable", "plain"):
+        return False
+    return share < _LEAST_PEAK_SHARE.get(result.kind, 0)
+
+
+@check("bench-slow", topic="bench", caused_by=["bench-throttled", "gpu-throttled", "bench-regression"])
+def slow(bench: Bench) -> Iterator[Finding]:
+    """An idle GPU runs far below its peak, with kernels that are tuned for it.
+
+    Only whole H100, H200 and H800 cards are judged, at the standard sizes: under 30% of peak in prefill,
+    or under 50% of the memory's bandwidth. On any other card a low share may be the kernel's fault, so
+    compare it with a baseline instead. Locked clocks and a low power limit are the usual causes.
+    """
+    for gpu in _undisturbed(bench):
+        tuned = any(model in gpu.name for model in _TUNED_FOR) and "MIG" not in gpu.name
+        rates = [
+            ("slow", f"{each.name}: {each.speed}, {each.speed.peak_share:.0%} of peak")
+            for each in gpu.results
+            if tuned and each.speed and _is_slow(each)
+        ]
+        if rates:
+            yield warn(
+                f"{_name(gpu)} runs far below its peak",
+                evidence=[*rates, *_conditions(gpu)],
+                fixes=[Fix("Look for locked clocks or a low power limit: nvidia-smi -q -d CLOCK,POWER")],
+            )
+
+
+def _tolerance(bench: Bench) -> float:
+    if bench.tolerance is None:
+        raise Unavailable("there is no baseline; gpudoctor bench --baseline takes one")
+    return bench.tolerance
+
+
+def _allowed_loss(result: BenchResult, tolerance: float) -> float:
+    over_the_bus = result.kind in ("host-to-device", "device-to-host")
+    return max(tolerance, HOST_COPY_TOLERANCE) if over_the_bus else tolerance
+
+
+@check("bench-regression", topic="bench")
+def regression(bench: Bench) -> Iterator[Finding]:
+    """A GPU is slower than its baseline, by more than the tolerance.
+
+    `gpudoctor bench --baseline FILE` compares each test's rate with that of the same test, by the same
+    kernel, on the same model of card. A busy GPU is not judged. Copies to and from the host depend on the
+    rest of the machine, and may always lose 35%.
+    """
+    tolerance = _tolerance(bench)
+    for gpu in _undisturbed(bench):
+        losses = [
+            ("slower", f"{each.name}: {each.speed}, {-change:.1%} below {each.baseline_rate:,.1f}")
+            for each in gpu.results
+            if (change := each.change) is not None and change < -_allowed_loss(each, tolerance)
+        ]
+        if losses:
+            yield fail(
+                f"{_name(gpu)} is more than {tolerance * 100:g}% slower than its baseline",
+                evidence=[*losses, *_conditions(gpu)],
+                fixes=[Fix("Look at what has changed: cooling, power limit, clocks, driver or PCIe link")],
+            )
+
+
+@check("bench-baseline-incomplete", topic="bench")
+def baseline_incomplete(bench: Bench) -> Iterator[Finding]:
+    """The baseline has no rate for some tests, so their speed was not judged.
+
+    It was saved with another kernel or other layers, or the tests shrank in one of the two runs to fit
+    the free memory. When it has none of a GPU's tests the gate has judged nothing, and so this fails.
+    """
+    _tolerance(bench)
+    for gpu in _undisturbed(bench):
+        timed = [each for each in gpu.results if each.speed]
+        if missing := [each.name for each in timed if each.baseline_rate is None]:
+            yield (fail if len(missing) == len(timed) else warn)(
+                f"The baseline lacks {len(missing)} of the {plural(len(timed), 'test')} on {_name(gpu)}",
+                evidence=[("missing", listed(missing))],
+                fixes=[Fix("Use the flags that the baseline was saved with, on a GPU whose memory is free")],
+            )

@@ -1,0 +1,241 @@
+"""Does the loader pick the driver's own libraries, and do they match the kernel module?"""
+
+from collections.abc import Iterator
+
+from gpudoctor.checks.driver import diagnosis
+from gpudoctor.checks.driver.diagnosis import has_cause
+from gpudoctor.checks.remedies.driver import bypass, copies, install_driver, is_good, library_evidence, reach
+from gpudoctor.core.declare import check
+from gpudoctor.core.findings import EnvChange, Finding, Fix, fail, warn
+from gpudoctor.facts.driver import DriverState, Lookup
+
+_WSL_LIBRARIES = "/usr/lib/wsl/lib"
+
+
+def _cure(lookup: Lookup, state: DriverState) -> list[Fix]:
+    """Gets the loader to the right copy; and if there is none, installs one."""
+    good = next((copy for copy in lookup.others if is_good(copy, state)), None)
+    if good:
+        return bypass(lookup, state) if lookup.picked else [reach(good)]
+    install = [install_driver(state.host, state.kernel.version)] if diagnosis.shows_a_gpu(state) else []
+    return [*bypass(lookup, state), *install]
+
+
+def _picked(lookup: Lookup, name: str) -> str:
+    return lookup.picked.path if lookup.picked else name
+
+
+@check("stub-libcuda-loaded", topic="driver")
+def stub_loaded(state: DriverState) -> Iterator[Finding]:
+    """Programs get the toolkit's link-time stub of libcuda, not the driver.
+
+    The stub exists so that programs link on a machine without a driver, and every call into it
+    returns 34. It belongs on LIBRARY_PATH or after -L, never on the run-time path. nvidia-smi does
+    not use libcuda, and still passes. If only the unversioned name leads to the stub, most programs
+    work, and this is a warning.
+    """
+    unversioned = state.libraries.unversioned_cuda
+    if has_cause(state, "stub-libcuda-loaded"):
+        yield fail(
+            "CUDA programs get the toolkit's link-time stub, not the driver",
+            evidence=library_evidence(state),
+            fixes=_cure(state.libraries.cuda, state),
+        )
+    elif unversioned.picked and unversioned.picked.kind == "stub" and diagnosis.shows_a_gpu(state):
+        yield warn(
+            "Programs that open libcuda.so, without the .1, get the toolkit's stub",
+            evidence=copies(unversioned),
+            fixes=bypass(unversioned, state),
+        )
+
+
+@check("driver-library-unusable", topic="driver")
+def library_unusable(state: DriverState) -> Iterator[Finding]:
+    """The libcuda.so.1 that the loader finds is not a working library for this machine.
+
+    It is empty, truncated or not the driver at all, or the only copy is 32-bit or a broken link.
+    Empty files come from images that were committed while the driver was mounted. The loader stops at
+    a damaged file, even when a good copy follows.
+    """
+    broken = diagnosis.failed_devices(state, "driver-library-unusable")
+    if broken or has_cause(state, "driver-library-unusable"):
+        lookup = state.libraries.cuda
+        culprit = lookup.picked or next((copy for copy in lookup.others if copy.via), None)
+        yield fail(
+            f"{culprit.path if culprit else 'libcuda.so.1'} is not a usable driver library",
+            evidence=[*library_evidence(state), *(("result", str(each.failure)) for each in broken[:1])],
+            fixes=_cure(lookup, state) or [Fix("Remove that file")],
+        )
+
+
+@check("libcuda-missing", topic="driver")
+def libcuda_missing(state: DriverState) -> Iterator[Finding]:
+    """The kernel module is loaded, but the loader finds no libcuda.so.1.
+
+    Either the driver's user-space half is not installed, or its folder is not on the loader's path.
+    On GKE that is /usr/local/nvidia/lib64, which is lost when a script overwrites LD_LIBRARY_PATH.
+    """
+    if has_cause(state, "libcuda-missing"):
+        yield fail(
+            "The loader finds no libcuda.so.1, the driver's CUDA library",
+            evidence=library_evidence(state),
+            fixes=_cure(state.libraries.cuda, state) or [install_driver(state.host)],
+        )
+
+
+@check("driver-library-version-mismatch", topic="driver")
+def version_mismatch(state: DriverState) -> Iterator[Finding]:
+    """The driver's libraries and its kernel module are different versions.
+
+    Usually the driver was upgraded and the old module is still loaded, which a reboot cures.
+    Otherwise a stray copy of the libraries comes first on the path. CUDA returns 803, and nvidia-smi
+    says "Driver/library version mismatch".
+    """
+    cuda_fails = has_cause(state, "driver-library-version-mismatch")
+    nvml_fails = state.nvml.failure and state.nvml.failure.code == diagnosis.NVML_DRIVER_MISMATCH
+    if not cuda_fails and not (nvml_fails and state.cuda.passed):
+        return
+    lookup = state.libraries.cuda if cuda_fails else state.libraries.nvml
+    version = lookup.picked and lookup.picked.version
+    evidence = [*copies(lookup), ("result", str(state.cuda.failure if cuda_fails else state.nvml.failure))]
+    fixes = bypass(lookup, state) if any(is_good(copy, state) for copy in lookup.others) else []
+    if not fixes and state.kernel.installed_version not in (None, state.kernel.version):
+        evidence.append(("on disk", f"module {state.kernel.installed_version}, which a reboot would load"))
+        fixes = [Fix("Reboot, to load the module that matches")]
+    library, module = "libcuda" if cuda_fails else "libnvidia-ml", state.kernel.version
+    yield (fail if cuda_fails else warn)(
+        f"{library} is {version}, but the loaded kernel module is {module}"
+        if version and module and version != module
+        else f"{library} and the loaded kernel module are from different drivers",
+        evidence=evidence,
+        fixes=fixes or [*bypass(lookup, state), Fix("Reboot; if it persists, reinstall the driver")],
+    )
+
+
+@check("compat-libcuda-shadows-driver", topic="driver")
+def compat_shadows(state: DriverState) -> Iterator[Finding]:
+    """A forward-compatibility copy of libcuda hides a newer driver's own.
+
+    The toolkit's `compat` folder lets an old kernel module run a new CUDA. With a module that is newer
+    than the copy, `cuInit` returns 803. Take the folder off the loader's path.
+    """
+    if has_cause(state, "compat-libcuda-shadows-driver"):
+        yield fail(
+            "A forward-compatibility libcuda hides the driver's own, and does not suit the kernel module",
+            evidence=library_evidence(state),
+            fixes=_cure(state.libraries.cuda, state),
+        )
+
+
+@check("forward-compat-unsupported-gpu", topic="driver")
+def compat_unsupported(state: DriverState) -> Iterator[Finding]:
+    """A libcuda newer than the kernel module is loaded, on a GPU without forward compatibility.
+
+    Only data-centre GPUs may run a newer libcuda on an older module; on GeForce cards `cuInit`
+    returns 804. Use the driver's own library, or upgrade the driver. After an upgrade, reboot.
+    """
+    if has_cause(state, "forward-compat-unsupported-gpu"):
+        yield fail(
+            "libcuda is newer than the kernel module, which this GPU does not support",
+            evidence=library_evidence(state),
+            fixes=[*bypass(state.libraries.cuda, state), Fix("Upgrade the host's driver, and reboot")],
+        )
+
+
+def _stopped(state: DriverState, kind: str, verb: str, fix: Fix) -> Iterator[Finding]:
+    """One finding for whichever of the two libraries hung or crashed; CUDA's, if both did."""
+    for failure, lookup, name in (
+        (state.cuda.failure, state.libraries.cuda, "libcuda.so.1"),
+        (state.nvml.failure, state.libraries.nvml, "libnvidia-ml.so.1"),
+    ):
+        if failure and failure.kind == kind and not has_cause(state, "driver-library-unusable"):
+            stray = lookup.picked and lookup.picked.entry is not None
+            has_better = any(is_good(copy, state) for copy in lookup.others)
+            yield fail(
+                f"{_picked(lookup, name)} {verb} in {failure.step}",
+                evidence=[*copies(lookup), ("result", str(failure))],
+                fixes=[
+                    *(bypass(lookup, state) if stray and (has_better or not state.kernel.version) else ()),
+                    fix,
+                ],
+            )
+            return
+
+
+@check("driver-timeout", topic="driver")
+def driver_timeout(state: DriverState) -> Iterator[Finding]:
+    """The driver did not answer in time.
+
+    The child that tried it was killed at the deadline; a job would hang in the same call. A wedged GPU
+    usually leaves an Xid in the kernel log. Many GPUs without persistence mode can also take longer
+    than the default 20 s to wake.
+    """
+    fix = Fix("Look for an Xid in dmesg, and reboot; if the machine is only slow, raise --timeout")
+    return _stopped(state, "timeout", "hangs", fix)
+
+
+@check("driver-crashed", topic="driver")
+def driver_crashed(state: DriverState) -> Iterator[Finding]:
+    """A driver library crashed the process that called it.
+
+    The child that tried it died, and a job would too. The file is damaged, is not NVIDIA's, or is mixed
+    with the parts of another driver version.
+    """
+    return _stopped(state, "crash", "crashes", Fix("Reinstall the driver"))
+
+
+@check("nvml-missing", topic="driver")
+@diagnosis.skipped_without_cuda
+def nvml_missing(state: DriverState) -> Iterator[Finding]:
+    """CUDA works, but NVML, the driver's management library, does not.
+
+    Plain CUDA programs run. nvidia-smi, NCCL and monitoring need libnvidia-ml.so.1, and so do the
+    health checks here. In a container, NVIDIA_DRIVER_CAPABILITIES must include `utility`.
+    """
+    failure, lookup = state.nvml.failure, state.libraries.nvml
+    if not failure or failure.kind in ("timeout", "crash") or not state.cuda.passed or state.host.tegra:
+        return
+    if failure.code in (diagnosis.NVML_DRIVER_MISMATCH, diagnosis.NVML_GPU_IS_LOST):
+        return
+    if lookup.picked and lookup.picked.kind == "stub":
+        return
+    fixes = _cure(lookup, state)
+    if state.host.container and not any(fix.env for fix in fixes):
+        fixes = [Fix("Start the container with utility in NVIDIA_DRIVER_CAPABILITIES")]
+    yield warn(
+        "CUDA works, but NVML does not: nvidia-smi and NCCL will fail",
+        evidence=[*copies(lookup), ("result", str(failure))],
+        fixes=fixes or [Fix("Reinstall the driver")],
+    )
+
+
+@check("stub-nvml-loaded", topic="driver")
+def stub_nvml(state: DriverState) -> Iterator[Finding]:
+    """Programs get the toolkit's link-time stub of NVML, not the driver's.
+
+    The stub answers "Driver Not Loaded" on a machine whose driver is fine. Plain CUDA programs run;
+    nvidia-smi and NCCL do not. Keep the stubs folder off the run-time path.
+    """
+    lookup = state.libraries.nvml
+    if state.nvml.failure and lookup.picked and lookup.picked.kind == "stub":
+        yield warn(
+            "Programs get the toolkit's stub of NVML: nvidia-smi and NCCL will fail",
+            evidence=[*copies(lookup), ("result", str(state.nvml.failure))],
+            fixes=_cure(lookup, state),
+        )
+
+
+@check("wsl-libcuda-so-not-found", topic="driver")
+def wsl_unversioned(state: DriverState) -> Iterator[Finding]:
+    """On WSL2, libcuda.so.1 resolves but libcuda.so does not.
+
+    cuDNN 8 and some compilers open the unversioned name, which WSL leaves out of the loader's cache.
+    Put /usr/lib/wsl/lib on LD_LIBRARY_PATH.
+    """
+    if state.host.wsl and state.libraries.cuda.picked and not state.libraries.unversioned_cuda.picked:
+        change = EnvChange("prepend", "LD_LIBRARY_PATH", _WSL_LIBRARIES)
+        yield warn(
+            "libcuda.so does not resolve, though libcuda.so.1 does: cuDNN 8 will fail to load",
+            evidence=copies(state.libraries.cuda),
+            fixes=[Fix(f"Put {_WSL_LIBRARIES} on LD_LIBRARY_PATH", "safe", env=(change,))],
+        )

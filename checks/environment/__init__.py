@@ -1,0 +1,1 @@
+"""Variables and process limits."""

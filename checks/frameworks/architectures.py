@@ -1,0 +1,108 @@
+"""Whether each framework's build suits these GPUs."""
+
+from collections.abc import Iterator, Sequence
+
+from gpudoctor.checks.libraries.driver_version import driver_evidence, update_driver
+from gpudoctor.checks.libraries.per_framework import RULES, findings, framework_check
+from gpudoctor.checks.project import arch_findings
+from gpudoctor.checks.remedies import wheels
+from gpudoctor.core.archs import Code, serves
+from gpudoctor.core.declare import check
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.findings import Finding, Fix, fail
+from gpudoctor.core.settings import Settings
+from gpudoctor.core.units import format_version
+from gpudoctor.core.wording import listed
+from gpudoctor.data import cuda
+from gpudoctor.facts.frameworks import Framework, Job
+from gpudoctor.facts.project import Project
+from gpudoctor.facts.project_build import ProjectBuild
+from gpudoctor.facts.target import Target
+
+# From this release cuDNN has no code for GPUs before Turing.
+_CUDNN_WITHOUT_VOLTA, _TURING = (9, 11), 75
+
+
+def codes(framework: Framework, kind: str | None = None) -> list[Code]:
+    return [code for code in map(Code.parse, framework.code) if code and kind in (None, code.kind)]
+
+
+def compiled_at_start(job: Job, framework: Framework) -> list[int]:
+    """The GPUs for which the driver must compile the framework's PTX."""
+    cubins, ptx = codes(framework, "cubin"), codes(framework, "ptx")
+    return [sm for sm in job.target.archs if not serves(cubins, sm) and serves(ptx, sm)]
+
+
+def gpus(archs: list[int]) -> str:
+    return listed(f"sm_{sm}" for sm in archs)
+
+
+def _beyond_its_cuda(framework: Framework, archs: Sequence[int]) -> list[int]:
+    """Where no kernels can be read. torch's wheels carry no PTX that would reach a later generation."""
+    beyond = cuda.dropped(archs, framework.cuda)
+    if framework.name == "torch" and "+cu" in framework.version:
+        beyond += [sm for sm in archs if cuda.sm_range(sm - sm % 10)[0] > framework.cuda[:2]]
+    return beyond
+
+
+def without_code(job: Job, framework: Framework) -> Iterator[Finding]:
+    if framework.build != "cuda":
+        return
+    archs, own = job.target.archs, codes(framework)
+    cudnn = next((each.version for each in framework.libraries if each.name.startswith("libcudnn")), ())
+    unserved = [sm for sm in archs if not serves(own, sm)] if own else _beyond_its_cuda(framework, archs)
+    if unserved:
+        holds = " ".join(framework.code) or f"what CUDA {format_version(framework.cuda)} can build"
+        yield fail(
+            f"{framework} has no code for this GPU, {gpus(unserved)}",
+            evidence=[("holds", holds), ("result", "the GPU is listed, and kernels fail: no kernel image")],
+            fixes=[wheels.framework(framework.name, job.python, job.target)],
+        )
+    elif cudnn >= _CUDNN_WITHOUT_VOLTA and (old := [sm for sm in archs if sm < _TURING]):
+        replacement = wheels.framework(framework.name, job.python, job.target)
+        commands = wheels.install(job.python, "nvidia-cudnn-cu12<9.11")
+        yield fail(
+            f"The cuDNN that {framework} gets, {format_version(cudnn)}, has no code for {gpus(old)}",
+            fixes=[replacement, Fix("Install a cuDNN from before 9.11", commands=commands)],
+        )
+
+
+@check("gpu-arch-not-in-build", topic="frameworks", scope=("run", "build", "project"))
+def arch_not_in_build(
+    job: Job | None, project: Project | None, build: ProjectBuild | None, target: Target, settings: Settings
+) -> Iterator[Finding]:
+    """A build holds no code that this GPU can run.
+
+    Machine code runs only within its own GPU generation, and PTX only on the same or a later one. A GPU
+    may be too new for a build, or too old. It still counts as available, and the first kernel fails with
+    "no kernel image is available". The architectures are read from the fatbins of the framework's library.
+    A project's are read from its build files and binaries.
+    """
+    if not target.archs:
+        raise Unavailable("no GPU is known; describe one with --arch")
+    if job and settings.purpose != "build":
+        yield from findings(job, without_code)
+    yield from arch_findings.unserved_findings(project, build, target)
+
+
+@framework_check("ptx-newer-than-driver", topic="frameworks", follows=("driver-too-old",))
+def ptx_newer_than_driver(job: Job, framework: Framework) -> Iterator[Finding]:
+    """The program's PTX comes from a newer toolkit than the driver or assembler can read.
+
+    A framework has only PTX for this GPU, and the driver is too old to compile it. Machine code from a
+    newer minor version of CUDA runs on an older driver, but PTX does not: the first kernel fails with "the
+    provided PTX was compiled with an unsupported toolchain".
+    """
+    archs, driver = compiled_at_start(job, framework), job.target.driver_cuda
+    if archs and driver and framework.ptx_cuda[:2] > driver[:2]:
+        yield fail(
+            f"{framework} has only PTX for {gpus(archs)}, from CUDA {format_version(framework.ptx_cuda)}",
+            evidence=[("holds", " ".join(framework.code)), driver_evidence(job.target)],
+            fixes=[
+                update_driver(cuda.paired_driver(framework.ptx_cuda), framework.ptx_cuda),
+                wheels.framework(framework.name, job.python, job.target),
+            ],
+        )
+
+
+RULES["gpu-arch-not-in-build"] = without_code

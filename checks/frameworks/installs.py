@@ -1,0 +1,249 @@
+"""Which copy of each framework is imported, whether it is a whole GPU build, and whether it runs."""
+
+from collections.abc import Iterator
+
+from gpudoctor.checks.driver.diagnosis import first_cause
+from gpudoctor.checks.libraries.library_faults import loaded_by_project
+from gpudoctor.checks.libraries.per_framework import RULES, counts, environment_fix, foretold, framework_check
+from gpudoctor.checks.remedies import wheels
+from gpudoctor.core.declare import check, summary
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.findings import Finding, Fix, Status, fail, finding, note, warn
+from gpudoctor.core.settings import Settings
+from gpudoctor.core.units import format_version
+from gpudoctor.core.wording import listed
+from gpudoctor.facts.driver import DriverState
+from gpudoctor.facts.frameworks import Framework, Frameworks, Job, Trials
+from gpudoctor.facts.host import Host
+from gpudoctor.facts.python import PythonEnvironment
+from gpudoctor.facts.target import Target
+
+_BUILDS = {"cpu": "CPU only", "other-gpu": "not for CUDA", "impostor": "hidden", "damaged": "damaged"}
+
+
+@summary("frameworks")
+def frameworks_summary(job: Job) -> str:
+    def describe(framework: Framework) -> str:
+        build = _BUILDS.get(framework.build) or f"CUDA {format_version(framework.cuda)}".strip()
+        trial = job.trial(framework)
+        ran = ", ran" if trial and not trial.error else ""
+        return f"{framework.name} {framework.version.partition('+')[0]}".strip() + f" ({build}{ran})"
+
+    if not job.frameworks.installed:
+        raise Unavailable(f"none is installed in {job.python.executable}")
+    return f"{', '.join(map(describe, job.frameworks.installed))} in {job.python.executable}"
+
+
+@check("python-unusable", topic="frameworks", caused_by=("thread-limit-exceeded", "seccomp-blocks-threads"))
+def python_unusable(python: PythonEnvironment, settings: Settings) -> Iterator[Finding]:
+    """The target interpreter does not start, or no longer sees its packages.
+
+    A virtual environment breaks when the Python that it was made from is removed or upgraded.
+    The target is `--python`, else the active environment, else `python3` on PATH.
+    """
+    if python.problem:
+        yield (fail if settings.python or settings.require else warn)(
+            f"{python.executable} cannot be used, so its frameworks were not checked",
+            evidence=[("result", f"it {python.problem}")],
+            fixes=[Fix("Make the environment again, or name another with --python")],
+        )
+
+
+@check("framework-not-installed", topic="frameworks", caused_by=("python-unusable",))
+def not_installed(
+    python: PythonEnvironment | None, found: Frameworks | None, target: Target, settings: Settings, _: Host
+) -> Iterator[Finding]:
+    """A framework that `--require` names is not installed in the target interpreter.
+
+    Often it is installed, but in another environment than the active one: compare the interpreter
+    that the report names with the one that the job runs in, and pass that as `--python`.
+    """
+    if python and not python.problem and found is None:
+        raise Unavailable("the frameworks could not be read")
+    installed = {each.name for each in found.installed} if found else set()
+    for name in settings.require:
+        # An editable install may be mapped in a way that only its own import hook knows.
+        if name not in installed and not (python and python.distribution(name)):
+            yield fail(
+                f"{name} is required, and is not installed",
+                evidence=[("python", python.executable if python else "none was found")],
+                fixes=[
+                    wheels.framework(name, python, target),
+                    Fix("Name another interpreter with --python"),
+                ],
+            )
+
+
+def _hidden(framework: Framework) -> list[tuple[str, str]]:
+    others = [
+        ("hides", f"{each.location}   ({each.version}, {'for CUDA' if each.gpu else 'CPU only'})")
+        for each in framework.hides
+    ]
+    return [("imported", framework.location), *others]
+
+
+def _uncover(framework: Framework) -> list[Fix]:
+    return environment_fix(*framework.cure) or [Fix(f"Uninstall or move {framework.location}")]
+
+
+def _hides_gpu_build(framework: Framework) -> bool:
+    rivals = framework.overwrite.distributions if framework.overwrite else ()
+    return any(each.gpu for each in framework.hides) or any(name.endswith("-gpu") for name in rivals)
+
+
+@framework_check("ort-cpu-wheel-shadows-gpu", topic="frameworks")
+def ort_shadowed(job: Job, ort: Framework) -> Iterator[Finding]:
+    """onnxruntime and onnxruntime-gpu are both installed, and the CPU wheel's files are imported.
+
+    The two write the same folder, so the later one wins while pip lists both, and uninstalling either
+    takes the other's files. Many packages require the CPU wheel and so bring it back. The RECORDs say
+    whose files are on disk. Where the GPU wheel won it is a warning. Uninstall both, then install one.
+    """
+    if ort.name != "onnxruntime":
+        return
+    rivals = ort.overwrite.distributions if ort.overwrite else ()
+    evidence = _hidden(ort) + [("installed", listed(rivals))] * bool(rivals)
+    evidence += [("wanted", f"onnxruntime is required by {listed(ort.wanted_by)}")] * bool(ort.wanted_by)
+    reinstall = wheels.framework(ort.name, job.python, job.target)
+    if ort.build == "cpu" and _hides_gpu_build(ort):
+        yield fail(
+            "The CPU wheel of onnxruntime is imported in the place of onnxruntime-gpu",
+            evidence=[*evidence, ("result", "CUDAExecutionProvider is not among the available providers")],
+            fixes=[reinstall] if rivals else _uncover(ort),
+        )
+    elif ort.build == "cuda" and rivals:
+        text = "onnxruntime-gpu shares its folder with another wheel, whose next update will replace it"
+        yield warn(text, evidence=evidence, fixes=[reinstall])
+    elif _lost_to_uninstall(job, ort):
+        text = f"onnxruntime-gpu is listed as installed, but {ort.problem}"
+        cause = ("cause", "uninstalling the CPU wheel removes the files that the two share")
+        yield fail(text, evidence=[cause], fixes=[reinstall])
+
+
+def _lost_to_uninstall(job: Job, framework: Framework) -> bool:
+    has_wheel = framework.name == "onnxruntime" and job.python.distribution("onnxruntime-gpu") is not None
+    return has_wheel and framework.problem_code == "files-lost"
+
+
+@framework_check("cpu-only-build", topic="frameworks")
+def cpu_only(job: Job, framework: Framework) -> Iterator[Finding]:
+    """A framework is installed in a build that cannot use an NVIDIA GPU.
+
+    PyPI's `onnxruntime`, `jax` and `paddlepaddle`, and torch from its CPU index, run on the CPU without
+    a word. On a machine with a GPU that is a warning, since it may be meant. It fails when the framework
+    is required, or when this copy hides a GPU build further down the import path.
+    """
+    hides = _hides_gpu_build(framework)
+    if framework.build not in ("cpu", "other-gpu") or (hides and framework.name == "onnxruntime"):
+        return
+    target, needed = job.target, hides or framework.name in job.required
+    if needed or target.installed or target.visible or target.archs:
+        status: Status = "fail" if needed else "warn"
+        what = "for the CPU alone" if framework.build == "cpu" else "for another maker's GPUs"
+        on_the_path = any(each.gpu for each in framework.hides)
+        yield finding(
+            status,
+            f"{framework} is built {what}" + (", and hides a build for CUDA" if hides else ""),
+            evidence=_hidden(framework),
+            fixes=_uncover(framework)
+            if on_the_path
+            else [wheels.framework(framework.name, job.python, target)],
+        )
+
+
+@framework_check("framework-shadowed", topic="frameworks")
+def shadowed(job: Job, framework: Framework) -> Iterator[Finding]:
+    """Something earlier on the import path hides an installed framework.
+
+    A file or folder of the framework's name on PYTHONPATH, such as a source checkout that was never
+    built, is imported in its place. A second working copy, as in the user's site folder, is a note.
+    """
+    if framework.build == "impostor":
+        text = f"import {framework.name} takes {framework.location}, which is not {framework.name}"
+        make = fail if any(each.gpu for each in framework.hides) or job.required else warn
+        yield make(text, evidence=_hidden(framework), fixes=_uncover(framework))
+    elif framework.build == "cuda" and framework.hides:
+        yield note(f"{framework} hides another copy of {framework.name}", evidence=_hidden(framework))
+    elif framework.name == "cupy" and framework.overwrite:
+        yield warn(
+            f"{listed(framework.overwrite.distributions)} are installed in one folder",
+            evidence=[("on disk", framework.overwrite.winner or "files of each")],
+            fixes=[wheels.framework(framework.name, job.python, job.target)],
+        )
+
+
+@framework_check("framework-damaged", topic="frameworks")
+def damaged(job: Job, framework: Framework) -> Iterator[Finding]:
+    """A framework cannot be imported: its files are lost, closed to this user, or for another Python.
+
+    An interrupted install, or the removal of a wheel that shared its folder, leaves a RECORD that lists
+    files which are gone. PYTHONPATH that leads into another environment brings modules for another Python.
+    """
+    if framework.build == "damaged" and not _lost_to_uninstall(job, framework):
+        reinstall = wheels.framework(framework.name, job.python, job.target, afresh=True)
+        for_gpu = framework.cuda or framework.hides or framework.closed or framework.name in job.required
+        yield (fail if for_gpu else warn)(
+            f"{framework} cannot be imported: {framework.problem}",
+            evidence=_hidden(framework),
+            fixes=[wheels.open_to_all(framework.location)]
+            if framework.closed
+            else [*environment_fix(*framework.cure), reinstall],
+        )
+
+
+def _mismatches(job: Job, framework: Framework) -> Iterator[Finding]:
+    for each in framework.companions:
+        if each.mismatch:
+            yield finding(
+                "fail" if each.fatal else "warn",
+                f"{each.name} {each.version} does not go with {framework}",
+                evidence=[
+                    ("problem", each.mismatch),
+                    *([("imported", each.location)] if each.location else []),
+                ],
+                fixes=[wheels.framework(framework.name, job.python, job.target)],
+            )
+
+
+@framework_check("torch-torchvision-mismatch", topic="frameworks", follows=("cpu-only-build",))
+def torchvision_mismatch(job: Job, framework: Framework) -> Iterator[Finding]:
+    """torchvision or torchaudio was built for another torch, or another CUDA.
+
+    Their import then fails, often with "operator torchvision::nms does not exist". Their pin on torch
+    and their CUDA tag are compared with the installed torch, and the symbols that they import from it
+    are looked up. Install them together, from one index.
+    """
+    yield from _mismatches(job, framework) if framework.name == "torch" else ()
+
+
+@framework_check("jax-plugin-mismatch", topic="frameworks")
+def jax_plugin_mismatch(job: Job, framework: Framework) -> Iterator[Finding]:
+    """jax, jaxlib and the CUDA plugin are of different releases.
+
+    Upgrading `jax` without its CUDA extra leaves the old plugin behind, which JAX then rejects in part
+    or in whole. Install them together, as `jax[cuda13]` or `jax[cuda12]`.
+    """
+    yield from _mismatches(job, framework) if framework.name == "jax" else ()
+
+
+@check("framework-trial-failed", topic="frameworks")
+def trial_failed(job: Job, _: Trials, state: DriverState | None) -> Iterator[Finding]:
+    """Under `--deep`, a real operation on the GPU failed in a framework.
+
+    Each GPU build is imported in a child of the target interpreter, where it multiplies matrices and
+    convolves, and the results are checked. The failure is shown under the finding that foretold it;
+    on its own, it has a cause that the files do not show. A trial that passes turns the failures that
+    were foretold into warnings.
+    """
+    for framework in job.frameworks.installed:
+        trial = job.trial(framework)
+        if trial is None or not trial.error:
+            continue
+        wait = [Fix("If it is only slow to start, raise --timeout")] if trial.timed_out else []
+        # The trial does not load what the project loads before its sessions.
+        fatal = counts(job, framework) and not loaded_by_project(job, framework)
+        yield (fail if fatal else warn)(
+            f"{framework} failed in {trial.stage}: {trial.error}",
+            fixes=wait or [Fix("Pass the whole message to: gpudoctor explain -")],
+            caused_by=first_cause(state) or foretold(job, framework, RULES),
+        )

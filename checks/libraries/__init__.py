@@ -1,0 +1,1 @@
+"""The libraries that each framework or program loads."""

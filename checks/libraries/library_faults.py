@@ -1,0 +1,198 @@
+"""Gives each fault of a framework's libraries one cause, and words the finding."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+
+from gpudoctor.checks.libraries.per_framework import environment_fix
+from gpudoctor.checks.remedies import wheels
+from gpudoctor.core.findings import EnvChange, Finding, Fix, finding
+from gpudoctor.core.specifiers import release_of
+from gpudoctor.core.units import format_version, parse_version
+from gpudoctor.core.wording import listed
+from gpudoctor.data import cuda, table
+from gpudoctor.facts.frameworks import Fault, Framework, Job, LibraryFolder
+
+_CORE = ("cudart", "cublas", "cublasLt", "nvrtc")
+_MKLML = ("libmklml_intel.so", "libiomp5.so")
+_LACKING = ("symbols", "versions")
+_SHOWN = 3
+_FIRST_ORT_WITH_PRELOAD = (1, 21)
+# Built for CUDA 13, it looks for the libraries where CUDA 12's wheels put them.
+_PRELOADS_IN_VAIN = (1, 27)
+
+
+def cause(job: Job, framework: Framework, fault: Fault) -> str:
+    """The id of the check that reports this fault."""
+    library = cuda.library_of(fault.library)
+    if fault.closed:
+        return "library-unusable"
+    if fault.kind == "missing":
+        return _why_missing(job, framework, fault)
+    if fault.kind in ("stub", "unusable"):
+        return "stub-library-loaded" if fault.kind == "stub" else "library-unusable"
+    if library == "cudnn":
+        is_part = fault.library.startswith("libcudnn_")
+        mixed = fault.kind == "mixed" or (fault.kind != "older" and is_part)
+        return "cudnn-mixed-copies" if mixed else "cudnn-older-than-build"
+    return {"nvJitLink": "nvjitlink-mismatch", "stdc++": "libstdcxx-too-old"}.get(library, "library-too-old")
+
+
+def _why_missing(job: Job, framework: Framework, fault: Fault) -> str:
+    library = cuda.library_of(fault.library)
+    missing = [each.library for each in framework.faults if each.kind == "missing"]
+    absent = [name for name in missing if cuda.library_of(name) in _CORE and not job.libraries.holding(name)]
+    # Some names serve several major versions, so that a copy proves little while the core is absent.
+    holders = job.libraries.holding(fault.library) if library in _CORE or not absent else []
+    if holders:
+        return (
+            "pip-cuda-libs-not-on-loader-path"
+            if _in_wheels(job, fault.library)
+            else "cuda-libs-not-on-loader-path"
+        )
+    if library == "cudnn" and not job.libraries.holding(fault.library):
+        return "cudnn-major-missing"
+    if library not in table("cuda")["wheel"]:
+        return "library-missing"
+    if any(other_majors(job, name) for name in absent or [fault.library]):
+        return "cuda-major-mismatch"
+    return "cuda-runtime-not-installed" if absent else "library-missing"
+
+
+def _in_wheels(job: Job, soname: str) -> bool:
+    return any(folder.origin == "pip" for folder in job.libraries.holding(soname))
+
+
+def other_majors(job: Job, soname: str) -> list[tuple[LibraryFolder, str]]:
+    """The copies of a library that have another soname."""
+    stem = soname.partition(".so")[0] + ".so."
+    return [
+        (folder, name)
+        for folder in job.libraries.folders
+        for name in folder.libraries
+        if name.startswith(stem) and name != soname
+    ]
+
+
+def of(id: str, job: Job, framework: Framework) -> list[Fault]:
+    """The faults that the check `id` reports, those that stop everything first."""
+    faults = [fault for fault in framework.faults if cause(job, framework, fault) == id]
+    return sorted(faults, key=lambda fault: bool(fault.only_for))
+
+
+def can_preload(framework: Framework) -> bool:
+    """Whether `onnxruntime.preload_dlls()` is there, and finds NVIDIA's wheels."""
+    version = release_of(framework.version)[:2]
+    return framework.name == "onnxruntime" and _PRELOADS_IN_VAIN != version >= _FIRST_ORT_WITH_PRELOAD
+
+
+def loaded_by_project(job: Job, framework: Framework) -> bool:
+    """Whether the project, before each session, loads what ONNX Runtime does not find in pip's folders."""
+    unreached = {fault.library for fault in of("pip-cuda-libs-not-on-loader-path", job, framework)}
+    torch = {one.name for each in job.frameworks.installed if each.name == "torch" for one in each.libraries}
+    works = {"preload_dlls": can_preload(framework), "torch": unreached <= torch, "ctypes": True}
+    every_session = all(any(works[way] for way in ways) for ways in job.preloads)
+    return framework.name == "onnxruntime" and bool(unreached and job.preloads) and every_session
+
+
+def names(faults: Sequence[Fault]) -> str:
+    distinct = list(dict.fromkeys(fault.library for fault in faults))
+    return listed([*distinct[:_SHOWN], *([f"{len(distinct) - _SHOWN} more"] if distinct[_SHOWN:] else [])])
+
+
+def _evidence(job: Job, faults: Sequence[Fault]) -> Iterator[tuple[str, str]]:
+    for fault in faults[:_SHOWN]:
+        user = posixpath.basename(fault.needed_by)
+        if fault.picked:
+            remarks = "; ".join(filter(None, (format_version(fault.picked.version), fault.picked.via)))
+            yield "picked", fault.picked.path + (f"   ({remarks})" if remarks else "")
+            yield "problem", fault.detail + (f", which {user} needs" if fault.kind in _LACKING else "")
+            yield from (("hides", path) for path in fault.hides[:_SHOWN])
+        else:
+            yield (
+                "needed" if fault.closed else "missing",
+                fault.library + (f", needed by {user}" if user else ""),
+            )
+            yield from [("skipped", fault.detail)] if fault.detail else []
+    for fault in faults[:_SHOWN]:
+        if fault.kind == "missing":
+            holders = [(folder, fault.library) for folder in job.libraries.holding(fault.library)]
+            if copies := holders or other_majors(job, fault.library):
+                yield from (("found", f"{folder.path}/{name}") for folder, name in copies[:_SHOWN])
+                break
+
+
+def _result(framework: Framework, faults: Sequence[Fault]) -> str:
+    if faults[0].only_for:
+        uses = listed(dict.fromkeys(fault.only_for for fault in faults))
+        return f"{framework.name} runs on the GPU, but may fail in {uses}"
+    if all(cuda.library_of(fault.library) == "cudnn" and fault.kind != "missing" for fault in faults):
+        return f"{framework.name} may list the GPU, but fails in operations that use cuDNN"
+    falls_back = framework.name in ("onnxruntime", "tensorflow")
+    return f"{framework.name} " + (
+        "logs an error and runs on the CPU" if falls_back else "cannot use the GPU"
+    )
+
+
+def report(job: Job, framework: Framework, faults: Sequence[Fault], summary: str, *fixes: Fix) -> Finding:
+    return finding(
+        "warn" if faults[0].only_for else "fail",
+        summary,
+        evidence=[*dict.fromkeys(_evidence(job, faults)), ("result", _result(framework, faults))],
+        fixes=[*environment_fix(*framework.cure), *fixes],
+        caused_by="paddle-mklml-missing"
+        if framework.name == "paddle" and faults[0].library in _MKLML
+        else None,
+    )
+
+
+def _wheel_major(job: Job, framework: Framework) -> int:
+    return framework.cuda[0] if framework.cuda else wheels.cuda_major(job.target, job.python) or 12
+
+
+def install_wheels(job: Job, framework: Framework, faults: Sequence[Fault]) -> list[Fix]:
+    """Installs NVIDIA's wheels for missing libraries, or writes afresh those that lost their files."""
+    major = _wheel_major(job, framework)
+    if job.target.driver_cuda and not cuda.driver_runs(job.target.driver_cuda, (major, 0)):
+        return []
+    absent = [each for each in faults if each.kind != "missing" or not _in_wheels(job, each.library)]
+    libraries = {cuda.library_of(fault.library): fault.library for fault in absent}
+    present = {each: job.python.distribution(cuda.wheel(each, major) or "") for each in libraries}
+    series = parse_version(libraries.get("cudnn", "").partition(".so")[2]) or framework.cudnn or (9,)
+    if (cudnn := present.get("cudnn")) and cudnn.release[:1] != series[:1]:
+        present["cudnn"] = None
+    lost = sorted({f"{each.name}=={each.version}" for each in present.values() if each})
+    wanted = wheels.cuda_wheels([name for name, each in present.items() if not each], major, series[0])
+    commands = wheels.install(job.python, *wanted) if wanted else ()
+    commands += wheels.reinstall(job.python, *lost) if lost else ()
+    verb = "Install" if wanted else "Reinstall"
+    then = ", then check again: they may need to go on LD_LIBRARY_PATH" * (framework.name == "onnxruntime")
+    safe = not job.python.externally_managed
+    summary = f"{verb} {' '.join(wanted + lost)}{then}"
+    return [Fix(summary, "safe" if safe else "manual", commands=commands)] if commands else []
+
+
+def restore(job: Job, framework: Framework, faults: Sequence[Fault]) -> list[Fix]:
+    """Brings back the libraries that the framework was released with, where no variable is at fault."""
+    if closed := [fault.closed for fault in faults if fault.closed]:
+        return [wheels.open_to_all(folder) for folder in dict.fromkeys(map(posixpath.dirname, closed))]
+    if framework.cure:
+        return []
+    if any(
+        fault.kind == "unusable" and "/nvidia/" in (fault.picked.path if fault.picked else "")
+        for fault in faults
+    ):
+        return install_wheels(job, framework, faults)
+    libraries = {cuda.library_of(fault.library) for fault in faults}
+    holders = {cuda.wheel(library, _wheel_major(job, framework)) for library in libraries}
+    pins = [each for each in framework.pins if each.partition("=")[0].rstrip("<>~") in holders]
+    if pins:
+        commands = wheels.reinstall(job.python, *pins)
+        return [Fix(f"Install {' '.join(pins)}, which {framework} asks for", "unsafe", commands=commands)]
+    return [wheels.framework(framework.name, job.python, job.target)]
+
+
+def reach(job: Job, framework: Framework, faults: Sequence[Fault]) -> list[Fix]:
+    """Puts the folders that hold these libraries on the path, where that alone cures only a part."""
+    folders = dict.fromkeys(job.libraries.holding(fault.library)[0].path for fault in faults)
+    changes = [EnvChange("prepend", "LD_LIBRARY_PATH", folder) for folder in folders]
+    return [] if framework.cure else environment_fix(*changes)

@@ -1,0 +1,1 @@
+"""GPU memory and shared memory."""

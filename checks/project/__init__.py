@@ -1,0 +1,1 @@
+"""A project's source and build files."""

@@ -1,0 +1,233 @@
+"""Judges a project's lists of architectures against the toolkit and the GPU, and plans their repair."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpudoctor.checks.project.sites import gravity
+from gpudoctor.checks.remedies import arch_edits as edits
+from gpudoctor.checks.remedies.arch_edits import Wanted
+from gpudoctor.core.archs import Code, serves
+from gpudoctor.core.findings import Finding, Fix, finding
+from gpudoctor.core.wording import listed
+from gpudoctor.data import toolkits
+from gpudoctor.data.build_plan import release
+from gpudoctor.facts.guards import Truth
+from gpudoctor.facts.project import Project
+from gpudoctor.facts.project_build import ProjectBuild
+from gpudoctor.facts.sites import ArchEntry, ArchList, BuildOption, ComputedArchs
+from gpudoctor.facts.target import Target
+from gpudoctor.facts.toolchain import Toolkit
+
+TOO_OLD, TOO_NEW = "arch-too-old-for-toolkit", "arch-too-new-for-toolkit"
+_JETSON = {32, 53, 62, 72, 87, 101, 110}
+
+
+class _Judged(NamedTuple):
+    archs: ArchList
+    toolkit: Toolkit | None
+    truth: Truth | None
+    refused: dict[int, str]
+    """For the index of each entry that the toolkit refuses, the id of the finding."""
+    is_optional: bool
+    """It is under a build option that the project leaves off."""
+
+    @property
+    def is_live(self) -> bool:
+        return self.truth not in (None, Truth.NO)
+
+    @property
+    def kept(self) -> list[Code]:
+        entries = enumerate(self.archs.entries)
+        return [code for index, entry in entries if index not in self.refused for code in entry.codes]
+
+
+def _refusal(toolkit: Toolkit, code: Code) -> str | None:
+    if toolkit.accepts(code) or not toolkit.sms:
+        return None
+    span = toolkits.lifetime(f"sm_{code.sm}")
+    if code.sm < toolkit.sms[0] or (span and span[1] and span[1] < toolkit.version[:2]):
+        return TOO_OLD
+    return TOO_NEW if toolkit.nvcc or toolkits.is_tabled(toolkit.version) else None
+
+
+def _options(project: Project) -> dict[str, bool]:
+    """The default of each build option that is given only one."""
+    values: dict[str, set[bool]] = {}
+    for option in project.all(BuildOption):
+        values.setdefault(option.name, set()).add(option.is_on)
+    return {name: True in each for name, each in values.items() if len(each) == 1}
+
+
+def _judge(archs: ArchList, project: Project, build: ProjectBuild, options: dict[str, bool]) -> _Judged:
+    toolkit = build.toolkit if archs.cuda is None else toolkits.described(archs.cuda) if archs.cuda else None
+    refused = {}
+    for index, entry in enumerate(archs.entries):
+        id = next(filter(None, (_refusal(toolkit, code) for code in entry.codes)), None) if toolkit else None
+        if id and not project.ignores(id, entry.at.location):
+            refused[index] = id
+    now = build.circumstances(cuda=archs.cuda)
+    by_default = replace(
+        now, declared=frozenset(options), switched_on=frozenset(filter(options.get, options))
+    )
+    return _Judged(
+        archs, toolkit, now.truth(archs.guard), refused, by_default.truth(archs.guard) == Truth.OFF
+    )
+
+
+def _files(project: Project, build: ProjectBuild) -> Iterator[list[_Judged]]:
+    options = _options(project)
+    for _, lists in groupby(project.all(ArchList), lambda each: each.at.path):
+        yield [_judge(each, project, build, options) for each in lists]
+
+
+def _goes_with(one: _Judged, other: _Judged) -> bool:
+    """Whether every build that gets `one` gets `other` too."""
+    if one is other or not one.archs.variable or one.archs.variable != other.archs.variable:
+        return False
+    later = max(one.archs, other.archs, key=lambda each: each.at.start)
+    return later.appends and (other.truth == Truth.YES or other.archs.guard == one.archs.guard)
+
+
+def _for_gpus(sms: Sequence[int], toolkit: Toolkit | None, ptx: bool) -> list[Wanted]:
+    codes = [toolkit.code_for(sm) if toolkit and toolkit.sms else Code("cubin", sm) for sm in sms]
+    return list(dict.fromkeys(Wanted(code.sm, ptx or code.kind == "ptx") for code in codes if code))
+
+
+def _nearest(entry: ArchEntry, toolkit: Toolkit, ptx: bool) -> Wanted:
+    """With no GPU to go by: the closest that the toolkit has."""
+    sms = [sm for sm in toolkit.sms if sm not in _JETSON] or toolkit.sms
+    return Wanted(max((sm for sm in sms if sm <= entry.codes[0].sm), default=sms[0]), ptx)
+
+
+def _repair(judged: _Judged, others: list[Code], target: Target) -> tuple[Fix, list[Code]]:
+    """The fix for one list, given the code that goes with it, and the code that the fix adds."""
+    entries, toolkit = judged.archs.entries, judged.toolkit
+    assert toolkit
+    refused = [entries[index] for index in judged.refused]
+    left = [*judged.kept, *others]
+    if any(not toolkit.code_for(sm) for sm in target.archs):
+        return Fix(f"Build with an older toolkit: {release(toolkit)} makes nothing that this GPU runs"), []
+    if not left and any(code.variant for entry in refused for code in entry.codes):
+        return Fix("Build with a newer toolkit: the code may use instructions of this architecture alone"), []
+    had_ptx = any(code.kind == "ptx" for entry in refused for code in entry.codes)
+    wanted = _for_gpus([sm for sm in target.archs if not serves(left, sm)], toolkit, had_ptx)
+    if not wanted and not judged.kept and not (others and judged.archs.may_be_empty):
+        wanted = _for_gpus(target.archs, toolkit, had_ptx) or [_nearest(refused[0], toolkit, ptx=True)]
+
+    changes, doomed = [], set()
+    added: list[Wanted] = []
+    for index, entry in zip(judged.refused, refused, strict=True):
+        if wanted or not entry.joiner:
+            new = edits.fit_for(entry, wanted) or [_nearest(entry, toolkit, ptx=False)]
+            changes.append(edits.rewritten(entry, new))
+            added, wanted = [*added, *new], []
+        else:
+            doomed.add(index)
+    summary = f"Drop {_names(refused)}"
+    summary += f", and build for {listed(dict.fromkeys(f'sm_{each.sm}' for each in added))}" if added else ""
+    changes += edits.removed(entries, doomed)
+    fix = Fix(summary, "safe", edits=tuple(sorted(changes, key=lambda edit: edit.start)))
+    return fix, [code for each in added for code in each.codes]
+
+
+def _names(entries: Sequence[ArchEntry]) -> str:
+    return listed(dict.fromkeys(f"sm_{code.sm}{code.variant}" for entry in entries for code in entry.codes))
+
+
+def _refusals(judged: _Judged, id: str, fix: Fix, project: Project) -> Iterator[Finding]:
+    toolkit = judged.toolkit
+    assert toolkit
+    entries = [judged.archs.entries[index] for index, each in judged.refused.items() if each == id]
+    name = "The base image's " * (judged.archs.cuda is not None) + release(toolkit)
+    for _, group in groupby(entries, lambda entry: entry.at.line):
+        line = list(group)
+        yield finding(
+            "warn" if judged.is_optional else gravity(project, line[0].at.path),
+            f"{name} {'no longer builds for' if id == TOO_OLD else 'does not know'} {_names(line)}",
+            evidence=[
+                ("asks for", " ".join(entry.at.text for entry in line)),
+                (
+                    "toolkit",
+                    f"{toolkit.nvcc or release(toolkit)} builds for {' '.join(map(str, toolkit.sms))}",
+                ),
+                *[("only with", "a build option that is off by default")] * judged.is_optional,
+            ],
+            fixes=[fix],
+            location=line[0].at.location,
+        )
+
+
+def refused_findings(id: str, project: Project, build: ProjectBuild, target: Target) -> Iterator[Finding]:
+    """The findings with one of the two ids. Either carries the repair of its whole list."""
+    for lists in _files(project, build):
+        added: list[tuple[_Judged, list[Code]]] = []
+        for judged in lists:
+            if judged.refused and judged.is_live:
+                offered = [*((each, each.kept) for each in lists), *added]
+                others = [code for each, codes in offered if _goes_with(judged, each) for code in codes]
+                fix, codes = _repair(judged, others, target)
+                if judged.is_optional and fix.edits:  # The option may be there for those very GPUs.
+                    fix = Fix(fix.summary, "unsafe", edits=fix.edits)
+                added.append((judged, codes))
+                yield from _refusals(judged, id, fix, project)
+
+
+def _extension(judged: _Judged, missed: list[int], built: list[Code], target: Target) -> Fix:
+    entry, wanted = judged.archs.entries[-1], _for_gpus(missed, judged.toolkit, ptx=False)
+    if not wanted:
+        return Fix("Build with an older toolkit, and add the GPU's architecture to the list")
+    if any(code.variant and code.sm > min(missed) for code in built):
+        return Fix("Add the GPU's architecture if the code allows: it may need the newer GPU's instructions")
+    is_lone = len(judged.archs.entries) == 1 and entry.spelling != "gencode"
+    if entry.joiner:
+        change = edits.extended(entry, wanted)
+    elif is_lone and (len(target.archs) == 1 or entry.spelling != "number"):
+        wanted = edits.fit_for(entry, _for_gpus(target.archs, judged.toolkit, ptx=False))
+        change = edits.rewritten(entry, wanted)
+    else:
+        return Fix(f"Add {listed(f'sm_{each.sm}' for each in wanted)} to the list")
+    return Fix(f"Build for {listed(f'sm_{each.sm}' for each in wanted)}", "safe", edits=(change,))
+
+
+def unserved_findings(
+    project: Project | None, build: ProjectBuild | None, target: Target
+) -> Iterator[Finding]:
+    """`gpu-arch-not-in-build`, for each file whose lists build nothing that the target GPU runs."""
+    if not (project and build and target.archs):
+        return
+    computed = {site.at.path for site in project.all(ComputedArchs)}
+    files = list(_files(project, build))
+    # A list under an option that is off may be the way to serve this GPU, unless the toolkit refuses it.
+    files = [[each for each in lists if not (each.is_optional and each.refused)] for lists in files]
+    shared = [each for lists in files for each in lists if each.archs.variable and each.is_live]
+    for lists in files:
+        live = [each for each in lists if each.is_live]
+        if not live or live[0].archs.at.path in computed:
+            continue
+        if any(each.truth is None or (each.refused and each.is_live) for each in lists):
+            continue  # The file chooses by itself, or its repair adds the GPU.
+        built = [code for each in live for code in each.kept]
+        appended = {each.archs.variable for each in live if each.archs.appends}
+        # What is appended here may be added to a list that an including file began.
+        built += [
+            code
+            for each in shared
+            if each.archs.variable in appended and not each.archs.appends
+            for code in each.kept
+        ]
+        missed = [sm for sm in target.archs if not serves(built, sm)]
+        if missed and not all(code.sm in _JETSON for code in built):
+            main = max(live, key=lambda each: (each.truth or 0, not each.archs.appends, each.archs.at.start))
+            yield finding(
+                "warn" if all(each.is_optional for each in live) else gravity(project, main.archs.at.path),
+                f"The build makes no code for the GPU, which is {listed(f'sm_{sm}' for sm in missed)}",
+                evidence=[
+                    ("builds", " ".join(map(str, dict.fromkeys(built)))),
+                    ("result", "the first kernel fails with `no kernel image is available`"),
+                ],
+                fixes=[_extension(main, missed, built, target)],
+                location=main.archs.at.location,
+            )

@@ -1,0 +1,145 @@
+"""Works out a project's batch sizes for fewer GPUs, or for a GPU with less memory."""
+
+import posixpath
+from collections.abc import Iterator
+from math import isqrt
+
+from gpudoctor.checks.project.ordinals import Cut, cuts
+from gpudoctor.core.findings import Edit, Finding, Fix, warn
+from gpudoctor.core.wording import plural
+from gpudoctor.facts.project import Project, Span
+from gpudoctor.facts.sites import BatchSize, GpuChoice, SolverSteps
+from gpudoctor.facts.target import Target
+
+
+def _largest_divisor(whole: int, most: int, multiple_of: int) -> int:
+    divisors = {
+        each for low in range(1, isqrt(whole) + 1) if whole % low == 0 for each in (low, whole // low)
+    }
+    fitting = [each for each in divisors if each <= most] or [1]
+    return max([each for each in fitting if each % multiple_of == 0] or fitting)
+
+
+def _steps(project: Project, batch: BatchSize) -> Span | None:
+    """The setting that counts accumulated batches: beside the batch, or in the one solver of a Caffe net."""
+    folder, name = posixpath.split(batch.at.path)
+    solvers = [
+        each.at
+        for each in project.all(SolverSteps)
+        if posixpath.basename(each.net) == name
+        and (posixpath.dirname(each.at.path) == folder or each.net.endswith(batch.at.path))
+    ]
+    return batch.steps or (solvers[0] if len(solvers) == 1 else None)
+
+
+def _gpus(batch: BatchSize, choices: list[GpuChoice]) -> GpuChoice | None:
+    """The choice of GPUs that a batch is trained on: on its line, else the last before it, else the next."""
+    lists = [each for each in choices if each.size > 1 or "gpus" in each.setting.lower()]
+    before = [each for each in lists if each.at.line <= batch.at.line]
+    return before[-1] if before else next(iter(lists), None)
+
+
+def _paired(project: Project) -> Iterator[tuple[BatchSize, GpuChoice | None]]:
+    by_file: dict[str, list[GpuChoice]] = {}
+    for choice in project.all(GpuChoice):
+        if not choice.in_turn:  # Each of a loop's jobs has one GPU, and its own batch.
+            by_file.setdefault(choice.at.path, []).append(choice)
+    for batch in project.all(BatchSize):
+        if batch.size:
+            yield batch, _gpus(batch, by_file.get(batch.at.path, []))
+
+
+def _resized(project: Project, batch: BatchSize, most: int, gpus: int, cut: Cut | None) -> Fix:
+    """Brings the setting down to `most`, and keeps the effective batch if the project can accumulate.
+
+    It carries the edit to the GPUs too, so that the batch is never divided a second time.
+    """
+    steps = None if batch.effective else _steps(project, batch)
+    counted = int(steps.raw) if steps else 1
+    was, now = (cut.choice.size if cut else gpus, gpus) if batch.role == "per-gpu" else (1, 1)
+    effective = batch.effective or batch.size * was * counted
+    size = min(most, batch.size)
+    if (batch.effective or steps or batch.is_effective) and effective % now == 0 and size < batch.size:
+        size = _largest_divisor(effective // now, size, gpus if batch.role == "total" else 1)
+    elif batch.role == "total" and size > gpus:
+        size -= size % gpus
+
+    changes: dict[str, Edit] = {}
+    if size != batch.size:
+        changes[f"set {batch.setting} to {size}"] = batch.at.replaced(str(size))
+    if steps and (new_count := max(round(effective / (size * now)), 1)) != counted:
+        changes[f"accumulate {new_count} batches"] = steps.replaced(str(counted := new_count))
+    result = batch.effective or size * now * counted
+    if result == effective:
+        outcome = f"the effective batch stays {effective}"
+    elif steps:
+        outcome = f"the effective batch cannot be kept: {effective} becomes {result}"
+    else:
+        outcome = (
+            f"the effective batch cannot be kept without gradient accumulation: {effective} becomes {result}"
+        )
+    action = " and ".join(changes) or "add gradient accumulation, or lower the learning rate"
+    summary = f"{action[0].upper()}{action[1:]}; {outcome}"
+    if not changes:
+        return Fix(summary)
+    if batch.is_effective:
+        return Fix(
+            f"Set {batch.setting} to {size}, but keep accum_batch_size, which follows it, at {batch.size}"
+        )
+    return Fix(summary, "unsafe", edits=(*changes.values(), *([cut.edit] if cut else [])))
+
+
+def _for_fewer_gpus(project: Project, batch: BatchSize, cut: Cut) -> Finding:
+    was, now = cut.choice.size, cut.size
+    share = max(batch.size * now // was, 1)
+    if batch.role == "per-gpu":
+        summary = f"On {plural(now, 'GPU')} in place of {was}, the effective batch shrinks"
+        fix = _resized(project, batch, batch.size, now, cut)
+    elif batch.role == "total":
+        summary = f"The batch of {batch.size} was shared by {was} GPUs, and now lands on {now}"
+        fix = _resized(project, batch, share, now, cut)
+    else:
+        summary = (
+            f"The batch of {batch.size} was set for {was} GPUs, and there {'is' if now == 1 else 'are'} {now}"
+        )
+        fix = Fix(
+            f"If {batch.setting} is the total, set it to {share}; if it is per GPU, accumulate gradients"
+        )
+    return warn(summary, evidence=[_chosen(cut)], fixes=[fix], location=batch.at.location)
+
+
+def _chosen(cut: Cut) -> tuple[str, str]:
+    return "GPUs", f"{cut.choice.setting} is {cut.choice.at.text} on line {cut.choice.at.line}"
+
+
+def batch_findings(
+    project: Project, target: Target, fits: int | None, reason: str = "", only: int | None = None
+) -> Iterator[Finding]:
+    """`fits` is the batch that one GPU holds, if that is known, and `reason` says how it is known.
+
+    With `only`, no other size is held to `fits`.
+    """
+    found = cuts(project, target)
+    for batch, choice in _paired(project):
+        cut = found.get(choice) if choice else None
+        cut = cut if cut and cut.size < cut.choice.size else None
+        gpus = cut.size if cut else choice.size if choice else target.visible or 1
+        most = fits and fits * (gpus if batch.role == "total" else 1)
+        if not fits or not most or only not in (None, batch.size):
+            if cut and (batch.size > 1 or batch.role == "per-gpu"):
+                yield _for_fewer_gpus(project, batch, cut)
+        elif batch.size > most:
+            if batch.role == "unknown" and choice and gpus > 1:
+                fix = Fix(
+                    f"Set {batch.setting} to {fits} if it is per GPU, or {fits * gpus} if it is the total"
+                )
+            else:
+                fix = _resized(project, batch, most, gpus, cut)
+            yield warn(
+                f"A batch of {batch.size} is unlikely to fit: each GPU holds about {fits}",
+                evidence=[("estimate", reason), *([_chosen(cut)] if cut else [])],
+                fixes=[fix],
+                location=batch.at.location,
+            )
+        elif cut and batch.role == "per-gpu":
+            yield _for_fewer_gpus(project, batch, cut)

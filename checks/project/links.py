@@ -1,0 +1,257 @@
+"""Folders that a project names and this machine lacks, and libraries that its build will not find."""
+
+import posixpath
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gpudoctor.checks.project.sites import by_line, gravity, is_plain
+from gpudoctor.checks.toolchain import machine_findings
+from gpudoctor.core.declare import check
+from gpudoctor.core.findings import Edit, Finding, Fix, finding
+from gpudoctor.core.units import format_version
+from gpudoctor.core.wording import listed, plural
+from gpudoctor.data.build_plan import release
+from gpudoctor.facts.building import Building
+from gpudoctor.facts.guards import Truth
+from gpudoctor.facts.project import Project, Span
+from gpudoctor.facts.project_build import DRIVER_LIBRARIES, ProjectBuild
+from gpudoctor.facts.sites import CudaFolder, Include, LinkFlag, ToolkitIncludeFlag
+from gpudoctor.facts.toolchain import WATCHED_LIBRARIES, Toolkit
+
+HARDCODED = "hardcoded-cuda-path"
+_WITH_OWN_ID = ("nvidia-ml", "cuda", "cudart", "cudnn")
+
+
+def _is_absent(site: CudaFolder, building: Building, build: ProjectBuild) -> bool:
+    if building.environment.get(site.default_of) or (site.root in build.clashing and site.role != "flag"):
+        return False
+    # A test that the toolkit is there says nothing of the driver's folders.
+    is_tested = site.kind == "toolkit" and not build.circumstances("exists").reach(site.guard)
+    return site.root + site.rest in build.absent and build.circumstances().reach(site.guard) and not is_tested
+
+
+def _driver_folders(line: list[CudaFolder], build: ProjectBuild) -> Finding:
+    needed = [flag.name for flag in build.unresolved if flag.name in DRIVER_LIBRARIES]
+    what = line[0].root if len(line) == 1 else f"any of {plural(len(line), 'driver folder')}"
+    return finding(
+        "warn" if needed else "note",
+        f"This machine does not have {what}" + ", but the build does not need it" * (not needed),
+        evidence=[("names", " ".join(site.root for site in line))],
+        fixes=[
+            Fix("Link against the toolkit's stubs, which outlast driver upgrades, and drop these folders")
+        ],
+        caused_by=("ld-missing-nvml" if "nvidia-ml" in needed else "ld-missing-libcuda") if needed else None,
+        location=line[0].at.location,
+    )
+
+
+def _include_edits(line: list[CudaFolder], project: Project, toolkit: Toolkit) -> list[Edit]:
+    """A build that is given the toolkit's root looks for its headers in ROOT/include."""
+    folders = toolkit.include_dirs
+    is_root = any(not site.rest.strip("/") for site in line)
+    if not is_root or not folders or not is_plain(folders[0]):
+        return []
+    folder = posixpath.dirname(line[0].at.path)
+    flags = [each.at for each in project.all(ToolkitIncludeFlag) if posixpath.dirname(each.at.path) == folder]
+    return [flag.followed_by(f" -I{folders[0]}") for flag in flags if b"$" in flag.raw]
+
+
+def _move(line: list[CudaFolder], project: Project, build: ProjectBuild) -> Fix:
+    if not (toolkit := build.toolkit):
+        return Fix("Install a CUDA toolkit")
+    # The stubs must stay off the paths that programs are loaded from.
+    movable = (site for site in line if not (site.role == "search" and "stubs" in site.rest))
+    places = ((site, build.absent[site.root + site.rest]) for site in movable)
+    if edits := [site.at.replaced(new) for site, new in places if new and is_plain(new)]:
+        edits += _include_edits(line, project, toolkit) if build.root_lacks_headers else []
+        return Fix(f"Name the toolkit at {toolkit.root}", "safe", edits=tuple(edits))
+    return Fix(f"Name the matching folder of the toolkit at {toolkit.root}")
+
+
+def _toolkit_folders(line: list[CudaFolder], project: Project, build: ProjectBuild) -> Finding:
+    first = line[0]
+    breaks = (
+        any(site.role != "search" for site in line) and build.circumstances().truth(first.guard) != Truth.OFF
+    )
+    summary = f"This machine does not have {listed(dict.fromkeys(site.root for site in line))}"
+    if version := build.clashing.get(first.root):
+        summary = (
+            f"{first.root} is another toolkit (CUDA {format_version(version[:2])}) than the one that compiles"
+        )
+    return finding(
+        gravity(project, first.at.path) if breaks else "warn",
+        summary,
+        evidence=[
+            ("names", " ".join(site.at.text for site in line)),
+            (
+                "in use",
+                f"{release(build.toolkit)} at {build.toolkit.root}" if build.toolkit else "no toolkit",
+            ),
+        ],
+        fixes=[_move(line, project, build)],
+        location=first.at.location,
+    )
+
+
+@check(HARDCODED, topic="project", scope=("build",), caused_by=("cuda-home-not-set",))
+def hardcoded_cuda_path(project: Project, building: Building, build: ProjectBuild) -> Iterator[Finding]:
+    """A build file or script names a toolkit or driver folder that this machine does not have.
+
+    Paths such as /usr/local/cuda-9.0 and /usr/lib/nvidia-396 were right on the author's machine. A path
+    is not reported if the project first tests that it exists, or if it is the default of a variable
+    that is set here. An `-I` or `-L` into a toolkit other than nvcc's is reported too, if that one has
+    another major version or lacks a library that the build links.
+
+    The fix names the same part of the toolkit in use. A driver's folder is harmless by itself; if the
+    build needed a library from it, the fix for that library points the linker at the toolkit's stubs.
+    """
+    absent = [site for site in project.all(CudaFolder) if _is_absent(site, building, build)]
+    for line in by_line(absent):
+        if toolkit := [site for site in line if site.kind == "toolkit"]:
+            yield _toolkit_folders(toolkit, project, build)
+        else:
+            yield _driver_folders(line, build)
+
+
+def _folder_for(name: str, building: Building, build: ProjectBuild) -> str | None:
+    """The folder that is all the linker lacks, unless it would mix two toolkits."""
+    fixes = machine_findings.library_missing(building, name).fixes
+    folder = next((fix.env[0].value for fix in fixes if fix.env and not fix.commands), None)
+    others = (
+        [each for each in building.toolchain.toolkits if each != build.toolkit] if building.toolchain else []
+    )
+    mixes = name not in DRIVER_LIBRARIES and any(
+        folder in (*each.library_dirs, *each.stub_dirs) for each in others
+    )
+    return folder if folder and is_plain(folder) and not mixes else None
+
+
+def _link_fixes(flags: list[LinkFlag], building: Building, build: ProjectBuild) -> dict[LinkFlag, Fix]:
+    """Each folder is added once to a line, by an edit that all the flags there share."""
+    folders = {name: _folder_for(name, building, build) for name in {flag.name for flag in flags}}
+    lines: dict[tuple[str, int], list[tuple[LinkFlag, Span, str]]] = {}
+    for flag in flags:
+        if flag.slot and (folder := folders[flag.name]):
+            lines.setdefault((flag.slot.path, flag.slot.line), []).append((flag, flag.slot, folder))
+    fixes: dict[LinkFlag, Fix] = {}
+    for line in lines.values():
+        first, slot, _ = line[0]
+        added = list(dict.fromkeys(folder for _, _, folder in line))
+        if first.template.startswith("library_dirs"):
+            text = first.template % '", "'.join(added)
+        else:
+            text = "".join(first.template % folder for folder in added)
+        fix = Fix(f"Have the linker search {listed(added)}", "safe", edits=(slot.replaced(text),))
+        fixes |= {flag: fix for flag, _, _ in line}
+    return fixes
+
+
+def _unresolved(
+    names: tuple[str, ...], project: Project, building: Building, build: ProjectBuild
+) -> Iterator[Finding]:
+    now = build.circumstances()
+    flags = [
+        flag
+        for flag in build.unresolved
+        if now.reach(flag.guard) and build.circumstances("exists").reach(flag.guard)
+    ]
+    fixes = _link_fixes([flag for flag in flags if flag not in build.resolved_once_moved], building, build)
+    for flag in flags:
+        is_optional = now.truth(flag.guard) == Truth.OFF
+        if flag.name not in names or (is_optional and flag not in fixes):
+            continue
+        missing = machine_findings.library_missing(building, flag.name)
+        yield replace(
+            missing,
+            status="warn" if is_optional else gravity(project, flag.at.path),
+            fixes=(fixes[flag], *missing.fixes) if flag in fixes else missing.fixes,
+            caused_by=HARDCODED if flag in build.resolved_once_moved else None,
+            location=flag.at.location,
+        )
+
+
+@check("ld-missing-nvml", topic="project", scope=("build",), caused_by=("cuda-home-not-set",))
+def ld_missing_nvml(project: Project, building: Building, build: ProjectBuild) -> Iterator[Finding]:
+    """The linker will not find -lnvidia-ml.
+
+    `-l` searches the `-L` folders, LIBRARY_PATH and the linker's own, and wants libnvidia-ml.so with no
+    version after it. It reads neither LD_LIBRARY_PATH nor ld.so.conf, so a driver that works may still
+    not link. The search is repeated here with the folders that the project's build files name.
+
+    The fix links against the toolkit's stub, with `-L` alone, so that programs still load the real driver.
+    """
+    return _unresolved(("nvidia-ml",), project, building, build)
+
+
+@check("ld-missing-libcuda", topic="project", scope=("build",), caused_by=("cuda-home-not-set",))
+def ld_missing_libcuda(project: Project, building: Building, build: ProjectBuild) -> Iterator[Finding]:
+    """The linker will not find -lcuda.
+
+    libcuda belongs to the driver, which a build machine or a container being built does not have. The
+    linker's search is repeated here with the folders that the project's build files name.
+
+    The fix links against the toolkit's stub, with `-L` alone, so that programs still load the real driver.
+    """
+    return _unresolved(("cuda",), project, building, build)
+
+
+@check(
+    "ld-missing-cudart",
+    topic="project",
+    scope=("build",),
+    caused_by=("cuda-home-not-set", "toolkit-dev-headers-missing"),
+)
+def ld_missing_cudart(
+    building: Building, project: Project | None, build: ProjectBuild | None
+) -> Iterator[Finding]:
+    """The linker cannot find the toolkit's libraries.
+
+    The linker will not find -lcudart. nvcc knows where the CUDA runtime is, but gcc does not, and toolkits
+    from conda and pip keep it in `lib`, where most build files say `lib64`. The fix adds the right folder;
+    if the toolkit lacks the library, it installs it.
+    """
+    in_project = list(_unresolved(("cudart",), project, building, build)) if project and build else []
+    yield from in_project or machine_findings.cudart_missing(building)
+
+
+@check("ld-missing-cudnn", topic="project", scope=("build",), caused_by=("cudnn-header-missing",))
+def ld_missing_cudnn(project: Project, building: Building, build: ProjectBuild) -> Iterator[Finding]:
+    """The linker will not find -lcudnn.
+
+    cuDNN comes apart from the toolkit, and its wheel has libcudnn.so.9 but not the plain libcudnn.so
+    that `-l` wants. Nothing is reported where cuDNN is an option that the project has turned off.
+    """
+    return _unresolved(("cudnn",), project, building, build)
+
+
+@check(
+    "ld-missing-cuda-library",
+    topic="project",
+    scope=("build",),
+    caused_by=("cuda-home-not-set", "toolkit-dev-headers-missing"),
+)
+def ld_missing_cuda_library(project: Project, building: Building, build: ProjectBuild) -> Iterator[Finding]:
+    """The linker will not find cuBLAS, cuRAND, NCCL or another of NVIDIA's libraries.
+
+    Toolkits from conda, pip and distributions come in parts, and the build may name a folder that this
+    one lacks. The fix adds the folder that holds the library, or installs the part.
+    """
+    others = tuple(name for name in WATCHED_LIBRARIES if name not in _WITH_OWN_ID)
+    return _unresolved(others, project, building, build)
+
+
+@check("cudnn-header-missing", topic="project", scope=("build",), caused_by=("cuda-home-not-set",))
+def cudnn_header_missing(project: Project, building: Building, build: ProjectBuild) -> Iterator[Finding]:
+    """The project includes cudnn.h, which the compiler will not find.
+
+    cuDNN comes apart from the toolkit. This is reported only if the project includes the header whatever
+    its options, or under one that its makefile turns on. The fix puts a copy that is already here on
+    CPATH, or installs cuDNN.
+    """
+    includes = [site for site in project.all(Include) if site.library == "cudnn"]
+    needed = next((site for site in includes if build.circumstances().reach_by_default(site.guard)), None)
+    has_own = build.has_cudnn_header or any(path.endswith("/cudnn.h") for path in project.sources)
+    if needed and not has_own and not building.builds("torch"):
+        for each in machine_findings.cudnn_header_missing(building):
+            yield replace(each, location=needed.at.location)

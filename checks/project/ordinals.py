@@ -1,0 +1,126 @@
+"""Judges the GPU ids and counts in a project's files against the GPUs that there are."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpudoctor.checks.project.sites import by_line
+from gpudoctor.core.findings import Edit, Finding, Fix, finding
+from gpudoctor.core.wording import listed, plural
+from gpudoctor.facts.flow import Flow, LateVisibleDevices
+from gpudoctor.facts.guards import Circumstances
+from gpudoctor.facts.project import Project
+from gpudoctor.facts.sites import GpuChoice
+from gpudoctor.facts.target import Target
+
+OUT_OF_RANGE = "device-index-out-of-range"
+
+
+class Cut(NamedTuple):
+    """A choice that is past the `limit` of GPUs, and the numbers that are within it."""
+
+    choice: GpuChoice
+    limit: int
+    numbers: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return self.numbers[0] if self.choice.kind == "count" else len(self.numbers)
+
+    @property
+    def edit(self) -> Edit:
+        separator = re.search(rb"(?<=\d)\D+", self.choice.at.raw)
+        written = (str(number).encode() for number in self.numbers)
+        edit = self.choice.at.replaced((separator[0] if separator else b"").join(written))
+        if not self.choice.in_tuple or len(self.numbers) > 1:
+            return edit
+        quote = re.sub(rb"[^\"']", b"", self.choice.at.raw)[:1]
+        return Edit(
+            edit.path, edit.sha256, edit.start, edit.end + len(quote), b"%d%s," % (self.numbers[0], quote)
+        )
+
+
+def _limit(choice: GpuChoice, target: Target) -> int | None:
+    if choice.sets_visible:
+        return target.installed
+    if choice.within:
+        return min(choice.within.size, target.installed or choice.within.size)
+    return target.visible
+
+
+def _within(choice: GpuChoice, limit: int) -> tuple[int, ...]:
+    if choice.kind == "count":
+        return (min(choice.numbers[0], limit),)
+    if len(choice.numbers) == 1:
+        return (choice.numbers[0] % limit,)
+    spare = (number for number in range(limit) if number not in choice.numbers)
+    moved = (number if number < limit else next(spare, None) for number in choice.numbers)
+    return tuple(number for number in moved if number is not None)
+
+
+def cuts(project: Project, target: Target) -> dict[GpuChoice, Cut]:
+    found = {}
+    for choice in project.all(GpuChoice):
+        limit = _limit(choice, target)
+        if limit and (numbers := _within(choice, limit)) != choice.numbers:
+            is_reached = Circumstances("gpus", {"gpus": (limit,)}).reach(choice.guard)
+            if is_reached and not project.ignores(OUT_OF_RANGE, choice.at.location):
+                found[choice] = Cut(choice, limit, numbers)
+    return found
+
+
+def moved_in_range(late: LateVisibleDevices, too_high: list[Cut]) -> tuple[Edit, ...]:
+    """The one repair for a CUDA_VISIBLE_DEVICES that is both too late and out of range."""
+    for cut in too_high if late.edits else ():
+        (added, removed), at = late.edits, cut.choice.at
+        if at.path == removed.path and removed.start <= at.start < removed.end:
+            text = added.replacement.replace(at.raw, cut.edit.replacement)
+            return replace(added, replacement=text), removed
+    return ()
+
+
+def _asked(cut: Cut) -> str:
+    choice = cut.choice
+    if choice.kind == "count":
+        return f"{choice.setting} asks for {choice.size} GPUs"
+    missing = [number for number in choice.numbers if number >= cut.limit]
+    return f"{choice.setting} names GPU{'s' * (len(missing) > 1)} {listed(missing)}"
+
+
+def _breaks(cut: Cut) -> bool:
+    """The driver ends CUDA_VISIBLE_DEVICES at the first id that it lacks, and keeps those before."""
+    is_list = cut.choice.sets_visible and not cut.choice.in_turn
+    return cut.choice.numbers[0] >= cut.limit if is_list else cut.choice.certain
+
+
+def ordinal_findings(project: Project, target: Target, flow: Flow | None) -> Iterator[Finding]:
+    found = cuts(project, target)
+    for choices in by_line(found):
+        line = [found[choice] for choice in choices]
+        first = next(filter(_breaks, line), line[0])
+        has = "the machine has" if first.choice.sets_visible else "the job sees"
+        evidence = [
+            ("set to", first.choice.at.text),
+            ("valid", f"ids 0 to {first.limit - 1}" if first.limit > 1 else "id 0 alone"),
+        ]
+        if within := first.choice.within:
+            evidence.append(
+                ("numbered", f"from 0 again, by {within.setting}={within.at.text} on line {within.at.line}")
+            )
+        changes = (f"{','.join(map(str, cut.numbers))} for {cut.choice.setting}" for cut in line)
+        flags = [cut.choice.needs_several for cut in line if cut.size == 1]
+        edits = (*(cut.edit for cut in line), *(flag.replaced(b"") for flag in flags if flag))
+        for late in flow.all(LateVisibleDevices) if flow else ():
+            edits = moved_in_range(late, line) or edits
+        fix = Fix(f"Use {listed(dict.fromkeys(changes))}", "unsafe", edits=edits)
+        if any(cut.choice.in_turn for cut in line):  # A shorter loop would drop some of the jobs.
+            fix = Fix(f"Keep the loop, and give each job its id modulo {first.limit} as the GPU")
+        yield finding(
+            "fail" if _breaks(first) else "warn",
+            f"{_asked(first)}, but {has} {plural(first.limit, 'GPU')}",
+            evidence=evidence,
+            fixes=[fix],
+            location=first.choice.at.location,
+        )

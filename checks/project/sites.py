@@ -1,0 +1,35 @@
+"""What the checks of a project's files share."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from gpudoctor.core.declare import Scope
+from gpudoctor.core.findings import Status
+from gpudoctor.facts.project import Project, Site
+
+BUILD: tuple[Scope, ...] = ("build", "project")
+RUN: tuple[Scope, ...] = ("run", "project")
+
+SomeSite = TypeVar("SomeSite", bound=Site)
+
+
+def by_line(sites: Iterable[SomeSite]) -> list[list[SomeSite]]:
+    """A line gets one finding, however many faults of a kind it holds."""
+    lines: dict[tuple[str, int], list[SomeSite]] = {}
+    for site in sites:
+        lines.setdefault((site.at.path, site.at.line), []).append(site)
+    return list(lines.values())
+
+
+def gravity(project: Project, path: str) -> Status:
+    """A fault only warns in a file that the project's own build does not read."""
+    is_side_package = path.endswith("/setup.py") and "setup.py" in project.sources
+    is_spent_template = (
+        path.endswith((".example", ".template")) and path.rpartition(".")[0] in project.sources
+    )
+    return "warn" if is_side_package or is_spent_template else "fail"
+
+
+def is_plain(path: str) -> bool:
+    """Whether a path means the same in every language that we write it into, quoted or not."""
+    return all(char.isascii() and (char.isalnum() or char in "/._+-") for char in path)

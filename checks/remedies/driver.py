@@ -1,0 +1,135 @@
+"""Evidence and fixes that the driver's checks share."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from gpudoctor.checks.remedies.system_packages import system_install
+from gpudoctor.core.findings import Command, EnvChange, Fix
+from gpudoctor.core.path_lists import without_entries
+from gpudoctor.core.wording import listed
+from gpudoctor.facts.driver import DriverCopy, DriverState, Lookup
+from gpudoctor.facts.host import Host
+
+Lines = Iterator[tuple[str, str]]
+
+
+def describe(copy: DriverCopy) -> str:
+    text = f"{copy.path} → {copy.target}" if copy.target else copy.path
+    remarks = [copy.via or "not on the loader's path", copy.problem or copy.kind.replace("real", "")]
+    return f"{text}   ({'; '.join(filter(None, remarks))})"
+
+
+def copies(lookup: Lookup) -> Lines:
+    """What the loader picks and what that hides; if it picks nothing, whatever was found."""
+    if lookup.picked:
+        yield "picked", describe(lookup.picked)
+    distinct = {copy.target or copy.path: copy for copy in reversed(lookup.others)}
+    for copy in lookup.others:
+        if copy is not distinct[copy.target or copy.path]:
+            continue
+        if copy.via or copy.kind == "real" or not lookup.picked:
+            usable = copy.kind not in ("foreign", "broken")
+            yield "hides" if lookup.picked and copy.via and usable else "found", describe(copy)
+
+
+def result(state: DriverState) -> Lines:
+    if state.cuda.failure:
+        yield "result", str(state.cuda.failure)
+
+
+def library_evidence(state: DriverState) -> list[tuple[str, str]]:
+    module = [("module", state.kernel.version)] if state.kernel.version else []
+    return [*copies(state.libraries.cuda), *module, *result(state)]
+
+
+def is_good(copy: DriverCopy, state: DriverState) -> bool:
+    version = state.kernel.version
+    return copy.kind == "real" and (not version or copy.version in (None, version))
+
+
+def _preload(copy: DriverCopy) -> Fix:
+    return Fix(f"Preload {copy.path}", "safe", env=(EnvChange("prepend", "LD_PRELOAD", copy.path),))
+
+
+def _needed_entry(state: DriverState) -> str | None:
+    """The entry of the loader's path without which CUDA, which works now, would not."""
+    lookup = state.libraries.cuda
+    has_spare = any(copy.via and is_good(copy, state) for copy in lookup.others)
+    return lookup.picked.entry if state.cuda.passed and lookup.picked and not has_spare else None
+
+
+def reach(copy: DriverCopy) -> Fix:
+    """Makes the loader take this copy."""
+    folder = posixpath.dirname(copy.path)
+    if re.fullmatch(r"(/usr)?/lib(64|/\w+-linux-gnu)?", folder):
+        # A system folder in front would bring its CUDA libraries too, and hide those of wheels.
+        return _preload(copy)
+    change = EnvChange("prepend", "LD_LIBRARY_PATH", folder)
+    return Fix(f"Put {folder} first on LD_LIBRARY_PATH", "safe", env=(change,))
+
+
+def bypass(lookup: Lookup, state: DriverState) -> list[Fix]:
+    """Fixes after which the loader no longer takes the copy that it picks now."""
+    if lookup.picked is None:
+        return []
+    good = next((copy for copy in lookup.others if is_good(copy, state)), None)
+    ahead = lookup.others[: lookup.others.index(good)] if good else lookup.others
+    blocking = [lookup.picked, *(copy for copy in ahead if copy.via and copy.kind != "foreign")]
+    if _needed_entry(state) in [copy.entry for copy in blocking if copy.entry is not None]:
+        return [_preload(good)] if good else []
+    changes: list[EnvChange] = []
+    words = []
+    for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"):
+        entries = [copy.entry for copy in blocking if copy.entry is not None and copy.way == name]
+        if entries:
+            changes += without_entries(name, state.environment.get(name), entries)
+            words.append(f"take {listed(entry or 'the empty entry' for entry in entries)} off {name}")
+    stubborn = [copy for copy in blocking if copy.entry is None]
+    if good and (stubborn or not good.via):
+        beats_path = any(copy.way == "RPATH" for copy in stubborn)
+        step = _preload(good) if beats_path else reach(good)
+        changes += step.env
+        words.append(step.summary[0].lower() + step.summary[1:])
+    summary = ", and ".join(words)
+    fixes = [Fix(summary[0].upper() + summary[1:], "safe", env=tuple(changes))] if changes else []
+    if stubborn and good:
+        fixes.append(
+            Fix(
+                f"Remove {stubborn[0].path}, or its folder from /etc/ld.so.conf.d; then refresh the cache",
+                commands=(Command(("ldconfig",), root=True),),
+            )
+        )
+    return fixes
+
+
+def install_driver(host: Host, version: str | None = None) -> Fix:
+    """Installs the distribution's driver; with `version`, the libraries of that module's branch."""
+    if host.wsl:
+        return Fix(
+            "Install or update the NVIDIA driver on Windows, never inside WSL, and run: wsl --shutdown"
+        )
+    if host.container:
+        return Fix("Mend the driver on the host, and start the container with --gpus all")
+    if version and host.distro == "ubuntu":
+        packages = system_install(host, apt=f"libnvidia-compute-{version.partition('.')[0]}")
+        return Fix("Install the libraries of the loaded driver's branch", "unsafe", commands=packages)
+    if version:
+        packages = system_install(
+            host, apt="libcuda1 libnvidia-ml1", dnf="nvidia-driver-cuda-libs", pacman="nvidia-utils"
+        )
+        return Fix("Install the driver's libraries", "unsafe" if packages else "manual", commands=packages)
+    if host.distro == "ubuntu":
+        commands = system_install(host, apt="ubuntu-drivers-common")
+        commands += (Command(("ubuntu-drivers", "install"), root=True),)
+    else:
+        commands = system_install(
+            host,
+            apt=f"linux-headers-{host.kernel} nvidia-driver",
+            dnf="akmod-nvidia xorg-x11-drv-nvidia-cuda" if host.distro == "fedora" else "cuda-drivers",
+            pacman="nvidia-open nvidia-utils",
+        )
+    sources = {"debian": "non-free", "fedora": "RPM Fusion", "ubuntu": "", "arch": ""}
+    source = sources.get(host.distro, "NVIDIA's repository")
+    summary = f"Install the driver{f' (from {source})' if source else ''}, and reboot"
+    return Fix(summary, "unsafe" if commands else "manual", commands=commands)

@@ -1,0 +1,31 @@
+"""Commands for the system's package manager, and for conda."""
+
+from gpudoctor.core.findings import Command, Fix
+from gpudoctor.facts.host import Host
+
+_INSTALL = {
+    "apt": ("apt-get", "install", "-y"),
+    "dnf": ("dnf", "install", "-y"),
+    "zypper": ("zypper", "--non-interactive", "install"),
+    "pacman": ("pacman", "-S", "--needed", "--noconfirm"),
+}
+
+
+def system_install(host: Host | None, **packages: str) -> tuple[Command, ...]:
+    """Installs the packages given for this host's manager, as in `apt="g++-12", dnf="gcc-c++"`."""
+    manager = host.package_manager if host else None
+    if manager is None or manager not in packages:
+        return ()
+    refresh = [Command(("apt-get", "update"), root=True)] if manager == "apt" else []
+    return (*refresh, Command((*_INSTALL[manager], *packages[manager].split()), root=True))
+
+
+def conda_install(prefix: str, *specs: str) -> tuple[Command, ...]:
+    return (Command(("conda", "install", "-y", "-p", prefix, "-c", "conda-forge", *specs)),)
+
+
+def update_libstdcxx(prefix: str) -> Fix:
+    """Unsafe, since conda may change other packages to make room for it."""
+    return Fix(
+        "Update the environment's libstdc++", "unsafe", commands=conda_install(prefix, "libstdcxx-ng>=13")
+    )

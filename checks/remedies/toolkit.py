@@ -1,0 +1,106 @@
+"""Fixes that install a toolkit or one of its parts, in the way that the rest of it came."""
+
+from collections.abc import Iterable
+
+from gpudoctor.checks.remedies import wheels
+from gpudoctor.checks.remedies.system_packages import conda_install, system_install
+from gpudoctor.core.findings import Command, Fix, Grade
+from gpudoctor.core.units import Version, format_version
+from gpudoctor.core.wording import listed
+from gpudoctor.data import cuda, toolkits
+from gpudoctor.facts.building import Building
+from gpudoctor.facts.toolchain import Toolkit
+
+# The last release of each major version that is widely packaged, newest first.
+_RELEASES = ((13, 0), (12, 9), (11, 8))
+_NVIDIA_REPOSITORY = "from NVIDIA's package repository"
+# A part's name in NVIDIA's repositories and conda-forge, and its wheel. `{}` is `dev` or `devel`.
+_PARTS = {
+    "cudart": ("cuda-cudart-{}", "nvidia-cuda-runtime"),
+    "cudart_static": ("cuda-cudart-{}", "nvidia-cuda-runtime"),
+    "cuda": ("cuda-driver-{}", ""),
+    "nvidia-ml": ("cuda-nvml-{}", "nvidia-nvml-dev"),
+    "cccl": ("cuda-cccl", "nvidia-cuda-cccl"),
+    "nvcc": ("cuda-nvcc", "nvidia-cuda-nvcc"),
+    "nvrtc": ("cuda-nvrtc-{}", "nvidia-cuda-nvrtc"),
+    "profiler": ("cuda-profiler-api", "nvidia-cuda-profiler-api"),
+    "cublas": ("libcublas-{}", "nvidia-cublas"),
+    "cublasLt": ("libcublas-{}", "nvidia-cublas"),
+    "cusparse": ("libcusparse-{}", "nvidia-cusparse"),
+    "cusolver": ("libcusolver-{}", "nvidia-cusolver"),
+    "curand": ("libcurand-{}", "nvidia-curand"),
+    "cufft": ("libcufft-{}", "nvidia-cufft"),
+    "npp": ("libnpp-{}", "nvidia-npp"),
+}
+
+
+def suitable_release(building: Building) -> Version:
+    """torch's CUDA; else the newest that the driver runs and that builds for every GPU."""
+    if building.torch:
+        return building.torch.cuda[:2]
+    target = building.target
+    for version in _RELEASES:
+        runs = not target.driver_cuda or cuda.driver_runs(target.driver_cuda, version)
+        if runs and all(map(toolkits.described(version).code_for, target.archs)):
+            return min(version, target.driver_cuda[:2] or version)
+    return _RELEASES[0]
+
+
+def _system(building: Building, package: str) -> tuple[Command, ...]:
+    deb, rpm = package.format("dev"), package.format("devel")
+    return system_install(building.host, apt=deb, dnf=rpm, zypper=rpm)
+
+
+def install_toolkit(building: Building, version: Version = ()) -> Fix:
+    version = version or suitable_release(building)
+    summary = f"Install the CUDA {format_version(version)} toolkit"
+    if building.python and building.python.kind == "conda" and version >= (12,):
+        specs = ("cuda-toolkit", f"cuda-version={format_version(version)}")
+        return Fix(
+            f"{summary} in the conda environment", commands=conda_install(building.python.prefix, *specs)
+        )
+    # Unlike `cuda`, this package leaves the driver alone.
+    package = "-".join(["cuda-toolkit", *map(str, version)])
+    return Fix(f"{summary} {_NVIDIA_REPOSITORY}", commands=_system(building, package))
+
+
+def install_part(building: Building, toolkit: Toolkit, part: str) -> Fix:
+    """`part` is a library's name after `-l`, or `cccl`, `nvcc` or `profiler`."""
+    if part in ("cudnn", "nccl"):
+        return _install_add_on(building, toolkit, part)
+    if part not in _PARTS:
+        return Fix(f"Install the development files of {part}")
+    package, wheel = _PARTS[part]
+    name, version = package.format("dev"), format_version(toolkit.version[:2])
+    if toolkit.layout == "conda":
+        commands = conda_install(toolkit.root, name, f"cuda-version={version}")
+        return Fix(f"Install {name} in the conda environment", "safe", commands=commands)
+    if toolkit.layout == "distro":
+        commands = system_install(building.host, apt="nvidia-cuda-dev")
+        return Fix("Install the distribution's CUDA development files", "safe", commands=commands)
+    if toolkit.layout == "pip" and wheel:
+        requirement = f"{wheel}=={version}.*" if package.startswith("cuda-") else wheel
+        return Fix(f"Install {wheel}", "safe", commands=wheels.install(building.python, requirement))
+    suffix = version.replace(".", "-")
+    return Fix(
+        f"Install {name}-{suffix} {_NVIDIA_REPOSITORY}", commands=_system(building, f"{package}-{suffix}")
+    )
+
+
+def install_parts(building: Building, toolkit: Toolkit, parts: Iterable[str]) -> Fix:
+    names = list(dict.fromkeys(parts))
+    fixes = [install_part(building, toolkit, name) for name in names]
+    if len(fixes) == 1:
+        return fixes[0]
+    commands = tuple(dict.fromkeys(command for fix in fixes for command in fix.commands))
+    grade: Grade = "safe" if all(fix.grade == "safe" for fix in fixes) else "manual"
+    return Fix(f"Install the development files of {listed(names)}", grade, commands=commands)
+
+
+def _install_add_on(building: Building, toolkit: Toolkit, part: str) -> Fix:
+    """cuDNN and NCCL are released apart from the toolkit."""
+    if toolkit.layout == "conda":
+        commands = conda_install(toolkit.root, part, f"cuda-version={format_version(toolkit.version[:2])}")
+        return Fix(f"Install {part} in the conda environment", "safe", commands=commands)
+    package = f"libcudnn9-{{}}-cuda-{toolkit.version[0]}" if part == "cudnn" else "libnccl-{}"
+    return Fix(f"Install {package.format('dev')} {_NVIDIA_REPOSITORY}", commands=_system(building, package))

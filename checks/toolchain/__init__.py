@@ -1,0 +1,1 @@
+"""nvcc, host compilers and the linker."""

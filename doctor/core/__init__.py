@@ -1,0 +1,1 @@
+"""What every other layer shares: errors, units, files, findings, settings, the decorators and the report."""

@@ -1,0 +1,48 @@
+"""The result of a diagnosis, which every format renders."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpudoctor.core.findings import EnvChange, Finding
+from gpudoctor.core.version import __version__
+
+CheckStatus = Literal["pass", "note", "warn", "fail", "skip", "error"]
+
+
+class CheckResult(Struct, frozen=True, omit_defaults=True):
+    """How one check ended. `reason` says why it was skipped, or how it broke."""
+
+    id: str
+    topic: str
+    status: CheckStatus
+    reason: str | None = None
+
+
+class Topic(Struct, frozen=True):
+    """A topic's line in the report: its gravest status, and what was seen."""
+
+    name: str
+    status: CheckStatus
+    summary: str
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """`findings` has root causes first, the gravest at the top, and then their consequences."""
+
+    schema: int = 1
+    version: str = __version__
+    exit_code: int
+    fail_on: Literal["fail", "warn"] = "fail"
+    findings: tuple[Finding, ...]
+    checks: tuple[CheckResult, ...]
+    topics: tuple[Topic, ...] = ()
+    unverified: tuple[str, ...] = ()
+    """What was left unjudged that a reader would take for judged, such as a gap in a snapshot."""
+
+
+class EnvReport(Struct, frozen=True, kw_only=True):
+    """What `env` would change, in order."""
+
+    schema: int = 1
+    changes: tuple[EnvChange, ...]

@@ -1,0 +1,63 @@
+"""Python packages' names, versions and requirements, all read by `packaging`.
+
+It takes 20 ms to import, so it is imported on use, while the driver's children run.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from gpudoctor.core.units import Version, parse_version
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+
+def canonical(name: str) -> str:
+    from packaging.utils import canonicalize_name
+
+    return canonicalize_name(name)
+
+
+def release_of(version: str) -> Version:
+    """(2, 5, 1) for `2.5.1+cu124`. conda allows versions that PEP 440 does not; they give their numbers."""
+    import packaging.version
+
+    try:
+        return packaging.version.Version(version).release
+    except ValueError:
+        return parse_version(version)
+
+
+def parse_requirements(lines: Iterable[str]) -> "Iterator[Requirement]":
+    """Those that are well-formed."""
+    from packaging.requirements import Requirement
+
+    for line in lines:
+        with suppress(ValueError, RecursionError):
+            yield Requirement(line)
+
+
+def clauses(specifier: str) -> list[tuple[str, str]]:
+    """The operator and the version of each clause; none if it is malformed."""
+    found = parse_requirements([f"x {specifier}"])
+    return [(each.operator, each.version) for requirement in found for each in requirement.specifier]
+
+
+def lowest(specifier: str) -> Version:
+    """The oldest release that a specifier admits; empty if it has no floor."""
+    floors = (version for operator, version in clauses(specifier) if operator in (">", ">=", "==", "~="))
+    return max(map(release_of, floors), default=())
+
+
+def admits(specifier: str, version: str) -> bool:
+    """A pre-release or a source build counts as its release, and a pin's local tag is not held to."""
+    from packaging.specifiers import SpecifierSet
+    from packaging.version import Version
+
+    public = ",".join(operator + bound.partition("+")[0] for operator, bound in clauses(specifier))
+    try:
+        candidates = (version, Version(version).base_version)
+        return any(SpecifierSet(public).contains(each, prereleases=True) for each in candidates)
+    except ValueError:
+        return True

@@ -1,0 +1,202 @@
+"""One consistent choice of toolkit, compiler and variables for a build, which every fix draws on."""
+
+import os
+import re
+
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.findings import EnvChange, Fix
+from gpudoctor.core.units import GIB, format_version
+from gpudoctor.data import arch_lists, cuda, toolkits
+from gpudoctor.facts.building import Building
+from gpudoctor.facts.toolchain import Compiler, Toolchain, Toolkit
+
+Changes = tuple[EnvChange, ...]
+
+FIRST_WITH_FLAG_VARIABLES = (11, 5)
+_FIRST_WITH_GCC11_CURE = (11, 6, 124)
+_NINJA_EXTRA_JOBS = 2
+_CCBIN = r"(?:-ccbin|--compiler-bindir)[= ]+\S+ *"
+
+
+def machine(building: Building) -> Toolchain:
+    """This machine's toolchain, for a check that bears only on a build here."""
+    if not building.wanted:
+        raise Unavailable("no build is in view: that takes --for build, or a project with CUDA sources")
+    if building.toolchain is None:
+        raise Unavailable("this machine's toolchain is not the one that builds, or was not read")
+    return building.toolchain
+
+
+def working(building: Building) -> tuple[Toolchain, Toolkit]:
+    toolchain = machine(building)
+    if building.toolkit is None:
+        raise Unavailable("there is no working CUDA toolkit")
+    return toolchain, building.toolkit
+
+
+def release(toolkit: Toolkit) -> str:
+    return f"CUDA {format_version(toolkit.version[:2])}"
+
+
+def describe(compiler: Compiler) -> str:
+    name = os.path.basename(compiler.path) if compiler.family == "other" else compiler.family
+    return f"{name} {format_version(compiler.version[:2])}".strip()
+
+
+def newest_accepted(toolkit: Toolkit, compiler: Compiler) -> int | None:
+    """The toolkit's own limit for this family of compilers, else the table's."""
+    if compiler.family == "other":
+        return None
+    own = toolkit.max_gcc if compiler.family == "gcc" else toolkit.max_clang
+    return own or toolkits.newest_compiler(toolkit.version, compiler.family)
+
+
+def too_new(toolkit: Toolkit, compiler: Compiler) -> bool:
+    limit = newest_accepted(toolkit, compiler)
+    return limit is not None and compiler.version[:1] > (limit,)
+
+
+def trips_on_parameter_packs(toolkit: Toolkit, compiler: Compiler) -> bool:
+    """Before CUDA 11.6 Update 2, nvcc mangles std::function from the library of gcc 11.2 and later."""
+    old = (11, 4) <= toolkit.version < _FIRST_WITH_GCC11_CURE
+    return old and compiler.family == "gcc" and (11, 2) <= compiler.version < (12,)
+
+
+def _suits(toolkit: Toolkit, compiler: Compiler) -> bool:
+    # A compiler known only by its name's major version is taken to be its last release.
+    known = (
+        compiler
+        if len(compiler.version) > 1
+        else Compiler(path="", family=compiler.family, version=(*compiler.version, 9))
+    )
+    return not (compiler.problem or too_new(toolkit, compiler) or trips_on_parameter_packs(toolkit, known))
+
+
+def outruns_driver(building: Building, toolkit: Toolkit) -> bool:
+    driver = () if building.target.described else building.target.driver_cuda
+    return bool(driver) and not cuda.driver_runs(driver, toolkit.version)
+
+
+def best_toolkit(building: Building) -> Toolkit | None:
+    """The one in use, unless another here is free of a fault that it has."""
+    torch, gpus = building.torch, building.target.archs
+
+    def faults(toolkit: Toolkit) -> tuple[bool, ...]:
+        return (
+            bool(toolkit.missing_programs) or "cuda_runtime.h" not in toolkit.headers,
+            bool(toolkit.math_conflicts),
+            not all(map(toolkit.code_for, gpus)),
+            outruns_driver(building, toolkit),
+            torch is not None and toolkit.version[:1] != torch.cuda[:1],
+        )
+
+    found = building.toolchain.toolkits if building.toolchain else ()
+    runnable = sorted((each for each in found if not each.problem), key=lambda each: each != building.toolkit)
+    return min(runnable, key=faults, default=None)
+
+
+def best_compiler(toolchain: Toolchain, toolkit: Toolkit) -> Compiler | None:
+    """The first that the environment names and the toolkit accepts; else the newest such gcc or clang."""
+    suitable = [each for each in toolchain.compilers if each.cxx and _suits(toolkit, each)]
+    named = [each for way in ("CUDAHOSTCXX", "nvcc", "CXX", "CC") for each in suitable if way in each.via]
+    rest = sorted(suitable, key=lambda each: (each.family == "gcc", each.version), reverse=True)
+    return next(iter(named + rest), None)
+
+
+def program(toolkit: Toolkit) -> str:
+    """The nvcc to name to a build. A distribution's is meant to be run through its wrapper."""
+    return f"{toolkit.root}/bin/nvcc" if toolkit.layout == "distro" else toolkit.nvcc
+
+
+def toolkit_changes(building: Building, toolkit: Toolkit) -> Changes:
+    changes = [EnvChange("set", "CUDA_HOME", toolkit.root)]
+    if building.environment.get("CUDA_PATH") or building.takes_from_environment("CUDA_PATH"):
+        changes.append(EnvChange("set", "CUDA_PATH", toolkit.root))
+    changes.append(EnvChange("set", "CUDACXX", program(toolkit)))
+    if "PATH" not in toolkit.via or toolkit.stray_link:
+        changes.append(EnvChange("prepend", "PATH", os.path.dirname(program(toolkit))))
+    if not toolkit.usual_folders and toolkit.layout != "distro":
+        changes += [EnvChange("prepend", "CPATH", folder) for folder in toolkit.include_dirs[:1]]
+    return tuple(changes)
+
+
+def library_changes(building: Building, toolkit: Toolkit) -> Changes:
+    """The stubs go on LIBRARY_PATH, which only the linker reads, and behind the real libraries."""
+    # CMake finds the real ones itself, and would leave a folder on LIBRARY_PATH out of the RUNPATH.
+    cmake_alone = building.builds("cmake") and not building.builds("make") and not building.builds("torch")
+    real = () if cmake_alone and toolkit.nvcc_link_dirs else toolkit.library_dirs[:1]
+    folders = (*toolkit.stub_dirs[:1], *real)
+    return tuple(EnvChange("prepend", "LIBRARY_PATH", folder) for folder in folders)
+
+
+def compiler_changes(building: Building, toolkit: Toolkit) -> Changes:
+    toolchain = machine(building)
+    if not (compiler := best_compiler(toolchain, toolkit)):
+        return ()
+    unsuitable = {way for each in toolchain.compilers if not _suits(toolkit, each) for way in each.via}
+    changes = [EnvChange("set", "CUDAHOSTCXX", compiler.cxx)]
+    if "nvcc" in unsuitable and toolkit.version >= FIRST_WITH_FLAG_VARIABLES:
+        others = re.sub(_CCBIN, "", building.environment.get("NVCC_PREPEND_FLAGS") or "")
+        changes.append(EnvChange("set", "NVCC_PREPEND_FLAGS", f"-ccbin {compiler.cxx} {others}".strip()))
+    if "nvcc" in unsuitable or (unsuitable and building.torch):
+        # torch gives CC to nvcc and holds CXX to nvcc's limits; many Makefiles give it CXX.
+        changes.append(EnvChange("set", "CC", compiler.cc or compiler.cxx))
+        changes.append(EnvChange("set", "CXX", compiler.cxx))
+    return tuple(changes)
+
+
+def arch_changes(building: Building, toolkit: Toolkit, *names: str) -> Changes:
+    changes = []
+    for name in names or (arch_lists.CMAKE, arch_lists.TORCH):
+        if value := arch_lists.best_value(name, building, toolkit):
+            changes.append(EnvChange("set", name, value))
+        elif building.environment.get(name):
+            changes.append(EnvChange("unset", name))
+    return tuple(changes)
+
+
+def memory_per_job(building: Building) -> int:
+    """The least that one compiler should have. torch's headers alone take gigabytes."""
+    return 2 * GIB if building.builds("torch") else GIB
+
+
+def parallel_jobs(building: Building, name: str = "MAX_JOBS") -> int:
+    """What the variable says, or else what ninja would start."""
+    value = building.environment.get(name) or ""
+    return int(value) if re.fullmatch("[1-9][0-9]{0,8}", value) else building.host.cpus + _NINJA_EXTRA_JOBS
+
+
+def fits_memory(building: Building, jobs: int) -> bool:
+    room = building.host.memory_available
+    jobs = min(jobs, building.cuda_sources or jobs)
+    return room is None or jobs == 1 or jobs * memory_per_job(building) <= room
+
+
+def job_changes(building: Building) -> Changes:
+    room = building.host.memory_available or 0
+    ample = max(1, min(building.host.cpus, room // (2 * memory_per_job(building))))
+    changes = []
+    for name in ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"):
+        given = building.environment.get(name)
+        if given and fits_memory(building, jobs := parallel_jobs(building, name)):
+            changes.append(EnvChange("set", name, str(jobs)))
+        elif given or name == "MAX_JOBS":
+            changes.append(EnvChange("set", name, str(ample if room else building.host.cpus)))
+    return tuple(changes)
+
+
+def all_changes(building: Building, toolkit: Toolkit) -> Changes:
+    parts = (toolkit_changes, compiler_changes, arch_changes, library_changes)
+    return (*(change for part in parts for change in part(building, toolkit)), *job_changes(building))
+
+
+def env_fix(summary: str, changes: Changes) -> list[Fix]:
+    return [Fix(summary, "safe", env=changes)] if changes else []
+
+
+def switch_toolkit(building: Building) -> list[Fix]:
+    """The fix that moves the build to a better toolkit, if this machine has one."""
+    best = best_toolkit(building)
+    if best is None or best == building.toolkit:
+        return []
+    return env_fix(f"Build with {release(best)} in {best.root}", toolkit_changes(building, best))

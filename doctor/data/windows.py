@@ -1,0 +1,18 @@
+"""Questions that windows.toml answers."""
+
+import re
+
+from gpudoctor.data import table
+
+
+def supplier(name: str) -> str | None:
+    """Who installs a DLL that programs do not carry with them: a key of the table's `suppliers`."""
+    stem = name.lower().removesuffix(".dll")
+    return next(
+        (
+            who
+            for who, pattern in table("windows")["suppliers"].items()
+            if re.fullmatch(pattern, stem, re.VERBOSE)
+        ),
+        None,
+    )

@@ -1,0 +1,1 @@
+"""Finds the checks and probes, collects facts, judges them, and stores them as snapshots."""

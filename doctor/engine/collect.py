@@ -1,0 +1,124 @@
+"""Runs the probes that some facts need, side by side, within the deadline."""
+
+import sys
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from gpudoctor.core.declare import Declared, Probe
+from gpudoctor.core.errors import InputError, NotRecorded, Unavailable
+from gpudoctor.core.fact import Fact, Reading, Readings
+from gpudoctor.core.settings import Settings
+from gpudoctor.system.children import Deadline
+from gpudoctor.system.threads import Task
+
+
+class Missing(Exception):
+    """A required fact has no value."""
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading.reason)
+        self.reading = reading
+
+
+def arguments(declared: Declared[object], readings: Readings, *given: object) -> dict[str, Any]:
+    """The values for a declared function's parameters: facts, and the `given` objects by type."""
+    by_type = {type(value): value for value in given}
+    values = {}
+    for parameter, kind, optional in declared.needs:
+        if not issubclass(kind, Fact):
+            values[parameter] = by_type[kind]
+            continue
+        reading = readings.get(kind.key) or Reading("absent", reason=f"{kind.key} was not read")
+        if reading.value is None and not optional:
+            raise Missing(reading)
+        values[parameter] = reading.value if reading.with_gaps is None else reading.with_gaps
+    return values
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+class Collection:
+    """One run's readings. With `stored`, the machine's facts come from there."""
+
+    def __init__(self, settings: Settings, stored: Readings | None) -> None:
+        self.settings, self.stored = settings, stored
+        self.probes: dict[str, Probe] = {}
+        self.readings: Readings = {}
+        self.started: dict[str, threading.Event] = {}
+        self.bad_input: list[InputError] = []
+        # Children stop first, so that their probes can still say what hung, and the report still
+        # comes in time.
+        margin = min(1.0, settings.timeout / 4)
+        self.child_deadline = Deadline.after(settings.timeout - margin)
+        self.deadline = Deadline.after(settings.timeout - margin / 2)
+
+    def read(self, facts: Iterable[type[Fact]], probes: dict[str, Probe]) -> Readings:
+        """Reads `facts` and what they rest on, and waits for whatever was started earlier."""
+        self.probes = probes
+        for fact in facts:
+            self.start(fact.key)
+        for key in self.started:
+            self.wait(key)
+        if self.bad_input:
+            raise self.bad_input[0]
+        return dict(self.readings)
+
+    def start(self, key: str) -> None:
+        if key in self.started:
+            return
+        done = self.started[key] = threading.Event()
+        probe = self.probes.get(key)
+        if probe is None:
+            self.readings[key] = Reading("failed", reason=f"no probe reads {key}")
+            done.set()
+        elif probe.reads == "machine" and (reading := self.without_probing(key)):
+            self.readings[key] = reading
+            done.set()
+        else:
+            for fact in probe.facts:
+                self.start(fact.key)
+            if self.stored is not None and self.settings.path is None and self.settings.model is None:
+                self.run(key, probe)  # There is nothing to wait for, and a thread would cost more.
+            else:
+                Task(lambda: self.run(key, probe))
+
+    def without_probing(self, key: str) -> Reading | None:
+        if self.stored is not None:
+            return self.stored.get(key) or Reading("unrecorded", reason=f"the snapshot has no {key} fact")
+        if self.settings.purpose == "project":
+            return Reading("absent", reason="--for project reads the project's files alone")
+        if sys.platform != "linux":
+            return Reading("absent", reason="the machine is probed on Linux and WSL2 only")
+        return None
+
+    def run(self, key: str, probe: Probe) -> None:
+        for fact in probe.facts:
+            self.wait(fact.key)
+        try:
+            value = probe.function(**arguments(probe, self.readings, self.settings, self.child_deadline))
+            if not isinstance(value, probe.fact):
+                raise TypeError(f"it returned {type(value).__name__}, not {probe.fact.__name__}")
+            reading = Reading("ok", value, probe.source)
+        except Missing as missing:
+            reading = missing.reading
+        except Unavailable as reason:
+            reading = Reading(
+                "unrecorded" if isinstance(reason, NotRecorded) else "absent", None, probe.source, str(reason)
+            )
+        except BaseException as error:
+            if isinstance(error, InputError):
+                self.bad_input.append(error)
+            reading = Reading("failed", None, probe.source, f"the {key} probe broke: {describe(error)}")
+        self.readings.setdefault(key, reading)
+        self.started[key].set()
+
+    def wait(self, key: str) -> None:
+        """Waits for a probe. Reading a project takes as long as it takes; the machine can hang."""
+        probe = self.probes.get(key)
+        bounded = probe is None or probe.reads == "machine"
+        if not self.started[key].wait(self.deadline.remaining if bounded else None):
+            reason = f"the {key} probe did not finish within {self.settings.timeout:g} s"
+            self.readings.setdefault(key, Reading("timeout", reason=reason))

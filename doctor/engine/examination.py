@@ -1,0 +1,60 @@
+"""The flow from probes to report, for commands and for the public API."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from gpudoctor.core.fact import Fact, Readings
+from gpudoctor.core.report import Report
+from gpudoctor.core.settings import Settings
+from gpudoctor.engine import registry
+from gpudoctor.engine.collect import Collection
+from gpudoctor.engine.judge import judge
+from gpudoctor.facts.driver import CudaProof, DriverLibraries, Nvml
+from gpudoctor.system.children import Deadline
+from gpudoctor.system.stdout import stdout_to_stderr
+
+SomeFact = TypeVar("SomeFact", bound=Fact)
+
+
+def examine(
+    settings: Settings, stored: Readings | None = None, also: Iterable[type[Fact]] = ()
+) -> tuple[Report, Readings]:
+    """Runs the selected checks, on this machine or on a snapshot's. `also` names more facts to read."""
+    deadline = Deadline.after(settings.timeout)
+    with stdout_to_stderr():
+        collection = Collection(settings, stored)
+        if stored is None and not settings.select and "driver" not in settings.ignore:
+            _start_the_driver(collection)
+        known = registry.load()
+        checks = known.selected(settings)
+        summaries = [known.summaries[check.topic] for check in checks if check.topic in known.summaries]
+        facts = [fact for declared in (*checks, *summaries) for fact in declared.facts]
+        readings = collection.read([*facts, *also], known.probes)
+        return judge(checks, readings, known, settings, deadline), readings
+
+
+def judge_stored(readings: Readings, settings: Settings) -> Report:
+    """Whether a snapshot's machine can run jobs."""
+    running = replace(settings, purpose="run", path=None, arch=(), gpus=None, stored=True)
+    return examine(running, readings)[0]
+
+
+def _start_the_driver(collection: Collection) -> None:
+    """Making a context takes as long as loading every check, so the driver's children get a head start."""
+    probes = registry.driver_probes()
+    collection.read([DriverLibraries], probes)
+    collection.start(CudaProof.key)
+    collection.start(Nvml.key)
+
+
+def read(facts: Iterable[type[Fact]], settings: Settings, stored: Readings | None = None) -> Readings:
+    """Reads facts without judging them."""
+    with stdout_to_stderr():
+        return Collection(settings, stored).read(facts, registry.load().probes)
+
+
+def value_of(fact: type[SomeFact], readings: Readings) -> SomeFact | None:
+    value = readings[fact.key].value if fact.key in readings else None
+    return value if isinstance(value, fact) else None

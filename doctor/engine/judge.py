@@ -1,0 +1,165 @@
+"""Turns facts into a report: runs the checks, links consequences to causes, decides the exit code."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from gpudoctor.core.declare import Check
+from gpudoctor.core.errors import InputError, NotRecorded, Unavailable
+from gpudoctor.core.fact import Readings
+from gpudoctor.core.findings import SEVERITY, Finding
+from gpudoctor.core.report import CheckResult, CheckStatus, Report, Topic
+from gpudoctor.core.settings import Settings
+from gpudoctor.core.wording import plural
+from gpudoctor.engine.collect import Missing, arguments, describe
+from gpudoctor.engine.registry import Registry
+from gpudoctor.facts.project import Project
+from gpudoctor.system.children import Deadline
+from gpudoctor.system.threads import Task
+
+_LEAST_CHECK_SECONDS = 1.0
+_TROUBLE: tuple[CheckStatus, ...] = ("fail", "error", "warn")
+
+
+def _well_formed(finding: Finding) -> Finding:
+    """A finding with a wrong type anywhere breaks its own check here, and not a report or a script later."""
+    try:
+        return msgspec.convert(msgspec.to_builtins(finding), Finding)
+    except (TypeError, msgspec.ValidationError) as error:
+        raise TypeError(f"it yielded a finding that is not well-formed: {error}") from None
+
+
+def findings_of(check: Check, readings: Readings, settings: Settings) -> list[Finding]:
+    """What one check finds, less what the project's inline comments silence."""
+    found: list[Finding] = []
+    try:
+        for each in check.function(**arguments(check, readings, settings)):
+            found.append(_well_formed(replace(each, id=check.id)))
+    except NotRecorded:
+        if not found:  # What it found before it met the gap still stands.
+            raise
+    project = readings[Project.key].value if Project.key in readings else None
+    return [each for each in found if not (isinstance(project, Project) and project.silences(each))]
+
+
+def _run(
+    check: Check, readings: Readings, settings: Settings, deadline: Deadline, gaps: list[str]
+) -> tuple[CheckResult, list[Finding]]:
+    try:
+        # A plugin's check runs in a thread, which is left behind if it hangs. Ours would only lose time.
+        if check.function.__module__.startswith("gpudoctor."):
+            found = findings_of(check, readings, settings)
+        else:
+            task = Task(lambda: findings_of(check, readings, settings))
+            found = task.result(max(deadline.remaining, _LEAST_CHECK_SECONDS))
+    except InputError:
+        raise
+    except (Missing, Unavailable) as reason:
+        if isinstance(reason, NotRecorded):
+            gaps.append(str(reason))
+        broke = isinstance(reason, Missing) and reason.reading.broke
+        return CheckResult(check.id, check.topic, "error" if broke else "skip", str(reason)), []
+    except (Exception, SystemExit) as error:
+        return CheckResult(check.id, check.topic, "error", f"the check broke: {describe(error)}"), []
+    return CheckResult(check.id, check.topic, max(found, key=_severity).status if found else "pass"), found
+
+
+def _severity(finding: Finding) -> int:
+    return SEVERITY[finding.status]
+
+
+def link(findings: Sequence[Finding], registry: Registry) -> list[Finding]:
+    """Points each consequence at its root cause, and orders them: roots first, gravest first."""
+    gravest: dict[str, Finding] = {}
+    for each in sorted(findings, key=_severity):
+        gravest[each.id] = each
+
+    def cause(effect: Finding, seen: set[str]) -> Finding | None:
+        for name in (effect.caused_by, *registry.checks[effect.id].caused_by):
+            if name in gravest and name not in seen and _severity(gravest[name]) >= _severity(effect):
+                return gravest[name]
+        return None
+
+    def root(effect: Finding) -> str | None:
+        seen, current = {effect.id}, effect
+        while deeper := cause(current, seen):
+            seen.add(deeper.id)
+            current = deeper
+        # In a circle of causes, each stands on its own.
+        return None if current is effect or cause(current, {current.id}) else current.id
+
+    linked = [replace(each, caused_by=root(each)) for each in findings]
+    return sorted(linked, key=lambda each: (each.caused_by is not None, -_severity(each)))
+
+
+def _is_in_question(topic: str, settings: Settings) -> bool:
+    """Whether the user would miss a topic: nobody needs telling that they gave no project."""
+    if topic in settings.select:
+        return True
+    if topic in ("project", "inference"):
+        return (settings.path if topic == "project" else settings.model) is not None
+    return settings.purpose != "project"
+
+
+def _topics(
+    results: Sequence[CheckResult], readings: Readings, registry: Registry, settings: Settings
+) -> Iterator[Topic]:
+    """Each topic that ran or was selected. One whose summary has nothing to say was not really seen."""
+    for name in dict.fromkeys(result.topic for result in results if result.status != "skip"):
+        ran = [result for result in results if result.topic == name and result.status != "skip"]
+        troubled = [result for result in ran if result.status in _TROUBLE]
+        status: CheckStatus = min((result.status for result in troubled), key=_TROUBLE.index, default="pass")
+        # A broken check's id would read as a finding.
+        text = ", ".join([result.id for result in troubled if result.status != "error"][:3])
+        text = text or f"{plural(len(troubled or ran), 'check')} {'broke' if troubled else 'passed'}"
+        if summary := registry.summaries.get(name):
+            try:
+                text = summary.function(**arguments(summary, readings, settings)) or text
+            except (Missing, Unavailable) as reason:
+                if not troubled:
+                    status, text = "skip", str(reason)
+            except Exception as error:
+                text = f"its summary broke: {describe(error)}"
+        if status != "skip" or _is_in_question(name, settings):
+            yield Topic(name, status, text)
+    seen = {result.topic for result in results if result.status != "skip"}
+    for name in dict.fromkeys(settings.select):
+        skipped = [result for result in results if name in (result.id, result.topic)]
+        if skipped and skipped[0].topic not in seen:
+            seen.add(skipped[0].topic)
+            yield Topic(skipped[0].topic, "skip", skipped[0].reason or "")
+
+
+def judge(
+    checks: Sequence[Check],
+    readings: Readings,
+    registry: Registry,
+    settings: Settings,
+    deadline: Deadline,
+) -> Report:
+    gaps = [reading.reason for reading in readings.values() if reading.state == "unrecorded"]
+    ran = [_run(check, readings, settings, deadline, gaps) for check in checks]
+    results = [result for result, _ in ran]
+    findings = link([each for _, found in ran for each in found], registry)
+
+    results += [CheckResult(name, "plugins", "error", reason) for name, reason in registry.broken.items()]
+    told = {result.reason for result in results}
+    for key, reading in readings.items():
+        if reading.broke and reading.reason not in told:
+            told.add(reading.reason)
+            results.append(CheckResult(key, "probes", "error", reading.reason))
+
+    topics = tuple(_topics(results, readings, registry, settings))
+    if any(_severity(each) >= SEVERITY[settings.fail_on] for each in findings):
+        exit_code = 1
+    else:
+        exit_code = 3 if any(result.status == "error" for result in results) else 0
+    return Report(
+        exit_code=exit_code,
+        fail_on=settings.fail_on,
+        findings=tuple(findings),
+        checks=tuple(results),
+        topics=topics,
+        unverified=tuple(dict.fromkeys(gaps)),
+    )

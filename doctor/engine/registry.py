@@ -1,0 +1,110 @@
+"""Finds every check, probe and summary through the entry-point group `gpudoctor.checks`."""
+
+import importlib
+import pkgutil
+from dataclasses import dataclass, field
+from functools import cache
+from types import ModuleType
+
+from gpudoctor.core.declare import Check, Probe, Summary
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.settings import Settings
+from gpudoctor.core.wording import suggestion
+from gpudoctor.system.stdout import stdout_to_stderr
+from gpudoctor.system.threads import Task
+
+GROUP = "gpudoctor.checks"
+_IMPORT_SECONDS = 5
+_DRIVER_MODULES = ("gpudoctor.probes.linux.driver_libraries", "gpudoctor.probes.driver_trials")
+
+# From the bottom of the stack up, so that of two faults the deeper is reported first.
+TOPICS = (
+    "driver", "devices", "health", "memory", "libraries", "frameworks",
+    "threads", "environment", "toolchain", "project", "inference", "bench",
+)  # fmt: skip
+
+
+def _import(name: str) -> ModuleType:
+    """A plugin is imported in a thread, which is left behind if it hangs."""
+    if name.startswith("gpudoctor."):
+        return importlib.import_module(name)
+    task = Task(lambda: importlib.import_module(name))
+    return task.result(_IMPORT_SECONDS, f"importing it took over {_IMPORT_SECONDS} s")
+
+
+@dataclass
+class Registry:
+    checks: dict[str, Check] = field(default_factory=dict)
+    probes: dict[str, Probe] = field(default_factory=dict)
+    summaries: dict[str, Summary] = field(default_factory=dict)
+    modules: list[ModuleType] = field(default_factory=list)
+    broken: dict[str, str] = field(default_factory=dict)
+
+    def add(self, item: object) -> None:
+        """Registers a declaration; anything else is passed over."""
+        if not isinstance(item, Check | Probe | Summary):
+            return
+        _ = item.facts  # A bad annotation breaks its own module now, not the run later.
+        if isinstance(item, Check):
+            name, known = item.id, self.checks.setdefault(item.id, item) is item
+        elif isinstance(item, Probe):
+            name, known = item.fact.key, self.probes.setdefault(item.fact.key, item) is item
+        else:
+            name, known = item.topic, self.summaries.setdefault(item.topic, item) is item
+        if not known:
+            raise ValueError(f"{name} is declared twice")
+
+    def add_module(self, name: str) -> None:
+        """Registers a module's declarations, and those of a package's public modules."""
+        try:
+            module = _import(name)
+            for item in list(vars(module).values()):
+                self.add(item)
+        except (Exception, SystemExit) as error:
+            self.broken[name] = f"could not be loaded: {type(error).__name__}: {error}"
+            return
+        self.modules.append(module)
+        for child in pkgutil.iter_modules(getattr(module, "__path__", ())):
+            if not child.name.startswith("_"):
+                self.add_module(f"{name}.{child.name}")
+
+    def ordered(self) -> list[Check]:
+        rank = {topic: index for index, topic in enumerate(TOPICS)}
+        return sorted(self.checks.values(), key=lambda check: rank.get(check.topic, len(rank)))
+
+    def selected(self, settings: Settings) -> list[Check]:
+        """The checks that `--for`, `--select` and `--ignore` leave."""
+        names = {*self.checks, *(check.topic for check in self.checks.values())}
+        for name in (*settings.select, *settings.ignore):
+            if name not in names:
+                raise InputError(f"no check or topic is called {name!r}{suggestion(name, names)}")
+        return [
+            check
+            for check in self.ordered()
+            if (settings.purpose == "all" or settings.purpose in check.scope)
+            and (not settings.select or {check.id, check.topic} & set(settings.select))
+            and not {check.id, check.topic} & set(settings.ignore)
+        ]
+
+
+@cache
+@stdout_to_stderr()
+def load() -> Registry:
+    from importlib.metadata import entry_points
+
+    registry = Registry()
+    # Ours come first, so that a plugin that reuses an id is the one reported as broken.
+    modules = {entry.module for entry in entry_points(group=GROUP)}
+    for name in sorted(modules, key=lambda name: (not name.startswith("gpudoctor."), name)):
+        registry.add_module(name)
+    if not registry.checks and not registry.broken:
+        raise InputError("gpudoctor is not installed, so it finds no checks; run: pip install .")
+    return registry
+
+
+def driver_probes() -> dict[str, Probe]:
+    """The probes that try the driver, without the wait for every other module."""
+    registry = Registry()
+    for name in _DRIVER_MODULES:
+        registry.add_module(name)
+    return registry.probes

@@ -1,0 +1,222 @@
+"""Reads settings from `gpudoctor.toml` or `pyproject.toml`, by the rules that flags follow."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.files import read_limited
+from gpudoctor.core.paths import absolute
+from gpudoctor.core.settings import FRAMEWORKS, Settings
+from gpudoctor.core.units import MIB, parse_arch, parse_duration, parse_size, parse_version
+from gpudoctor.core.wording import suggestion
+from gpudoctor.system.interpreter import target_interpreter
+
+SIZE_LIMIT = 4 << 20
+_TRIALS_TIMEOUT = 180.0
+_ALIASES = {"pytorch": "torch", "onnxruntime-gpu": "onnxruntime", "paddlepaddle": "paddle"}
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(name for word in text.split(",") if (name := word.strip()))
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in choices:
+            raise InputError(f"{text!r} is not one of {', '.join(choices)}")
+        return text
+
+    return parse
+
+
+def _count(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,9}", text.strip()) or int(text) < least:
+            raise InputError(f"{text!r} is not a whole number of {least} or more")
+        return int(text)
+
+    return parse
+
+
+def _cuda(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[0-9]{1,2}(\.[0-9]{1,3}){0,2}", text):
+        raise InputError(f"{text!r} is not a CUDA version; write it like 13.0")
+    return (*parse_version(text), 0)[:2]
+
+
+def memory_size(text: str) -> int:
+    """Whoever writes `8` or `8000` does not mean bytes, and a gate on so few would always pass."""
+    size = parse_size(text)
+    if 0 < size < MIB and text.strip()[-1].isdigit():
+        raise InputError(f"{text!r} needs a unit; write it like 8GiB or 512MiB")
+    return size
+
+
+def _fits(text: str) -> tuple[int, int]:
+    batch, at, size = text.partition("@")
+    if not at or not parse_size(size):
+        raise InputError(f"{text!r} is not a batch and a size; write it like 16@8GiB")
+    return _count(1)(batch), memory_size(size)
+
+
+def _frameworks(text: str) -> tuple[str, ...]:
+    return tuple(_one_of(*FRAMEWORKS)(_ALIASES.get(name, name)) for name in _names(text.lower()))
+
+
+def _switch(text: str) -> bool:
+    return _one_of("true", "false")(text.lower()) == "true"
+
+
+PARSERS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "for": ("purpose", _one_of("run", "build", "project", "all")),
+    "python": ("python", Path),
+    "select": ("select", _names),
+    "ignore": ("ignore", _names),
+    "exclude": ("exclude", _names),
+    "arch": ("arch", lambda text: tuple(map(parse_arch, _names(text.replace(";", ","))))),
+    "gpus": ("gpus", _count(1)),
+    "cuda": ("cuda", _cuda),
+    "fits": ("fits", _fits),
+    "deep": ("deep", _switch),
+    "bench": ("bench", _switch),
+    "model": ("model", Path),
+    "batch": ("batch", _count(1)),
+    "fail-on": ("fail_on", _one_of("fail", "warn")),
+    "timeout": ("timeout", parse_duration),
+    "min-gpus": ("min_gpus", _count(0)),
+    "min-free-memory": ("min_free_memory", memory_size),
+    "require": ("require", _frameworks),
+}
+"""For each flag or key: the field of `Settings` that it sets, and how its text is read."""
+
+_LISTS = {"select", "ignore", "exclude", "arch", "require"}
+_TEXTS = {"python", "model", "select", "ignore", "exclude"}
+
+
+def _table(file: Path, content: bytes) -> object:
+    import tomllib
+
+    try:
+        document = tomllib.loads(content.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not valid TOML in UTF-8: {error}") from None
+    tool = document.get("tool")
+    if isinstance(tool, dict) and "gpudoctor" in tool:
+        return tool["gpudoctor"]
+    return None if file.name == "pyproject.toml" else document
+
+
+def _parse(key: str, value: object, folder: Path) -> tuple[str, object]:
+    name = key.replace("_", "-")
+    if name not in PARSERS and isinstance(value, dict):
+        raise InputError("there is no such table; settings stand at the top, or under [tool.gpudoctor]")
+    if name not in PARSERS:
+        raise InputError(f"there is no such setting{suggestion(name, PARSERS)}")
+    items = value if isinstance(value, list | tuple) and name in _LISTS else [value]
+    if not all(
+        isinstance(item, str | os.PathLike if name in _TEXTS else str | int | float) for item in items
+    ):
+        raise InputError(f"{value!r} is the wrong kind of value")
+    field, parse = PARSERS[name]
+    text = ",".join(map(str, items))
+    if "\0" in text:
+        raise InputError(f"{value!r} holds a NUL character")
+    parsed = parse(text)
+    # A bare name that is not in the folder may be a command on PATH.
+    if isinstance(parsed, Path) and (os.sep in str(value) or os.path.exists(folder / parsed)):
+        parsed = folder / os.path.expanduser(parsed)
+    return field, parsed
+
+
+def parse_settings(table: Mapping[str, object], folder: Path) -> dict[str, Any]:
+    """The fields of `Settings` that a table of keys sets. Paths in it are relative to `folder`."""
+    fields = {}
+    for key, value in table.items():
+        try:
+            field, parsed = _parse(key, value, folder)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+        fields[field] = parsed
+    return fields
+
+
+def read_settings(file: Path) -> dict[str, Any] | None:
+    """The fields of `Settings` that a file sets; None for a `pyproject.toml` without our table."""
+    content = read_limited(file, SIZE_LIMIT)
+    if file.name == "pyproject.toml" and b"gpudoctor" not in content:
+        return None
+    table = _table(file, content)
+    if table is None:
+        return None
+    if not isinstance(table, dict):
+        raise InputError(f"{file}: tool.gpudoctor must be a table")
+    try:
+        return parse_settings(table, file.parent)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+
+
+def find_settings(start: Path) -> tuple[Path, dict[str, Any]] | None:
+    """The nearest settings at or above `start`, no higher than the root of its repository."""
+    start = Path(absolute(start))
+    for folder in (start, *start.parents):
+        for file in (folder / "gpudoctor.toml", folder / "pyproject.toml"):
+            if os.path.isfile(file) and (fields := read_settings(file)) is not None:
+                return file, fields
+        if os.path.exists(folder / ".git"):
+            break
+    return None
+
+
+def load_settings(flags: dict[str, Any], config: Path | None = None) -> Settings:
+    """Settings from `config` or the nearest file, overridden by `flags`; `ignore` and `exclude` add up."""
+    if config:
+        fields = read_settings(config) or {}
+    else:
+        config, fields = find_settings(flags.get("path") or Path()) or (None, {})
+        if config and "python" in fields and "python" not in flags:
+            _refuse_project_code(fields, config)
+    _check_names(fields, config)
+    for name in ("ignore", "exclude"):
+        flags = {**flags, name: (*fields.get(name, ()), *flags.get(name, ()))}
+    return settings_of(fields | flags)
+
+
+def settings_of(fields: dict[str, Any]) -> Settings:
+    """Settings with these fields, and with the defaults that depend on them."""
+    fields = dict(fields)
+    if fields.get("bench") or fields.get("model"):
+        fields.setdefault("timeout", _TRIALS_TIMEOUT)
+    if fields.get("purpose") == "project":
+        fields.setdefault("path", Path())
+    if "path" in fields and not os.path.isabs(absolute(fields["path"])):
+        raise InputError(f"cannot read {fields['path']}: the working folder has been deleted")
+    return Settings(**fields)
+
+
+def _refuse_project_code(fields: dict[str, Any], file: Path) -> None:
+    """A project is read, never run: so a file that was merely found in one cannot have us start its code."""
+    interpreter = target_interpreter(fields["python"]) if os.path.lexists(fields["python"]) else None
+    if interpreter is None:
+        return
+    is_its_program = interpreter.resolve().is_relative_to(file.parent.resolve())
+    imports_from_it = interpreter.is_relative_to(file.parent) and (fields.get("deep") or fields.get("model"))
+    if is_its_program or imports_from_it:
+        raise InputError(
+            f"{file}: python: this would run {interpreter}, which is the project's own; "
+            "if you trust it, name it with --python, or the file with --config"
+        )
+
+
+def _check_names(fields: dict[str, Any], file: Path | None) -> None:
+    for key in ("select", "ignore"):
+        if fields.get(key):
+            from gpudoctor.engine import registry
+
+            try:
+                registry.load().selected(Settings(**{key: fields[key]}))
+            except InputError as error:
+                raise InputError(f"{file}: {key}: {error}") from None

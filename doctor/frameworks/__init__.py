@@ -1,1 +1,0 @@
-"""Reads installed frameworks from their files, and follows their imports in a simulated process."""

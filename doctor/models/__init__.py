@@ -1,0 +1,1 @@
+"""ONNX models: running them to benchmark, tune and size the batch."""

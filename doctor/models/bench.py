@@ -1,0 +1,53 @@
+"""Measures one model on the GPU."""
+
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from gpudoctor.core.wording import listed
+from gpudoctor.facts.inference import Latency, ModelRun, Node
+from gpudoctor.models.config import Config
+from gpudoctor.models.job import Failed, Job, last, result_of
+from gpudoctor.system.children import Record
+
+TRIAL_SECONDS = 300.0
+"""How long a trial of a model may take before it counts as hung."""
+
+
+def measure(
+    job: Job, seconds: float, on_stage: Callable[[str], None] | None = None, patience: float = TRIAL_SECONDS
+) -> tuple[ModelRun, Config]:
+    """Times the model for `seconds`. The config that comes back has the inputs' and outputs' shapes."""
+
+    def on_record(record: Record) -> None:
+        if on_stage and "stage" in record:
+            on_stage(record["stage"])
+
+    run = ModelRun(model=job.name, shapes=job.plan.shapes, batch=job.plan.batch, tolerance=job.tolerance)
+    outcome = job.call("bench", patience + 2 * seconds, on_record, timed_seconds=seconds)
+    try:
+        result = result_of(outcome)
+    except Failed as failed:
+        return replace(run, failure=failed.failure, onnxruntime=failed.version), job.config
+    not_compared = ""
+    if job.random_ops:
+        not_compared = f"the model draws random numbers ({listed(job.random_ops)})"
+    elif result["reference"] != "cpu":
+        not_compared = "the CPU provider cannot run this model"
+    latency = msgspec.convert(result["latency_ms"], Latency)
+    run = replace(
+        run,
+        onnxruntime=last(outcome, "version"),
+        latency_ms=latency,
+        throughput=run.batch * 1000 / latency.mean,
+        nodes=msgspec.convert(result["nodes"], tuple[Node, ...]),
+        not_compared=not_compared,
+        **{
+            name: result[name]
+            for name in ("gpu", "memory_bytes", "free_bytes", "open_seconds")
+            if name in result
+        },
+        **{name: result.get(name) for name in ("error", "error_without_tf32") if not not_compared},
+    )
+    return run, msgspec.convert(result["config"], Config)

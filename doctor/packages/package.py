@@ -1,0 +1,87 @@
+"""What the readers of all frameworks share."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpudoctor.core.units import format_version
+from gpudoctor.core.wording import plural
+from gpudoctor.facts.frameworks import Framework
+from gpudoctor.facts.python import Distribution, PythonEnvironment
+from gpudoctor.packages import metadata
+from gpudoctor.packages.session import Session
+from gpudoctor.system import text_files
+
+
+class Reader(NamedTuple):
+    """How one framework is read."""
+
+    distributions: tuple[str, ...]
+    """The names that it is published under."""
+    identify: Callable[[str, PythonEnvironment], Framework | None]
+    """Reads a copy's folder cheaply; None if that is not the framework."""
+    examine: Callable[[Framework, PythonEnvironment], Framework]
+    """Adds what takes longer to read, for the copy that is imported."""
+    play: Callable[[Framework, PythonEnvironment, Session], None]
+    """Loads what its import and its first operations on the GPU load."""
+
+
+def bare_folder(name: str, python: PythonEnvironment, distributions: tuple[str, ...]) -> str | None:
+    """Where a package lies that has no `__init__.py`, or that only its metadata tells of."""
+    folders = (f"{entry}/{name}" for entry in python.path)
+    versioned = next((each for each in folders if os.path.isfile(f"{each}/version.py")), None)
+    listed = (each for each in python.distributions if each.name in distributions and each.info)
+    return versioned or next((f"{each.location}/{name}" for each in listed), None)
+
+
+def extensions(folder: str, stem: str) -> list[str]:
+    """The files of a compiled module, for whichever Python."""
+    names = text_files.names(folder)
+    return [f"{folder}/{name}" for name in names if name.startswith(f"{stem}.") and name.endswith(".so")]
+
+
+def _built_for(path: str) -> str:
+    match = re.search(r"\.cpython-(\d)(\d+)", os.path.basename(path))
+    return f"{match[1]}.{match[2]}" if match else ""
+
+
+def extension(folder: str, stem: str, python: PythonEnvironment) -> str | None:
+    """The file of a compiled module that this Python imports."""
+    suitable = ("", format_version(python.version[:2]))
+    return next((path for path in extensions(folder, stem) if _built_for(path) in suitable), None)
+
+
+def load_present(session: Session, *paths: str | None, only_for: str = "") -> None:
+    """Loads those of a framework's own files that this build has."""
+    for path in paths:
+        if path and os.path.lexists(path):
+            session.load(path, only_for=only_for)
+
+
+def with_damage(
+    framework: Framework,
+    folder: str,
+    stem: str,
+    python: PythonEnvironment,
+    wheel: Distribution | None,
+    *vital: str,
+) -> Framework:
+    """Marks a package that cannot be imported. Its compiled module is `stem` in `folder`."""
+    if extension(folder, stem, python) and all(map(os.path.exists, vital)):
+        return framework
+    if not extension(folder, stem, python) and (others := extensions(folder, stem)):
+        problem = f"it was built for Python {_built_for(others[0])}, not {format_version(python.version[:2])}"
+        return replace(framework, build="damaged", problem=problem, problem_code="other-python")
+    return with_lost_files(framework, wheel)
+
+
+def with_lost_files(framework: Framework, wheel: Distribution | None) -> Framework:
+    if not (lost := metadata.lost_libraries(wheel)):
+        return framework
+    more = f" and {plural(len(lost) - 1, 'other file')}" if lost[1:] else ""
+    return replace(
+        framework, build="damaged", problem=f"it has lost {lost[0]}{more}", problem_code="files-lost"
+    )

@@ -1,0 +1,1 @@
+"""Runs the rules of `flow` over each program of a project."""

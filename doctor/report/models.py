@@ -1,0 +1,192 @@
+"""What `bench MODEL`, `tune` and `batch` print for a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from gpudoctor.commands.model_reports import BatchReport, ModelReport, TuneReport
+from gpudoctor.core.findings import Finding
+from gpudoctor.core.units import format_size
+from gpudoctor.core.wording import plural
+from gpudoctor.facts.inference import ModelRun, Trial
+from gpudoctor.models.batch import Budget
+from gpudoctor.models.config import Config
+from gpudoctor.models.feeds import format_shape
+from gpudoctor.models.search import ceiling
+from gpudoctor.models.tune import Step
+from gpudoctor.report.terminal import Terminal
+from gpudoctor.report.text import finding_lines
+
+Row = tuple[str, str, str]
+"""A status or none, a label, and a text."""
+
+_MOST_INPUTS = 6
+_PLACES = {"gpu": "on the GPU", "shape": "for shapes on the CPU, as is normal", "cpu": "computing on the CPU"}
+_STEP_STATUS = {"kept": "pass", "needed": "pass", "inaccurate": "fail", "failed": "fail"}
+_OUTCOMES = {
+    "fits": "fits",
+    "over-limit": "over the limit",
+    "out-of-memory": "out of memory",
+    "failed": "failed",
+}
+
+
+def _ms(value: float) -> str:
+    return f"{value:.3g} ms" if value < 100 else f"{value:,.0f} ms"
+
+
+def _page(
+    tables: Sequence[Sequence[Row]],
+    findings: Sequence[Finding],
+    verdict: str,
+    terminal: Terminal,
+    repeat: Sequence[str],
+) -> str:
+    lines = []
+    for rows in filter(None, tables):
+        width = max(len(label) for _, label, _ in rows) + 2
+        lines.append("")
+        for status, label, text in rows:
+            head = f"{terminal.mark(status) if status else ' '} {label:<{width}}"
+            lines.append(terminal.line(head, text, status or "label"))
+    lines += [*finding_lines(findings, terminal, repeat), "", terminal.line("", verdict)]
+    return "\n".join(lines).lstrip("\n")
+
+
+def _set_up_rows(run: ModelRun) -> Iterator[Row]:
+    yield "", "model", run.model
+    shapes = [f"{name} {format_shape(shape)}" for name, shape in run.shapes.items()]
+    more = [f"and {len(shapes) - _MOST_INPUTS} more"] if len(shapes) > _MOST_INPUTS else []
+    yield "", "inputs", ", ".join(shapes[:_MOST_INPUTS] + more) or "none"
+    if run.onnxruntime:
+        yield "", "runtime", f"onnxruntime {run.onnxruntime}" + (f" on {run.gpu}" if run.gpu else "")
+
+
+def _options(config: Config) -> str:
+    words = [f"{name}={value}" for name, value in config.provider_options.items()]
+    words += {"run": [], "binding": ["I/O binding"], "pinned": ["pinned memory"]}[config.io]
+    words += [f"{config.copy_threads} copy threads"] * (config.copy_threads > 1)
+    words += [f"intra_op_num_threads={config.intra_op_num_threads}"] * (config.intra_op_num_threads > 0)
+    return ", ".join(words + ["preload_dlls()"] * config.preload_dlls) or "the defaults"
+
+
+def _measured_rows(report: ModelReport) -> Iterator[Row]:
+    run, latency = report.run, report.run.latency_ms
+    if latency is None:
+        return
+    status = {each.id: each.status for each in report.findings}
+    places = Counter[str](node.place for node in run.nodes)
+    counts = [
+        f"{places[place]} {words}" for place, words in _PLACES.items() if places[place] or place == "gpu"
+    ]
+    yield status.get("ort-nodes-on-cpu", "pass"), "nodes", "; ".join(counts)
+    if run.error is None:
+        yield "skip", "outputs", f"not compared: {run.not_compared}"
+    else:
+        text = f"relative error {run.error:.1e} against the CPU provider (tolerance {run.tolerance:g})"
+        yield status.get("ort-wrong-result", "pass"), "outputs", text
+    percentiles = f"p50 {_ms(latency.p50)}, p90 {_ms(latency.p90)}, p99 {_ms(latency.p99)}"
+    yield "", "latency", f"{percentiles} ({plural(latency.runs, 'run')}, host memory to host memory)"
+    if report.baseline_ms:
+        change = latency.p50 / report.baseline_ms - 1
+        yield (
+            status.get("bench-regression", "pass"),
+            "baseline",
+            f"p50 {_ms(report.baseline_ms)}; now {change:+.1%}",
+        )
+    yield "", "throughput", f"{run.throughput:,.1f} items/s at batch {run.batch}"
+    if run.memory_bytes:
+        yield "", "memory", f"{format_size(run.memory_bytes)} on the GPU, with CUDA's context"
+
+
+def render_bench(report: ModelReport, terminal: Terminal, repeat: Sequence[str] = ()) -> str:
+    rows = [*_set_up_rows(report.run), ("", "options", _options(report.config)), *_measured_rows(report)]
+    verdict = "OK: the model runs on the GPU"
+    if report.exit_code:
+        verdict = "FAILED: " + ("the model did not run on the GPU" if report.run.failure else "see above")
+    return _page([rows], report.findings, verdict, terminal, repeat)
+
+
+def _step_row(step: Step) -> Row:
+    status = _STEP_STATUS.get(step.verdict, "skip")
+    if not (step.before_ms and step.after_ms):
+        return status, step.name, f"{step.verdict}: {step.reason}"
+    meaning = {
+        "kept": "kept",
+        "needed": f"kept for accuracy: error {step.error:.1e}",
+        "no-gain": f"within the noise of {step.noise:.0%}",
+        "slower": "slower",
+        "inaccurate": f"rejected: error {step.error:.1e}",
+    }[step.verdict]
+    times = f"{_ms(step.before_ms)} → {_ms(step.after_ms)}"
+    return status, step.name, f"{times:<21} {step.before_ms / step.after_ms:.2f}×  {meaning}"
+
+
+def render_tune(report: TuneReport, terminal: Terminal, repeat: Sequence[str] = ()) -> str:
+    tables, tuning = [list(_set_up_rows(report.run))], report.tuning
+    if tuning:
+        tables.append([_step_row(step) for step in tuning.steps])
+    if not (tuning and report.module_file and report.config_file):
+        return _page(tables, report.findings, "FAILED: nothing was written", terminal, repeat)
+    tables.append(
+        [
+            ("", "options", _options(tuning.config)),
+            ("", "outputs", f"relative error {tuning.error:.1e} (tolerance {report.run.tolerance:g})"),
+            ("", "config", report.config_file),
+            ("", "module", f"{report.module_file}: open_session().run(None, inputs)"),
+        ]
+    )
+    times = f"{_ms(tuning.tuned_ms)} against {_ms(tuning.default_ms)}"
+    gain = f"{tuning.speedup:.2f}× the speed of the defaults, {times}"
+    if tuning.speedup == 1:
+        gain = f"nothing beat the defaults' {_ms(tuning.default_ms)}"
+    return _page(tables, report.findings, f"OK: {gain} (tuned in {report.seconds:.0f} s)", terminal, repeat)
+
+
+def _trial_row(trial: Trial) -> Row:
+    words = [_OUTCOMES[trial.outcome]] + [f"peak {format_size(trial.peak_bytes)}"] * bool(trial.peak_bytes)
+    detail = f" ({trial.detail})" if trial.detail and trial.outcome != "out-of-memory" else ""
+    return "pass" if trial.outcome == "fits" else "fail", f"batch {trial.batch}", ", ".join(words) + detail
+
+
+def _margin(budget: Budget) -> str:
+    return f"a margin of {budget.margin * 100:g}%"
+
+
+def _budget_rows(budget: Budget) -> list[Row]:
+    limit = f"{format_size(budget.limit_bytes)}: {format_size(budget.memory_bytes)} less {_margin(budget)}"
+    return [("", "gpu", f"{budget.gpu}, {format_size(budget.free_bytes)} free"), ("", "limit", limit)]
+
+
+def _batch_verdict(report: BatchReport) -> str:
+    above = ceiling(report.trials)
+    if report.batch is None or report.budget is None:
+        if above is None:
+            return "FAILED: no batch could be tried"
+        cause = ", not for lack of GPU memory" if above.outcome == "failed" else " for lack of GPU memory"
+        return f"FAILED: batch {above.batch} already fails{cause}"
+    fits = f"batch {report.batch} fits {format_size(report.budget.memory_bytes)}"
+    fits += f" with {_margin(report.budget)}"
+    if above and report.limited_by == "failure":
+        return f"FAILED: {fits}, but batch {above.batch} fails, not for lack of GPU memory"
+    if above:
+        return f"OK: {fits}; {above.batch} does not"
+    return (
+        f"OK: {fits}; no larger one was tried (see --{'max' if report.limited_by == 'maximum' else 'trials'})"
+    )
+
+
+def render_batch(report: BatchReport, terminal: Terminal, repeat: Sequence[str] = ()) -> str:
+    tables = [
+        _budget_rows(report.budget) if report.budget else [],
+        [_trial_row(each) for each in report.trials],
+    ]
+    if report.throughput:
+        rates = ", ".join(f"{rate.batch}: {rate.per_second:,.0f}" for rate in report.throughput)
+        knee = f"stops growing past batch {report.throughput_batch}"
+        if report.throughput_batch == report.throughput[-1].batch:
+            knee = f"still grows at batch {report.throughput_batch}"
+        tables.append([("", "items/s", rates), ("", "throughput", knee)])
+    if any(each.outcome == "over-limit" for each in report.trials):
+        advice = "on a card of just this size allocators adapt, so more may fit there; --hold measures that"
+        tables.append([("note", "note", advice)])
+    return _page(tables, report.findings, _batch_verdict(report), terminal, repeat)

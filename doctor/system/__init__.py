@@ -1,0 +1,1 @@
+"""The operating system: children, threads, interpreters and small text files."""

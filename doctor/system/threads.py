@@ -1,0 +1,42 @@
+"""Calls in threads that cannot hold up our exit. Where no thread may start, they run in the caller's."""
+
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Task(Generic[Result]):
+    """A call that has been started."""
+
+    def __init__(self, function: Callable[[], Result]) -> None:
+        self._done = threading.Event()
+        self._error: BaseException | None = None
+        try:
+            threading.Thread(target=self._call, args=(function,), daemon=True).start()
+        except RuntimeError:
+            self._call(function)
+
+    def _call(self, function: Callable[[], Result]) -> None:
+        try:
+            self._result = function()
+        except BaseException as error:
+            self._error = error
+        self._done.set()
+
+    def result(self, seconds: float | None = None, late: str = "it did not finish in time") -> Result:
+        """Returns or raises what the call did. After `seconds` it is left behind, with a `TimeoutError`."""
+        if not self._done.wait(seconds):
+            raise TimeoutError(late)
+        if self._error:
+            raise self._error
+        return self._result
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> dict[Item, Result]:
+    """Calls `function` on each distinct item, all at once."""
+    tasks = {item: Task(partial(function, item)) for item in dict.fromkeys(items)}
+    return {item: task.result() for item, task in tasks.items()}

@@ -1,0 +1,1 @@
+"""Finds nvcc, host compilers, headers and link libraries, and asks them about themselves."""

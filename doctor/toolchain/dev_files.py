@@ -1,0 +1,93 @@
+"""The headers and link libraries that a CUDA build needs, wherever they are."""
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+
+from gpudoctor.binaries.linker import existing, unusable
+from gpudoctor.binaries.stubs import is_stub
+from gpudoctor.core.path_lists import own_entries
+from gpudoctor.core.paths import resolved
+from gpudoctor.facts.toolchain import WATCHED_LIBRARIES, Cudnn, Library
+from gpudoctor.system.text_files import names, read
+
+_DRIVER_FOLDERS = (
+    "/usr/lib/nvidia*", "/usr/lib64/nvidia*", "/usr/lib/*-linux-gnu/nvidia/current",
+    "/usr/lib/*-linux-gnu/stubs", "/usr/lib/wsl/lib", "/usr/local/nvidia/lib64", "/run/opengl-driver/lib",
+    "/usr/lib32",
+)  # fmt: skip
+_CUDNN_VARIABLES = ("CUDNN_PATH", "CUDNN_ROOT", "CUDNN_HOME", "CUDNN_ROOT_DIR")
+# glibc 2.41 and 2.42 added these as noexcept; toolkits of the time declare them without.
+_NEW_IN_GLIBC = ("cospi", "sinpi", "rsqrt")
+
+
+def find_header(name: str, folders: Sequence[str]) -> str | None:
+    return next((path for folder in folders if os.path.isfile(path := f"{folder}/{name}")), None)
+
+
+def extra_roots(prefixes: Sequence[str]) -> list[str]:
+    """Folders with an `include` and a `lib` that no build looks in unless it is told to."""
+    roots = [root for name in _CUDNN_VARIABLES if (root := os.environ.get(name))]
+    for prefix in prefixes:
+        wheels = glob.glob(f"{glob.escape(prefix)}/lib/python3*/*-packages/nvidia/*")
+        roots += [prefix, *sorted(wheels)]
+    return roots
+
+
+def libraries(link_dirs: Sequence[str], others: Sequence[str]) -> tuple[Library, ...]:
+    """For each folder and library, the names that `-l` takes, or else the first versioned one."""
+    elsewhere = [folder for pattern in _DRIVER_FOLDERS for folder in sorted(glob.glob(pattern))]
+    elsewhere += own_entries("LD_LIBRARY_PATH")
+    starts = tuple(f"lib{name}." for name in WATCHED_LIBRARIES)
+    found = []
+    for folder in dict.fromkeys((*link_dirs, *existing([*others, *elsewhere]))):
+        files = [file for file in names(folder) if file.startswith(starts)]
+        for name in dict.fromkeys(file[3:].partition(".")[0] for file in files):
+            plain = [file for file in (f"lib{name}.so", f"lib{name}.a") if file in files]
+            versioned = [file for file in files if file.startswith(f"lib{name}.so.")][:1]
+            for file in (*plain, *versioned):
+                path = f"{folder}/{file}"
+                stub = folder.endswith("/stubs") or is_stub(path)
+                found.append(Library(name=name, path=path, stub=stub, problem=unusable(path)))
+                if not found[-1].problem:
+                    break
+    return tuple(found)
+
+
+def parse_cudnn_version(text: str) -> tuple[int, ...]:
+    parts = (
+        re.search(rf"#define\s+CUDNN_{part}\s+([0-9]{{1,9}})", text)
+        for part in ("MAJOR", "MINOR", "PATCHLEVEL")
+    )
+    return tuple(int(part[1]) for part in parts if part)
+
+
+def cudnn_headers(searched: Sequence[str], others: Sequence[str]) -> tuple[Cudnn, ...]:
+    found: dict[str, Cudnn] = {}
+    for folder in (*searched, *others):
+        if not (header := find_header("cudnn.h", [folder])):
+            continue
+        text = read(header)
+        reach = [folder, *searched]
+        parts = dict.fromkeys(re.findall(r'^#include ["<](cudnn_\w+\.h)[">]', text, re.MULTILINE))
+        # cuDNN 8 moved the version out of cudnn.h.
+        versions = find_header("cudnn_version.h", reach) if "cudnn_version.h" in parts else None
+        each = Cudnn(
+            header=header,
+            version=parse_cudnn_version(read(versions) if versions else text),
+            searched=folder in searched,
+            missing=tuple(part for part in parts if not find_header(part, reach)),
+        )
+        found.setdefault(resolved(header), each)
+    return tuple(found.values())
+
+
+def math_conflicts(toolkit_dirs: Sequence[str], host_dirs: Sequence[str]) -> tuple[str, ...]:
+    """Functions that the host's C library declares noexcept, and the toolkit declares otherwise."""
+    system = find_header("bits/mathcalls.h", host_dirs)
+    calls = read(system) if system else ""
+    declared = [name for name in _NEW_IN_GLIBC if f"({name},," in calls]
+    ours = find_header("crt/math_functions.h", toolkit_dirs) if declared else None
+    text = read(ours) if ours else ""
+    return tuple(name for name in declared if f" {name}(double x);" in text)

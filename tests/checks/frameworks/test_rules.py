@@ -1,0 +1,187 @@
+"""The rules about builds and variables, on facts given by hand, and the parsers under them."""
+
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
+
+from gpudoctor.checks.frameworks import architectures, installs
+from gpudoctor.checks.frameworks import framework_settings as variables
+from gpudoctor.checks.libraries import loading
+from gpudoctor.checks.remedies import wheels
+from gpudoctor.core.specifiers import admits
+from gpudoctor.data import allocator_settings
+from gpudoctor.facts.frameworks import Fault, Framework, Frameworks, Job, Trial, Trials
+from gpudoctor.facts.host import Environment
+from gpudoctor.facts.python import Distribution, PythonEnvironment
+from gpudoctor.facts.target import Target
+from gpudoctor.packages import contents, metadata, xla
+from gpudoctor.testing import run_check
+from gpudoctor.workers.trial import one_node_model
+from support.tools import tool
+
+PYTHON = PythonEnvironment(executable="/env/bin/python")
+H100 = Target(archs=(90,), visible=1, driver_cuda=(13, 0))
+
+
+def job(*installed, target=H100, env=None, **more):
+    environment = Environment(env or {})
+    return Job(
+        python=PYTHON, frameworks=Frameworks(installed), target=target, environment=environment, **more
+    )
+
+
+def statuses(check, facts):
+    return [each.status for each in run_check(check, facts)]
+
+
+@pytest.mark.parametrize(
+    ("code", "sm", "driver", "cause"),
+    [
+        ("sm_80 sm_90", 89, (12, 0), None),
+        ("sm_75 sm_90", 70, (13, 0), "arch"),
+        ("sm_90a sm_120a", 100, (13, 0), "arch"),
+        ("sm_80 compute_80", 90, (12, 8), None),
+        ("sm_80 compute_80", 90, (12, 2), "ptx"),
+        ("sm_90 compute_80", 90, (12, 2), None),
+    ],
+)
+def test_a_build_needs_code_that_this_gpu_and_driver_can_use(code, sm, driver, cause):
+    torch = Framework(name="torch", cuda=(12, 8), code=tuple(code.split()), ptx_cuda=(12, 8))
+    facts = job(torch, target=Target(archs=(sm,), driver_cuda=driver))
+    assert statuses(architectures.ptx_newer_than_driver, facts) == ["fail"] * (cause == "ptx")
+    assert [each.status for each in architectures.findings(facts, architectures.without_code)] == ["fail"] * (
+        cause == "arch"
+    )
+
+
+def test_kernels_are_what_most_files_of_a_library_were_built_for(tmp_path):
+    nvcc = tool("cuda-12.4") / "bin/nvcc"
+    for name, arch in (("a", "sm_80"), ("b", "sm_80"), ("special", "sm_90a")):
+        (tmp_path / f"{name}.cu").write_text(f"__global__ void {name}() {{}}")
+        subprocess.run([nvcc, f"-arch={arch}", "-fatbin", f"{name}.cu"], cwd=tmp_path, check=True)
+    data = "".join(f'.balign 8\n.incbin "{name}.fatbin"\n' for name in ("special", "a", "b"))
+    (tmp_path / "all.s").write_text(f'.section .nv_fatbin,"a"\n{data}')
+    subprocess.run(["gcc", "-shared", "-o", "lib.so", "all.s"], cwd=tmp_path, check=True, capture_output=True)
+    assert contents.kernels(str(tmp_path / "lib.so")) == (("sm_80", "compute_80"), (12, 4))
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "value", "cured"),
+    [
+        ("torch", "PYTORCH_CUDA_ALLOC_CONF", "garbage_collection_threshold:0.6, max_split_size_mb:128", None),
+        ("torch", "PYTORCH_CUDA_ALLOC_CONF", "roundup_power2_divisions:[256:1,>:4],later_option:1", None),
+        ("torch", "PYTORCH_CUDA_ALLOC_CONF", "expandable_segments=True", ""),
+        ("torch", "PYTORCH_ALLOC_CONF", "expandable_segments:true,backend:native", "backend:native"),
+        ("torch", "PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:10,gone:1", ""),
+        ("jax", "XLA_FLAGS", "--gone=1 --xla_dump_to='/a b'", "--xla_dump_to='/a b'"),
+        ("jax", "JAX_PLATFORMS", "gpu", "cuda,cpu"),
+        ("jax", "JAX_PLATFORMS", "cuda,cpu", None),
+        ("jax", "XLA_PYTHON_CLIENT_MEM_FRACTION", "50%", ""),
+        ("jax", "XLA_PYTHON_CLIENT_MEM_FRACTION", "0", ""),
+        ("jax", "XLA_PYTHON_CLIENT_MEM_FRACTION", ".5", None),
+        ("cupy", "CUPY_GPU_MEMORY_LIMIT", "8GB", ""),
+        ("cupy", "CUPY_GPU_MEMORY_LIMIT", "50%", None),
+        ("cupy", "CUPY_ACCELERATORS", "cub,cutensor", None),
+        ("cupy", "XLA_FLAGS", "rubbish", None),
+    ],
+)
+def test_the_fix_of_a_bad_value_keeps_its_good_parts(name, variable, value, cured):
+    unknown = ("gone", "--gone=1") if "gone" in value else ()
+    framework = Framework(name=name, version="2.11", unknown_options=unknown)
+    found = run_check(variables.variable_invalid, job(framework, env={variable: value}))
+    assert [each.fixes[0].env[0].value for each in found] == ([] if cured is None else [cured])
+
+
+def test_variables_that_keep_a_gpu_build_off_the_gpu_fail():
+    jax = Framework(name="jax", code=("sm_90", "compute_120"))
+    assert statuses(variables.forced_to_cpu, job(jax, env={"JAX_PLATFORMS": "cpu,cuda"})) == ["fail"]
+    assert statuses(variables.forced_to_cpu, job(jax, env={"JAX_PLATFORMS": ""})) == []
+    forced = {"CUDA_FORCE_PTX_JIT": "1"}
+    assert statuses(variables.ptx_jit_setting, job(jax, env=forced)) == ["fail"]
+    assert statuses(variables.ptx_jit_setting, job(jax, env=forced, target=Target(archs=(120,)))) == []
+
+
+def test_one_variable_that_stops_two_frameworks_is_one_finding():
+    both = [Framework(name=name, code=("sm_90",)) for name in ("torch", "cupy")]
+    [found] = run_check(variables.ptx_jit_setting, job(*both, env={"CUDA_FORCE_PTX_JIT": "1"}))
+    assert "torch" in found.summary and "cupy" in found.evidence[-1].text
+
+
+def test_preallocation_matters_only_on_a_gpu_in_use():
+    jax, busy = Framework(name="jax"), Target(memory=100, free_memory=50)
+    assert statuses(variables.preallocates, job(jax, target=Target(memory=100, free_memory=99))) == []
+    assert statuses(variables.preallocates, job(jax, target=busy)) == ["warn"]
+    growing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    assert statuses(variables.preallocates, job(jax, target=busy, env=growing)) == []
+
+
+def test_tensorflow_without_its_extras_warns_unless_required():
+    lacks = (Fault(kind="missing", library="libcudart.so.12"),)
+    plain = Framework(name="tensorflow", cuda=(12, 5), gpu_by_choice=False, faults=lacks)
+    assert statuses(loading.runtime_not_installed, job(plain)) == ["warn"]
+    assert statuses(loading.runtime_not_installed, job(plain, required=("tensorflow",))) == ["fail"]
+
+
+def test_a_trial_that_passed_outranks_the_files():
+    torch = Framework(name="torch", faults=(Fault(kind="missing", library="libcudart.so.12"),))
+    passed = Trials((Trial(framework="torch", device="H100"),))
+    assert statuses(loading.runtime_not_installed, job(torch, trials=passed)) == ["warn"]
+
+
+def test_a_cpu_build_is_no_news_where_there_is_no_gpu():
+    assert statuses(installs.cpu_only, job(Framework(name="jax", build="cpu"), target=Target())) == []
+
+
+@pytest.mark.parametrize(
+    ("sm", "driver", "index", "ort"),
+    [
+        (90, (13, 0), "cu130", ">=1.28"),
+        (100, (13, 2), "cu132", "==1.28.*"),
+        (70, (13, 0), "cu126", "<1.27"),
+        (120, (12, 8), "cu128", "<1.27"),
+        (86, (12, 2), "cu126", "<1.27"),
+        (86, (11, 4), "cu118", "<1.19"),
+    ],
+)
+def test_installs_suit_the_driver_and_the_gpu(sm, driver, index, ort):
+    target = Target(archs=(sm,), driver_cuda=driver)
+    assert wheels.torch_index(target).endswith(index)
+    assert wheels.onnxruntime_requirement(target).endswith(ort)
+
+
+def test_torch_is_replaced_together_with_its_companions_by_the_environments_installer():
+    present = tuple(Distribution(name, "1", "/site") for name in ("torch", "torchaudio"))
+    python = PythonEnvironment(executable="/env/bin/python", installer="uv", distributions=present)
+    assert [" ".join(each.argv) for each in wheels.framework("torch", python, H100).commands] == [
+        "uv pip uninstall --python /env/bin/python torch torchaudio",
+        "uv pip install --python /env/bin/python torch torchaudio --index-url https://download.pytorch.org/whl/cu130",
+    ]
+
+
+def test_the_trials_hand_made_model_runs(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(one_node_model(b"MatMul"))
+    code = """import onnxruntime, numpy
+ones = numpy.ones((4, 4), "float32")
+session = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
+print(session.run(None, {"a": ones, "b": ones})[0].max())"""
+    python = tool("onnxruntime-gpu") / "bin/python"
+    assert subprocess.check_output([python, "-c", code], cwd=tmp_path).strip() == b"4.0"
+
+
+versions = st.lists(st.integers(0, 3), min_size=2, max_size=4).map(lambda parts: ".".join(map(str, parts)))
+clauses = st.tuples(st.sampled_from(["==", ">=", "<=", "<", ">", "~="]), versions).map("".join)
+
+
+@given(st.lists(clauses | versions.map("=={}.*".format), max_size=3).map(",".join), versions)
+def test_specifiers_are_read_as_packaging_reads_them(specifier, version):
+    assert admits(specifier, version) == SpecifierSet(specifier).contains(version)
+
+
+@given(st.text())
+def test_any_text_is_read_without_raising(text):
+    assert all(option in "".join(text.split()) for option, _ in allocator_settings.problems(text, ()))
+    assert all(word.startswith("-") for word in xla.flags(text))
+    assert metadata.assigned(text, "cuda") in text

@@ -1,0 +1,183 @@
+"""Plugins, the public API, and the engine's promises to both."""
+
+import runpy
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from gpudoctor import api
+from gpudoctor.core.declare import check
+from gpudoctor.core.settings import Settings
+from gpudoctor.engine import examination, registry
+from gpudoctor.engine.judge import link
+from gpudoctor.testing import run_check
+from support.cli import gpudoctor
+from support.driver import fake_driver
+from support.snapshots import REAL
+from support.tools import ROOT
+
+HUGE_GPU = 2**40
+
+
+def plugin(folder, source):
+    """The environment in which `source` is an installed plugin."""
+    head = "import sys, time\nfrom typing import ClassVar\nfrom gpudoctor.api import *\n"
+    (folder / "extra.py").write_text(head + source)
+    (folder / "extra-1.dist-info").mkdir()
+    (folder / "extra-1.dist-info/METADATA").write_text("Name: extra\nVersion: 1\n")
+    (folder / "extra-1.dist-info/entry_points.txt").write_text("[gpudoctor.checks]\nextra = extra\n")
+    return {**fake_driver(), "PYTHONPATH": folder}
+
+
+def test_the_example_installs_and_runs(tmp_path):
+    source = shutil.copytree(ROOT / "examples/plugin", tmp_path / "source")
+    install = [
+        "pip",
+        "install",
+        "-q",
+        "--no-build-isolation",
+        "--no-index",
+        "--target",
+        tmp_path / "site",
+        source,
+    ]
+    subprocess.run([sys.executable, "-m", *install], check=True)
+    env = {**fake_driver(MEMORY_MIB=HUGE_GPU), "PYTHONPATH": tmp_path / "site", "SCRATCH": tmp_path}
+    assert gpudoctor("check", "--select", "site", "--format", "json", env=env).ids() == ["scratch-too-small"]
+    assert "every hour" in gpudoctor("explain", "scratch-too-small", env=env).out
+
+    gpudoctor("snapshot", "-o", tmp_path / "s.json", env=env)
+    stored = ("check", "--from", tmp_path / "s.json", "--format", "json", "--select")
+    assert gpudoctor(*stored, "site", env={"PYTHONPATH": tmp_path / "site"}).ids() == ["scratch-too-small"]
+    assert gpudoctor(*stored, "devices").code == 0
+
+
+def test_the_helper_runs_one_check_on_given_facts():
+    example = runpy.run_path(ROOT / "examples/plugin/gpudoctor_scratch.py")
+    too_small, target = example["scratch_too_small"], api.Target(visible=2, memory=10)
+    assert [each.id for each in run_check(too_small, example["Scratch"]("/s", 19), target)] == [
+        "scratch-too-small"
+    ]
+    assert run_check(too_small, example["Scratch"]("/s", 20), target) == []
+    with pytest.raises(TypeError, match="example-scratch"):
+        run_check(too_small, target)
+
+
+PROBED = (
+    "class F(Fact):\n key: ClassVar[str] = 'f'\n@check('x', topic='devices')\ndef x(f: F): yield fail('x')\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        ("raise RuntimeError('at import')", "at import"),
+        ("def (", "SyntaxError"),
+        ("time.sleep(999)", "importing it took"),
+        (
+            "@check('x', topic='devices')\ndef x(): yield fail('x', fixes=[Fix('y', commands=['ls'])])",
+            "commands",
+        ),
+        ("@check('no-gpu', topic='devices')\ndef x(): return []", "declared twice"),
+        ("@check('x', topic='devices')\ndef x(): print('noise'); raise KeyError('boom')", "boom"),
+        ("@check('x', topic='devices')\ndef x(): sys.exit(0)", "SystemExit"),
+        ("@check('x', topic='devices')\ndef x(): yield 'text'", "TypeError"),
+        ("@check('x', topic='devices')\ndef x(): yield fail(object())", "TypeError"),
+        ("@check('x', topic='devices')\ndef x(): time.sleep(999)", "in time"),
+        (PROBED, "no probe reads f"),
+        (PROBED + "@probe('s')\ndef f() -> F: raise OSError('disk')", "disk"),
+        (PROBED + "@probe('s')\ndef f() -> F: time.sleep(999)", "did not finish"),
+    ],
+)
+def test_a_broken_plugin_costs_only_itself(tmp_path, source, reason):
+    timeout = "4" if ": time.sleep" in source else "60"
+    result = gpudoctor(
+        "check", "--select", "devices", "--format", "json", "--timeout", timeout, env=plugin(tmp_path, source)
+    )
+    assert result.code == 3
+    (broken,) = [each for each in result.json["checks"] if each["status"] == "error"]
+    assert reason in broken["reason"]
+    assert any(each["status"] == "pass" for each in result.json["checks"])
+
+
+def test_a_fact_that_json_cannot_hold_costs_only_itself(tmp_path):
+    source = "class F(Fact):\n key: ClassVar[str] = 'f'\n x: object\n@probe('s')\ndef f() -> F: return F(sys)"
+    facts = gpudoctor("snapshot", env=plugin(tmp_path, source)).json["facts"]
+    assert (facts["f"]["state"], facts["cuda"]["state"]) == ("failed", "ok")
+
+
+def test_nothing_that_a_plugin_prints_reaches_stdout(tmp_path):
+    source = "import os\nprint('at import')\n@check('x', topic='devices')\n"
+    env = plugin(tmp_path, source + "def x(): os.system('echo child'); return []")
+    result = gpudoctor("check", "--from", REAL, "--select", "x", "--format", "json", env=env)
+    assert (result.ids(), result.err) == ([], "at import\nchild\n")
+
+
+def test_a_failure_outranks_a_broken_check(tmp_path):
+    result = gpudoctor("check", "--select", "devices", "--min-gpus", "9", env=plugin(tmp_path, "1 / 0"))
+    assert result.code == 1
+    assert "ZeroDivisionError" in result.out
+
+
+def test_only_the_probes_of_selected_checks_run():
+    _, readings = examination.examine(Settings(select=("debug-variable-slows-gpu",)))
+    assert "cuda" not in readings
+
+
+@pytest.mark.parametrize("platform", ["win32", "darwin"])
+def test_other_systems_say_what_is_not_probed(monkeypatch, tmp_path, platform):
+    registry.load()
+    monkeypatch.setattr("gpudoctor.engine.collect.sys", type("sys", (), {"platform": platform}))
+    report = api.diagnose()
+    assert (report.exit_code, [each.id for each in report.findings]) == (1, ["platform-not-probed"])
+    assert api.diagnose(tmp_path, purpose="project").exit_code == 0
+
+
+def test_consequences_point_to_the_root_and_circles_stand_alone():
+    known = registry.Registry()
+    for id, causes in {
+        "a": (),
+        "b": ("a",),
+        "c": ("b",),
+        "w": (),
+        "f": ("w",),
+        "x": ("y",),
+        "y": ("x",),
+    }.items():
+        known.add(check(id, topic="t", caused_by=causes)(lambda: ()))
+    found = [api.Finding(id, "warn" if id == "w" else "fail", "", (), ()) for id in "wcbafxy"]
+    linked = [(each.id, each.caused_by) for each in link(found, known)]
+    assert linked == [("a", None), ("f", None), ("x", None), ("y", None), ("w", None), ("c", "a"), ("b", "a")]
+
+
+def test_every_built_in_check_is_whole():
+    known = registry.load()
+    assert known.broken == {}
+    for each in known.checks.values():
+        assert each.title.endswith("."), each.id
+        assert each.topic in registry.TOPICS, each.id
+        assert set(each.caused_by) <= set(known.checks), each.id
+        assert {fact.key for fact in each.facts} <= set(known.probes), each.id
+
+
+def test_diagnose_refuses_bad_settings():
+    with pytest.raises(api.InputError, match="did you mean 'min-gpus'"):
+        api.diagnose(min_gpu=2)
+
+
+def test_commands_that_read_files_import_without_unix(tmp_path):
+    (tmp_path / "a.cu").write_text("void f() { cudaThreadSynchronize(); }\n")
+    code = "import sys; sys.modules.update(fcntl=None, resource=None, pwd=None, grp=None, termios=None)\n"
+    code += "from gpudoctor.cli import main; main()"
+    for command, status in (("check", 1), ("fix", 0)):
+        arguments = [command, tmp_path, "--for", "project", "--cuda", "13.0"]
+        done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+        assert (done.returncode, done.stderr, "cuda-api-removed" in done.stdout) == (status, "", True)
+
+
+def test_start_up_imports_nothing_heavy():
+    code = "import sys, gpudoctor.cli.check, gpudoctor.engine.registry as r; r.load(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "jinja2", "tree_sitter", "pefile", "pynvml", "pathspec", "ray"} & set(modules)
