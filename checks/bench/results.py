@@ -9,6 +9,7 @@ from gpudoctor.core.findings import Finding, Fix, fail, warn
 from gpudoctor.core.wording import listed, plural
 from gpudoctor.facts.bench import HOST_COPY_TOLERANCE, Bench, BenchResult, GpuBench
 from gpudoctor.facts.driver import DriverState
+from gpudoctor.facts.inference import ModelSession
 
 _TUNED_FOR = ("H100", "H200", "H800")
 # Far below what a healthy card reaches, even a 350 W one, whose power holds it well under its top clock.
@@ -170,14 +171,30 @@ def _allowed_loss(result: BenchResult, tolerance: float) -> float:
     return max(tolerance, HOST_COPY_TOLERANCE) if over_the_bus else tolerance
 
 
+def _slower_model(session: ModelSession) -> Iterator[Finding]:
+    before, latency = session.baseline_ms, session.run.latency_ms
+    if before and latency and latency.p50 > before * (1 + session.slowdown):
+        yield fail(
+            f"{session.run.model} is {latency.p50 / before - 1:.0%} slower than its baseline",
+            evidence=[
+                ("p50", f"{latency.p50:.3g} ms against {before:.3g} ms; {session.slowdown:.0%} is allowed")
+            ],
+            fixes=[Fix("`gpudoctor check` finds a busy or throttled GPU; otherwise compare the two set-ups")],
+        )
+
+
 @check("bench-regression", topic="bench")
-def regression(bench: Bench) -> Iterator[Finding]:
+def regression(bench: Bench | None, session: ModelSession | None) -> Iterator[Finding]:
     """A GPU is slower than its baseline, by more than the tolerance.
 
     `gpudoctor bench --baseline FILE` compares each test's rate with that of the same test, by the same
     kernel, on the same model of card. A busy GPU is not judged. Copies to and from the host depend on the
-    rest of the machine, and may always lose 35%.
+    rest of the machine, and may always lose 35%. `bench MODEL --baseline FILE` compares the median latency.
     """
+    if session:
+        yield from _slower_model(session)
+        return
+    bench = bench or Bench()
     tolerance = _tolerance(bench)
     for gpu in _undisturbed(bench):
         losses = [

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpudoctor.checks.driver.diagnosis import first_cause
+from gpudoctor.checks.inference.session_findings import failure_from
 from gpudoctor.core.declare import check, summary
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, fail, finding, warn
 from gpudoctor.core.units import format_size
 from gpudoctor.core.wording import plural
 from gpudoctor.facts.driver import DriverState
-from gpudoctor.facts.inference import ModelFit, ModelRun
+from gpudoctor.facts.inference import ModelFit, ModelRun, ModelSession
 
 _MACHINE_CAUSES = (
     "python-unusable", "framework-not-installed", "ort-cpu-wheel-shadows-gpu", "cpu-only-build",
@@ -130,7 +131,7 @@ def wrong_result(run: ModelRun) -> Iterator[Finding]:
 
 
 @check("gpu-oom-workload", topic="inference", caused_by=("gpu-oom-other-process",))
-def workload_too_large(fit: ModelFit) -> Iterator[Finding]:
+def workload_too_large(fit: ModelFit | None, session: ModelSession | None) -> Iterator[Finding]:
     """The job needs more GPU memory than the card has.
 
     A model does not fit the GPU's memory at the batch size asked for. `check --model M --batch N` runs the
@@ -141,6 +142,11 @@ def workload_too_large(fit: ModelFit) -> Iterator[Finding]:
     Lower the batch: `gpudoctor fix PATH --model M --batch N` writes the one that fits into a project.
     Otherwise free the GPU, or convert the model to fp16.
     """
+    if session:
+        yield from failure_from("out-of-memory", session)
+        return
+    if fit is None:
+        raise Unavailable("no --model was tried on a GPU")
     evidence = [("free", format_size(fit.free_bytes)), ("weights", format_size(fit.weight_bytes))]
     if fit.trial and fit.trial.detail:
         evidence.append(("said", fit.trial.detail))

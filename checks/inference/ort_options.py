@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.checks.inference.session_findings import failure_from, source_or_nothing
 from gpudoctor.checks.project.sites import RUN
 from gpudoctor.checks.remedies.patches import once, patch, quoted
 from gpudoctor.core.declare import check
@@ -19,6 +20,7 @@ from gpudoctor.facts.flow import (
     SharedGraphSession,
     shared_folders,
 )
+from gpudoctor.facts.inference import ModelSession
 from gpudoctor.facts.project import Span
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target
@@ -162,7 +164,9 @@ def _invalid(flow: Flow, python: PythonEnvironment | None) -> Iterator[Finding]:
 
 
 @check("ort-provider-option-invalid", topic="inference", scope=RUN)
-def ort_provider_option_invalid(flow: Flow, python: PythonEnvironment | None) -> Iterator[Finding]:
+def ort_provider_option_invalid(
+    flow: Flow | None, session: ModelSession | None, python: PythonEnvironment | None
+) -> Iterator[Finding]:
     """ONNX Runtime will refuse an option of the CUDA provider, and run on the CPU.
 
     An unknown name, a bad value or an option newer than the library does not raise. The session prints
@@ -174,6 +178,8 @@ def ort_provider_option_invalid(flow: Flow, python: PythonEnvironment | None) ->
 
     Correct the option. `session.get_providers()` shows whether the GPU was kept.
     """
+    flow = source_or_nothing(flow, session)
+    yield from failure_from("option-refused", session)
     yield from once(_invalid(flow, python))
 
 
@@ -198,7 +204,7 @@ def _too_low(site: ProviderOptions, option: Option) -> Iterator[Finding]:
 
 
 @check("ort-arena-limit-too-low", topic="inference", scope=RUN)
-def ort_arena_limit_too_low(flow: Flow) -> Iterator[Finding]:
+def ort_arena_limit_too_low(flow: Flow | None, session: ModelSession | None) -> Iterator[Finding]:
     """gpu_mem_limit leaves ONNX Runtime too little memory for the model.
 
     The limit caps the arena that holds the weights and activations, in bytes. Past it the session fails
@@ -209,6 +215,8 @@ def ort_arena_limit_too_low(flow: Flow) -> Iterator[Finding]:
 
     Raise the limit or remove it. `gpudoctor batch MODEL` measures what the model needs.
     """
+    flow = source_or_nothing(flow, session)
+    yield from failure_from("arena-limit", session)
     yield from once(each for site, option in _with(flow, "gpu_mem_limit") for each in _too_low(site, option))
 
 
@@ -288,7 +296,7 @@ def _graph_faults(flow: Flow) -> Iterator[Finding]:
 
 
 @check("ort-cuda-graph-limit", topic="inference", scope=RUN)
-def ort_cuda_graph_limit(flow: Flow) -> Iterator[Finding]:
+def ort_cuda_graph_limit(flow: Flow | None, session: ModelSession | None) -> Iterator[Finding]:
     """enable_cuda_graph is on where a CUDA graph cannot work.
 
     A graph replays fixed kernels on fixed addresses. A model with If, Loop or Scan nodes is refused, and
@@ -299,4 +307,6 @@ def ort_cuda_graph_limit(flow: Flow) -> Iterator[Finding]:
 
     Turn the option off, or give each thread its own session.
     """
+    flow = source_or_nothing(flow, session)
+    yield from failure_from("cuda-graph", session)
     yield from once(_graph_faults(flow))

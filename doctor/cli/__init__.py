@@ -9,6 +9,7 @@ import click
 
 from gpudoctor.cli import streams
 from gpudoctor.core.errors import InputError, NotRecorded
+from gpudoctor.core.report import BROKEN
 from gpudoctor.core.version import __version__
 from gpudoctor.core.wording import printable, suggestion
 
@@ -16,7 +17,6 @@ COMMANDS = (
     "check", "fix", "env", "explain", "libs", "bench", "tune", "batch", "snapshot", "diff", "fleet", "init",
     "completion",
 )  # fmt: skip
-_WE_BROKE = 3
 
 
 class _Commands(click.Group):
@@ -73,6 +73,6 @@ def main() -> None:
     except Exception:
         # Python's own status would be 1, which a gate reads as a verdict on the machine.
         sys.excepthook(*sys.exc_info())
-        sys.exit(_WE_BROKE)
+        sys.exit(BROKEN)
     finally:
         gc.freeze()

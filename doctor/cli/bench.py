@@ -7,14 +7,11 @@ from typing import Any
 
 import click
 
-from gpudoctor.bench.baseline import unfit_to_save
 from gpudoctor.bench.runner import Options
 from gpudoctor.bench.shapes import Shape, parse_shape
 from gpudoctor.cli import bench_model, options
-from gpudoctor.commands.bench import benchmark
+from gpudoctor.commands.bench import benchmark, save_baseline
 from gpudoctor.core.errors import InputError
-from gpudoctor.core.files import write_whole
-from gpudoctor.core.paths import resolved
 from gpudoctor.core.stored import to_json
 from gpudoctor.report import bench as text
 from gpudoctor.report.progress import Progress
@@ -125,11 +122,6 @@ def _run_kernels(
     with Progress() as bar:
         report = benchmark(devices, chosen, baseline, tolerance, bar.update)
     print(to_json(report) if format == "json" else text.render(report, Terminal.of()), flush=True)
-    if save:
-        reason = unfit_to_save(report.gpus)
-        if report.exit_code and baseline and resolved(save) == resolved(baseline):
-            reason = reason or "this run failed against it"
-        if reason:
-            raise click.ClickException(f"{save} was not written, because {reason}")
-        write_whole(save, f"{to_json(report)}\n".encode())
+    if save and (reason := save_baseline(report, save, baseline)):
+        raise click.ClickException(f"{save} was not written, because {reason}")
     return report.exit_code

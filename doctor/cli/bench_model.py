@@ -11,9 +11,6 @@ from gpudoctor.core.files import write_whole
 from gpudoctor.core.stored import to_json
 from gpudoctor.report.progress import Progress
 
-_DEFAULT_SECONDS = 2.0
-_STAGES = 6
-
 model_options = options.together(
     click.option("--onnx", is_flag=True, help="Test ONNX Runtime with a built-in model."),
     model_flags.batch_option,
@@ -49,30 +46,16 @@ def run(
     **flags: Any,
 ) -> int:
     """Prints the result and returns the exit code. `tolerance` is how much slower than `baseline` may be."""
-    from gpudoctor.commands.model_causes import findings_for
-    from gpudoctor.commands.model_reports import ModelReport
-    from gpudoctor.models import baseline as baselines
-    from gpudoctor.models.bench import measure
-    from gpudoctor.models.job import prepared
+    from gpudoctor.commands.model_bench import benchmark_model
     from gpudoctor.report import models
 
     del flags["onnx"]
     flags |= {"tolerance": flags.pop("max_error"), "device": device}
-    with prepared(model, model_flags.choices_from(flags)) as job, Progress() as bar:
-        before = baselines.load_baseline(baseline, job.plan.shapes) if baseline else None
-        done = iter(range(1, _STAGES))
-        result, config = measure(
-            job, duration or _DEFAULT_SECONDS, lambda stage: bar.update(next(done, _STAGES) / _STAGES, stage)
+    with Progress() as bar:
+        report = benchmark_model(
+            model, model_flags.choices_from(flags), duration, baseline, tolerance, bar.update
         )
-        findings = (
-            *findings_for(result, config, job.python),
-            *baselines.regressions(result, before, tolerance),
-        )
-    exit_code = int(any(each.status == "fail" for each in findings))
-    report = ModelReport(
-        exit_code=exit_code, findings=findings, run=result, config=config, baseline_ms=before
-    )
     model_flags.show(report, format, models.render_bench, flags["python"])
-    if save and not result.failure:
-        write_whole(save, (to_json(report) + "\n").encode())
-    return exit_code
+    if save and not report.run.failure:
+        write_whole(save, f"{to_json(report)}\n".encode())
+    return report.exit_code

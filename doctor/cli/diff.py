@@ -7,9 +7,8 @@ from typing import Any, NoReturn
 import click
 
 from gpudoctor.cli import options
-from gpudoctor.commands.fleet.compare import Comparison, compare
-from gpudoctor.commands.fleet.files import read_machines
-from gpudoctor.core.errors import InputError
+from gpudoctor.commands.fleet.compare import Comparison
+from gpudoctor.commands.fleet.files import compare_snapshots
 from gpudoctor.core.stored import to_json
 from gpudoctor.report import comparison
 from gpudoctor.report.terminal import Terminal
@@ -36,10 +35,4 @@ def command(snapshots: tuple[Path, ...], format: str, **flags: Any) -> None:
       gpudoctor diff snapshots/
     """
     settings, _ = options.settings_from(flags)
-    files = [
-        file for path in snapshots for file in (sorted(path.glob("*.json")) if path.is_dir() else [path])
-    ]
-    if len(files) < 2:
-        raise InputError("diff needs at least two snapshots; gpudoctor snapshot -o FILE writes one")
-    machines = read_machines(files, settings)
-    finish(compare(machines, settings.fail_on, ordered=len(snapshots) == len(files) == 2), format)
+    finish(compare_snapshots(snapshots, settings), format)

@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from gpudoctor.cli import options
-from gpudoctor.core.report import EnvReport
+from gpudoctor.commands.env import changes_for
 from gpudoctor.core.stored import to_json
 from gpudoctor.engine import examination
-from gpudoctor.fixes.scripts import Shell, env_script, env_steps
+from gpudoctor.fixes.scripts import Shell, env_script
 
 
 @click.command("env")
@@ -29,8 +29,7 @@ def command(shell: Shell, format: str, **flags: Any) -> None:
     """
     report, _ = examination.examine(*options.settings_from(flags))
     if format == "json":
-        changes = tuple(change for step in env_steps(report.findings) for change in step.env)
-        print(to_json(EnvReport(changes=changes)))
+        print(to_json(changes_for(report)))
     else:
         # As bytes, so that a folder's name reaches the shell as it is, in any locale.
         sys.stdout.buffer.write(os.fsencode(env_script(report.findings, shell)))

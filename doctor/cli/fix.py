@@ -9,12 +9,11 @@ import click
 from gpudoctor.cli import options
 from gpudoctor.commands import fix
 from gpudoctor.core.errors import InputError
+from gpudoctor.core.report import exit_code
 from gpudoctor.core.stored import to_json
 from gpudoctor.fixes.scripts import Shell
 from gpudoctor.report import fixing
 from gpudoctor.report.terminal import Terminal
-
-_CHECK_BROKE = 3
 
 
 @click.command("fix")
@@ -64,4 +63,4 @@ def command(
         print(to_json(report))
     else:
         print(fixing.render(report, Terminal.of(), options.arguments_to_repeat(flags)))
-    sys.exit(_CHECK_BROKE if report.errors else 0)
+    sys.exit(exit_code(errors=report.errors))

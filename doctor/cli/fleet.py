@@ -1,7 +1,6 @@
 """`gpudoctor fleet`."""
 
 import contextlib
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,7 @@ import click
 
 from gpudoctor.cli import options
 from gpudoctor.cli.diff import finish
-from gpudoctor.commands.fleet.cluster import collect_nodes
-from gpudoctor.commands.fleet.verdict import judge_nodes
-from gpudoctor.core.files import write_whole
+from gpudoctor.commands.fleet.verdict import check_cluster
 
 
 @click.command("fleet")
@@ -39,12 +36,6 @@ def command(address: str, save: Path | None, format: str, **flags: Any) -> None:
       gpudoctor fleet --address head:6379 --bench --save snapshots
     """
     settings, _ = options.settings_from(flags)
-    arguments = ["--deep"] * settings.deep + ["--bench"] * settings.bench
-    arguments += ["--python", str(flags["python"])] if flags["python"] else []
     with contextlib.redirect_stdout(sys.stderr):
-        nodes = collect_nodes(address, arguments, settings.timeout)
-    for node in nodes:
-        if save and node.snapshot:
-            name = re.sub(r"[^\w.-]", "_", node.name)
-            write_whole(save / f"{name}.json", node.snapshot)
-    finish(judge_nodes(nodes, settings), format)
+        result = check_cluster(address, flags["python"], save, settings)
+    finish(result, format)

@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from gpudoctor.commands import model_causes
 from gpudoctor.commands.model_reports import BatchReport
 from gpudoctor.core.errors import InputError
-from gpudoctor.core.findings import Finding, fail
+from gpudoctor.core.findings import Finding
+from gpudoctor.engine import examination
+from gpudoctor.facts.driver import CudaDevice, CudaProof, DriverState, Failure, Nvml
 from gpudoctor.facts.inference import ModelRun, Trial
 from gpudoctor.models import batch
 from gpudoctor.models.batch import Budget, Rate
@@ -103,8 +105,12 @@ def size_model(job: Job, request: Request, show: Show) -> BatchReport:
 def _no_gpu(device: int, failed: Failed) -> list[Finding]:
     """The machine's fault; where CUDA itself works, what is left is NVML."""
     summary = f"NVML does not tell the memory of GPU {device}, which trials are measured by"
-    unread = fail(summary, evidence=[("said", str(failed))])
-    return model_causes.machine_causes(None, ()) or [replace(unread, id="nvml-missing")]
+    nvml = Nvml(failure=Failure("load", "nvmlDeviceGetMemoryInfo", detail=str(failed)))
+    state = DriverState(cuda=CudaProof(devices=(CudaDevice(ordinal=device),)), nvml=nvml)
+    unread = examination.judge_facts(["nvml-missing"], state)
+    return model_causes.machine_causes(None, ()) or [
+        replace(each, status="fail", summary=summary) for each in unread
+    ]
 
 
 def size_command(argv: Sequence[str], device: int, request: Request, show: Show) -> BatchReport:

@@ -7,13 +7,16 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpudoctor.bench.baseline import FORMAT, compared, load_baseline
+from gpudoctor.bench.baseline import FORMAT, compared, load_baseline, unfit_to_save
 from gpudoctor.bench.runner import OnProgress, Options, run_benchmark
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.fact import Reading, Readings
+from gpudoctor.core.files import write_whole
 from gpudoctor.core.findings import Finding
+from gpudoctor.core.paths import resolved
 from gpudoctor.core.report import Report
 from gpudoctor.core.settings import Settings
+from gpudoctor.core.stored import to_json
 from gpudoctor.core.version import __version__
 from gpudoctor.core.wording import listed
 from gpudoctor.engine import examination, registry
@@ -66,6 +69,16 @@ def benchmark(
         gpus=bench.gpus,
         findings=report.findings,
     )
+
+
+def save_baseline(report: BenchReport, path: Path, compared_with: Path | None) -> str | None:
+    """Writes the report to `path`, or returns why it must not become a baseline."""
+    reason = unfit_to_save(report.gpus)
+    if report.exit_code and compared_with and resolved(path) == resolved(compared_with):
+        reason = reason or "this run failed against it"
+    if not reason:
+        write_whole(path, f"{to_json(report)}\n".encode())
+    return reason
 
 
 def _chosen(devices: Sequence[CudaDevice], ordinals: Sequence[int]) -> list[CudaDevice]:

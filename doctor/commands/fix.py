@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gpudoctor.core.fact import Readings
 from gpudoctor.core.findings import Finding, Grade, Location
-from gpudoctor.core.report import CheckResult
+from gpudoctor.core.report import CheckResult, errors_among
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.version import __version__
 from gpudoctor.engine import examination
@@ -110,7 +110,7 @@ def _fix_machine(settings: Settings, stored: Readings | None, request: Request) 
         action="show",
         written=tuple(output.write_folder(request.out, files, None)) if request.out else (),
         findings=report.findings,
-        errors=tuple(each for each in report.checks if each.status == "error"),
+        errors=errors_among(report.checks),
     )
 
 
@@ -144,7 +144,7 @@ def fix(settings: Settings, stored: Readings | None, request: Request) -> FixRep
         written=tuple(written),
         interrupted=("settled" if request.apply else "found") if unfinished else None,
         findings=report.findings,
-        errors=tuple(each for each in report.checks if each.status == "error"),
+        errors=errors_among(report.checks),
     )
 
 

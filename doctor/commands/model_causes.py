@@ -6,50 +6,22 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpudoctor.checks.inference import model as checks
-from gpudoctor.core.errors import Unavailable
-from gpudoctor.core.fact import Reading
-from gpudoctor.core.findings import Finding, Fix, fail
+from gpudoctor.core.findings import Finding, Fix
 from gpudoctor.core.settings import Settings
-from gpudoctor.core.units import parse_version
-from gpudoctor.data import ort_options
 from gpudoctor.engine import examination
-from gpudoctor.engine.judge import findings_of
-from gpudoctor.facts.inference import Failure, ModelRun
+from gpudoctor.facts.inference import Failure, ModelRun, ModelSession
 from gpudoctor.models.config import Config
 from gpudoctor.models.oom import out_of_memory_line
 
-_CHECKS = (checks.cpu_fallback, checks.run_failed, checks.wrong_result, checks.nodes_on_cpu)
+_RESULTS = ("ort-cpu-fallback", "ort-run-failed", "ort-wrong-result", "ort-nodes-on-cpu", "bench-regression")
+_OWN_CAUSES = (
+    "ort-provider-option-invalid",
+    "ort-arena-limit-too-low",
+    "gpu-oom-workload",
+    "ort-cuda-graph-limit",
+)
 _REFUSED_OPTION = r"provider option|Invalid device ID|Invalid (?:value|arena|cudnn)|Failed to (?:parse|map)"
 _OFF_THE_PATH = "pip-cuda-libs-not-on-loader-path"
-
-
-def _found(id: str, summary: str, advice: str, *evidence: tuple[str, str]) -> Finding:
-    return replace(fail(summary, evidence=evidence, fixes=[Fix(advice)]), id=id)
-
-
-def _own_cause(failure: Failure, config: Config, version: str) -> Finding | None:
-    """A cause that lies in what was asked for, and not in the machine."""
-    said, options = ("said", failure.message), config.provider_options
-    if failure.kind == "fallback" and re.search(_REFUSED_OPTION, failure.message):
-        problems = (
-            ort_options.problem(name, value, parse_version(version)) for name, value in options.items()
-        )
-        summary = next(filter(None, problems), "The CUDA provider refuses the value of an option")
-        given = ("options", ", ".join(f"{name}={value}" for name, value in options.items()))
-        return _found(
-            "ort-provider-option-invalid", summary, "Correct the option, or leave it out", given, said
-        )
-    if "Available memory of" in failure.message and "gpu_mem_limit" in options:
-        summary = "gpu_mem_limit is too low for this model"
-        return _found("ort-arena-limit-too-low", summary, "Raise it, or leave it out", said)
-    if out_of_memory_line(failure.message, nearly_full=False):
-        advice = "Lower the batch: `gpudoctor batch MODEL` finds the largest that fits"
-        return _found("gpu-oom-workload", "The GPU ran out of memory", advice, said)
-    if re.search("(?i)graph capture|cuda ?graph", failure.message) and "enable_cuda_graph" in options:
-        summary = "This model cannot be held in a CUDA graph"
-        return _found("ort-cuda-graph-limit", summary, "Leave out enable_cuda_graph", said)
-    return None
 
 
 def machine_causes(python: Path | None, require: Sequence[str]) -> list[Finding]:
@@ -65,19 +37,33 @@ def _with_preload_advice(cause: Finding) -> Finding:
     return replace(cause, fixes=(*cause.fixes, advice)) if cause.id == _OFF_THE_PATH else cause
 
 
-def findings_for(run: ModelRun, config: Config, python: Path | None) -> list[Finding]:
-    found: list[Finding] = []
-    for check in _CHECKS:
-        try:
-            found += findings_of(check, {ModelRun.key: Reading("ok", run)}, Settings())
-        except Unavailable:
-            continue
+def _with_cause(session: ModelSession, failure: Failure) -> ModelSession:
+    said = failure.message
+    if failure.kind == "fallback" and re.search(_REFUSED_OPTION, said):
+        return replace(session, cause="option-refused")
+    if "Available memory of" in said and "gpu_mem_limit" in session.options:
+        return replace(session, cause="arena-limit")
+    if out_of_memory_line(said, nearly_full=False):
+        return replace(session, cause="out-of-memory")
+    if re.search("(?i)graph capture|cuda ?graph", said) and "enable_cuda_graph" in session.options:
+        return replace(session, cause="cuda-graph")
+    return session
+
+
+def findings_for(
+    run: ModelRun,
+    config: Config,
+    python: Path | None,
+    baseline_ms: float | None = None,
+    slowdown: float = 0.0,
+) -> list[Finding]:
+    options = {name: str(value) for name, value in config.provider_options.items()}
+    session = ModelSession(run=run, options=options, baseline_ms=baseline_ms, slowdown=slowdown)
+    found = examination.judge_facts(_RESULTS, run, session)
     if run.failure is None:
         return found
-    if own := _own_cause(run.failure, config, run.onnxruntime):
-        causes = [own]
-    else:
-        causes = [_with_preload_advice(each) for each in machine_causes(python, ["onnxruntime"])]
+    own = examination.judge_facts(_OWN_CAUSES, _with_cause(session, run.failure))
+    causes = own or [_with_preload_advice(each) for each in machine_causes(python, ["onnxruntime"])]
     if not causes:
         return found
     # A consequence is shown as one line, so what ONNX Runtime said goes with the cause.

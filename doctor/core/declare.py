@@ -14,7 +14,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from gpudoctor.core.fact import Fact
 from gpudoctor.core.findings import Finding
 
-Scope = Literal["run", "build", "project"]
+Scope = Literal["run", "build", "project", "fleet"]
 Reads = Literal["machine", "project", "facts"]
 Result = TypeVar("Result", covariant=True)
 

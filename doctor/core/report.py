@@ -1,13 +1,26 @@
 """The result of a diagnosis, which every format renders."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
-from gpudoctor.core.findings import EnvChange, Finding
+from gpudoctor.core.findings import SEVERITY, Finding, Status
 from gpudoctor.core.version import __version__
 
 CheckStatus = Literal["pass", "note", "warn", "fail", "skip", "error"]
+FAILED, BROKEN = 1, 3
+
+
+def exit_code(findings: Iterable[Finding] = (), fail_on: Status = "fail", *, errors: object = False) -> int:
+    """1 if a finding reaches `fail_on`; else 3 if there are `errors`; else 0."""
+    if any(SEVERITY[each.status] >= SEVERITY[fail_on] for each in findings):
+        return FAILED
+    return BROKEN if errors else 0
+
+
+def errors_among(checks: "Iterable[CheckResult]") -> "tuple[CheckResult, ...]":
+    return tuple(each for each in checks if each.status == "error")
 
 
 class CheckResult(Struct, frozen=True, omit_defaults=True):
@@ -39,10 +52,3 @@ class Report(Struct, frozen=True, kw_only=True):
     topics: tuple[Topic, ...] = ()
     unverified: tuple[str, ...] = ()
     """What was left unjudged that a reader would take for judged, such as a gap in a snapshot."""
-
-
-class EnvReport(Struct, frozen=True, kw_only=True):
-    """What `env` would change, in order."""
-
-    schema: int = 1
-    changes: tuple[EnvChange, ...]

@@ -1,6 +1,6 @@
 """Small pieces of English, and of text made safe to show, that many messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def plural(count: int, noun: str) -> str:
@@ -11,6 +11,12 @@ def listed(items: Iterable[object]) -> str:
     """`a`, `a and b`, or `a, b and c`."""
     words = [str(item) for item in items]
     return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """As `listed`, but a long list ends in `and 7 more`."""
+    more = len(names) - most
+    return listed([*names[:most], f"{more} more"] if more > 1 else names)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -1,16 +1,19 @@
 """The flow from probes to report, for commands and for the public API."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from gpudoctor.core.fact import Fact, Readings
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.fact import Fact, Reading, Readings
+from gpudoctor.core.findings import Finding
 from gpudoctor.core.report import Report
 from gpudoctor.core.settings import Settings
 from gpudoctor.engine import registry
 from gpudoctor.engine.collect import Collection
-from gpudoctor.engine.judge import judge
+from gpudoctor.engine.judge import findings_of, judge
 from gpudoctor.facts.driver import CudaProof, DriverLibraries, Nvml
 from gpudoctor.system.children import Deadline
 from gpudoctor.system.stdout import stdout_to_stderr
@@ -58,3 +61,13 @@ def read(facts: Iterable[type[Fact]], settings: Settings, stored: Readings | Non
 def value_of(fact: type[SomeFact], readings: Readings) -> SomeFact | None:
     value = readings[fact.key].value if fact.key in readings else None
     return value if isinstance(value, fact) else None
+
+
+def judge_facts(ids: Iterable[str], *facts: Fact) -> list[Finding]:
+    """What these checks find in facts that a command has made itself."""
+    readings = {fact.key: Reading("ok", fact) for fact in facts}
+    found = []
+    for id in ids:
+        with contextlib.suppress(Unavailable):
+            found += findings_of(registry.load().checks[id], readings, Settings())
+    return found

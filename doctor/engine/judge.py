@@ -9,7 +9,7 @@ from gpudoctor.core.declare import Check
 from gpudoctor.core.errors import InputError, NotRecorded, Unavailable
 from gpudoctor.core.fact import Readings
 from gpudoctor.core.findings import SEVERITY, Finding
-from gpudoctor.core.report import CheckResult, CheckStatus, Report, Topic
+from gpudoctor.core.report import CheckResult, CheckStatus, Report, Topic, errors_among, exit_code
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.wording import plural
 from gpudoctor.engine.collect import Missing, arguments, describe
@@ -151,12 +151,8 @@ def judge(
             results.append(CheckResult(key, "probes", "error", reading.reason))
 
     topics = tuple(_topics(results, readings, registry, settings))
-    if any(_severity(each) >= SEVERITY[settings.fail_on] for each in findings):
-        exit_code = 1
-    else:
-        exit_code = 3 if any(result.status == "error" for result in results) else 0
     return Report(
-        exit_code=exit_code,
+        exit_code=exit_code(findings, settings.fail_on, errors=errors_among(results)),
         fail_on=settings.fail_on,
         findings=tuple(findings),
         checks=tuple(results),

@@ -20,7 +20,7 @@ _DRIVER_MODULES = ("gpudoctor.probes.linux.driver_libraries", "gpudoctor.probes.
 # From the bottom of the stack up, so that of two faults the deeper is reported first.
 TOPICS = (
     "driver", "devices", "health", "memory", "libraries", "frameworks",
-    "threads", "environment", "toolchain", "project", "inference", "bench",
+    "threads", "environment", "toolchain", "project", "inference", "bench", "fleet",
 )  # fmt: skip
 
 
@@ -81,7 +81,7 @@ class Registry:
         return [
             check
             for check in self.ordered()
-            if (settings.purpose == "all" or settings.purpose in check.scope)
+            if (settings.purpose in check.scope or (settings.purpose == "all" and "fleet" not in check.scope))
             and (not settings.select or {check.id, check.topic} & set(settings.select))
             and not {check.id, check.topic} & set(settings.ignore)
         ]

@@ -59,6 +59,19 @@ class ModelRun(Fact, frozen=True, kw_only=True):
     nodes: tuple[Node, ...] = ()
 
 
+class ModelSession(Fact, frozen=True, kw_only=True):
+    """What `bench MODEL`, `tune` or `batch` asked of ONNX Runtime. Only those commands give it."""
+
+    key: ClassVar[str] = "model-session"
+    run: ModelRun
+    options: dict[str, str] = {}
+    cause: Literal["", "option-refused", "arena-limit", "out-of-memory", "cuda-graph"] = ""
+    """Why the run failed, where the cause lies in what was asked and not in the machine."""
+    baseline_ms: float | None = None
+    slowdown: float = 0.0
+    """The share by which it may be slower than that."""
+
+
 class Trial(Struct, frozen=True):
     """One batch size, tried in a process of its own.
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpudoctor.core.fact import Readings
 from gpudoctor.core.findings import SEVERITY, Evidence, Finding, Fix, Status
-from gpudoctor.core.report import CheckResult, Report
+from gpudoctor.core.report import CheckResult, Report, errors_among, exit_code
 from gpudoctor.core.settings import Purpose, Settings
 from gpudoctor.engine import examination, registry
 from gpudoctor.logs.catalog import Catalog, Cause, Kind
@@ -110,8 +110,5 @@ def decide(messages: Sequence[Message], catalog: Catalog, report: Report | None)
     findings = tuple(each for message in messages for each in _findings(message, catalog, report))
     checks = list(report.checks if report else ())
     checks += [CheckResult(path, "signatures", "error", reason) for path, reason in catalog.broken.items()]
-    if any(each.status == "fail" for each in findings):
-        exit_code = 1
-    else:
-        exit_code = 3 if any(each.status == "error" for each in checks) else 0
-    return LogReport(exit_code=exit_code, recognised=bool(findings), findings=findings, checks=tuple(checks))
+    code = exit_code(findings, errors=errors_among(checks))
+    return LogReport(exit_code=code, recognised=bool(findings), findings=findings, checks=tuple(checks))

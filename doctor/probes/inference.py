@@ -4,7 +4,7 @@ from gpudoctor.core.declare import probe
 from gpudoctor.core.errors import InputError, Unavailable
 from gpudoctor.core.settings import Settings
 from gpudoctor.facts.bench import Bench
-from gpudoctor.facts.inference import ModelFit, ModelRun
+from gpudoctor.facts.inference import ModelFit, ModelRun, ModelSession
 from gpudoctor.facts.target import Target
 
 _NO_MODEL = "no --model was given"
@@ -29,3 +29,8 @@ def model_fit(settings: Settings, target: Target, run: ModelRun | None) -> Model
     from gpudoctor.models.gate import fit_model
 
     return fit_model(settings.model, settings, target, run)
+
+
+@probe("the commands that run a model", reads="facts")
+def model_session() -> ModelSession:
+    raise Unavailable("only bench MODEL, tune and batch open a session of their own")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpudoctor.commands.fleet.compare import Change, Comparison, Group, named
+from gpudoctor.commands.fleet.compare import Change, Comparison, Group
 from gpudoctor.core.path_lists import split_list
-from gpudoctor.core.wording import listed, plural
+from gpudoctor.core.wording import listed, plural, some_of
 from gpudoctor.report.terminal import Terminal
 from gpudoctor.report.text import finding_lines
 
@@ -23,7 +23,7 @@ def _worded(change: Change) -> str:
 
 def _group_lines(group: Group, usual: Group, terminal: Terminal) -> Iterator[str]:
     yield ""
-    yield terminal.line("", f"{named(group.machines)}:")
+    yield terminal.line("", f"{some_of(group.machines)}:")
     for change in group.changes[:_MOST_CHANGES]:
         label = "suspect" if change.suspect else "changed"
         yield terminal.line(f"    {label}  ", _worded(change), "warn" if change.suspect else "label")
@@ -42,7 +42,7 @@ def render(comparison: Comparison, terminal: Terminal) -> str:
         usual, *odd = comparison.groups
         count = sum(len(group.machines) for group in comparison.groups)
         lead = (
-            f"Compared with {named(usual.machines)}"
+            f"Compared with {some_of(usual.machines)}"
             if odd
             else f"No difference that matters in {plural(count, 'machine')}"
         )

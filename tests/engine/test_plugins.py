@@ -159,7 +159,7 @@ def test_every_built_in_check_is_whole():
         assert each.title.endswith("."), each.id
         assert each.topic in registry.TOPICS, each.id
         assert set(each.caused_by) <= set(known.checks), each.id
-        assert {fact.key for fact in each.facts} <= set(known.probes), each.id
+        assert {fact.key for fact in each.facts} <= {*known.probes, "fleet"}, each.id
 
 
 def test_diagnose_refuses_bad_settings():

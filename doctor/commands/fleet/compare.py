@@ -3,21 +3,22 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpudoctor.commands.fleet.traits import PYTHON, traits
 from gpudoctor.core.fact import Readings
-from gpudoctor.core.findings import SEVERITY, Evidence, Finding, Fix, fail, warn
+from gpudoctor.core.findings import SEVERITY, Evidence, Finding, Fix
+from gpudoctor.core.report import errors_among, exit_code
 from gpudoctor.core.settings import FRAMEWORKS, Settings
-from gpudoctor.core.wording import listed
-from gpudoctor.engine import examination
+from gpudoctor.core.wording import some_of
+from gpudoctor.engine import examination, registry
 from gpudoctor.facts.bench import HOST_COPY_TOLERANCE, Bench
+from gpudoctor.facts.fleet import Fleet
 
 SLOWER_BY = 0.1
-_MOST_NAMED = 5
 
 
 class Test(NamedTuple):
@@ -82,16 +83,11 @@ def machine_of(name: str, readings: Readings, settings: Settings) -> Machine:
                 test = Test(gpu.name, f"{result.name} {result.kernel or ''}".strip(), result.speed.unit)
                 rates[test] = min(result.speed.rate, rates.get(test, result.speed.rate))
     findings = tuple(each for each in report.findings if each.status != "note" and not each.caused_by)
-    broken = tuple(dict.fromkeys(each.reason or "" for each in report.checks if each.status == "error"))
+    broken = tuple(dict.fromkeys(each.reason or "" for each in errors_among(report.checks)))
     return Machine(name, traits(readings), findings, rates, broken)
 
 
-def named(machines: Sequence[str]) -> str:
-    more = len(machines) - _MOST_NAMED
-    return listed([*machines[:_MOST_NAMED], f"{more} more"] if more > 1 else machines)
-
-
-def _slow_tests(machines: Sequence[Machine], ordered: bool) -> Iterator[list[tuple[str, str]]]:
+def _slow_tests(machines: Sequence[Machine], ordered: bool) -> Iterator[list[str]]:
     """For each machine, the evidence of its tests that are slower than the first's, or than the median."""
     rates = defaultdict(list)
     for machine in machines[:1] if ordered else machines:
@@ -104,7 +100,7 @@ def _slow_tests(machines: Sequence[Machine], ordered: bool) -> Iterator[list[tup
             loss = 1 - rate / usual.get(test, rate)
             if loss > (HOST_COPY_TOLERANCE if "host" in test.name else SLOWER_BY):
                 figures = f"{rate:,.0f} {test.unit}, {loss:.0%} below {usual[test]:,.0f}"
-                slow.append(("slow", f"{test.name} on {test.gpu}: {figures}"))
+                slow.append(f"{test.name} on {test.gpu}: {figures}")
         yield slow
 
 
@@ -148,26 +144,25 @@ def _shared_findings(machines: Iterable[Machine]) -> Iterator[Finding]:
     for found in holders.values():
         first = next(iter(found.values()))
         advice = tuple(Fix(fix.summary, commands=fix.commands) for fix in first.fixes)
-        yield replace(first, evidence=(Evidence("on", named(list(found))), *first.evidence), fixes=advice)
+        yield replace(first, evidence=(Evidence("on", some_of(list(found))), *first.evidence), fixes=advice)
 
 
 def compare(
     machines: Sequence[Machine],
-    fail_on: Literal["fail", "warn"],
+    settings: Settings,
     *,
     ordered: bool = False,
+    fleet: Fleet | None = None,
     others: Iterable[Finding] = (),
 ) -> Comparison:
     """With `ordered`, the first machine is the past: it is the reference, and its faults do not count."""
     alike: dict[object, list[Machine]] = defaultdict(list)
-    findings = list(others)
-    slow_names = set()
+    slow_names = {}
     for machine, slow in zip(machines, _slow_tests(machines, ordered), strict=True):
         faults = frozenset((each.id, each.status) for each in machine.findings)
         alike[frozenset(machine.traits.items()), faults, bool(slow)].append(machine)
         if slow:
-            slow_names.add(machine.name)
-            findings.append(replace(fail(f"{machine.name} is slow", evidence=slow), id="machine-slow"))
+            slow_names[machine.name] = slow
 
     def usualness(members: list[Machine]) -> tuple[int, bool, int]:
         first = members[0]
@@ -183,15 +178,22 @@ def compare(
         )
         for members in sets
     )
-    findings += _shared_findings(machines[1:] if ordered else machines)
-    if differing := [name for group in groups if group.changes for name in group.machines]:
-        text = f"{named(differing)} differ{'s' * (len(differing) == 1)} from {named(groups[0].machines)}"
-        findings.append(replace(warn(text), id="machine-differs"))
+    differing = tuple(name for group in groups if group.changes for name in group.machines)
+    fleet = replace(
+        fleet or Fleet(), slow=slow_names, differing=differing, usual=groups[0].machines if groups else ()
+    )
+    checks = [each for each in registry.load().ordered() if "fleet" in each.scope]
+    ids = [each.id for each in checks if not {each.id, each.topic} & set(settings.ignore)]
+    shared = _shared_findings(machines[1:] if ordered else machines)
+    # That machines differ says the least, and so comes after their own findings.
+    findings = sorted(
+        [*others, *examination.judge_facts(ids, fleet), *shared],
+        key=lambda each: each.id == "machine-differs",
+    )
     findings.sort(key=lambda each: -SEVERITY[each.status])
     errors = tuple(f"{machine.name}: {reason}" for machine in machines for reason in machine.broken)
-    gated = any(SEVERITY[each.status] >= SEVERITY[fail_on] for each in findings)
     return Comparison(
-        exit_code=1 if gated else 3 if errors else 0,
+        exit_code=exit_code(findings, settings.fail_on, errors=errors),
         groups=groups,
         odd=tuple(name for group in groups[1:] for name in group.machines),
         findings=tuple(findings),

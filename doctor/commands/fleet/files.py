@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from gpudoctor.commands.fleet.compare import Machine, machine_of
+from gpudoctor.commands.fleet.compare import Comparison, Machine, compare, machine_of
+from gpudoctor.core.errors import InputError
 from gpudoctor.core.settings import Settings
 from gpudoctor.engine.snapshot import load_snapshot
 
@@ -19,7 +20,7 @@ def _machine(name: str, file: Path, settings: Settings) -> Machine:
     return machine_of(name, load_snapshot(file).readings, settings)
 
 
-def read_machines(files: Sequence[Path], settings: Settings) -> list[Machine]:
+def _read_machines(files: Sequence[Path], settings: Settings) -> list[Machine]:
     """A machine for each file, in order, called by the file's name where that is distinct."""
     uses = Counter(file.name for file in files)
     names = [file.name if uses[file.name] == 1 else str(file) for file in files]
@@ -28,3 +29,11 @@ def read_machines(files: Sequence[Path], settings: Settings) -> list[Machine]:
         return list(map(_machine, names, files, itertools.repeat(settings)))
     with ProcessPoolExecutor(processes) as pool:
         return list(pool.map(_machine, names, files, itertools.repeat(settings), chunksize=_FILES_PER_TASK))
+
+
+def compare_snapshots(paths: Sequence[Path], settings: Settings) -> Comparison:
+    """A folder stands for its .json files. Of just two files, the first is the past."""
+    files = [file for path in paths for file in (sorted(path.glob("*.json")) if path.is_dir() else [path])]
+    if len(files) < 2:
+        raise InputError("diff needs at least two snapshots; gpudoctor snapshot -o FILE writes one")
+    return compare(_read_machines(files, settings), settings, ordered=len(paths) == len(files) == 2)

@@ -1,0 +1,46 @@
+"""`gpudoctor init`: settings that hold other machines to a good one."""
+
+from pathlib import Path
+
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.report import Report
+from gpudoctor.core.settings import Settings
+from gpudoctor.core.units import GIB, MIB
+from gpudoctor.engine import examination
+from gpudoctor.engine.settings_file import read_settings
+from gpudoctor.engine.snapshot import load_snapshot
+from gpudoctor.facts.frameworks import Frameworks
+from gpudoctor.facts.target import Target
+from gpudoctor.fixes.render import render
+
+_SHARE_OF_FREE_MEMORY = 0.9
+
+
+def refuse_to_overwrite(file: Path) -> None:
+    project = file.with_name("pyproject.toml")
+    if file.exists():
+        raise InputError(f"{file} exists; pass --force to replace it, or -o - to print the new settings")
+    if file.name == "gpudoctor.toml" and project.is_file() and read_settings(project) is not None:
+        raise InputError(f"{project} has settings, which {file} would hide; pass --force, or -o - to print")
+
+
+def settings_for(python: Path | None, snapshot: Path | None) -> tuple[Report, str | None]:
+    """The machine's report and, if it passes, the text of the settings file."""
+    stored = load_snapshot(snapshot).readings if snapshot else None
+    settings = Settings(purpose="run", python=python, stored=stored is not None)
+    report, readings = examination.examine(settings, stored, also=[Target, Frameworks])
+    target = examination.value_of(Target, readings)
+    if report.exit_code or target is None:
+        return report, None
+    installed = (examination.value_of(Frameworks, readings) or Frameworks()).installed
+    memory = int((target.free_memory or 0) * _SHARE_OF_FREE_MEMORY)
+    return report, render(
+        "gpudoctor.toml.j2",
+        gpus=target.visible,
+        memory=f"{memory // GIB}GiB" if memory >= 4 * GIB else f"{memory // MIB}MiB",
+        frameworks=[
+            each.name
+            for each in installed
+            if each.build == "cuda" and (each.gpu_by_choice or not each.faults)
+        ],
+    )
