@@ -4,7 +4,13 @@ from collections.abc import Iterator
 
 from gpudoctor.checks.driver.diagnosis import first_cause
 from gpudoctor.checks.libraries.library_faults import loaded_by_project
-from gpudoctor.checks.libraries.per_framework import RULES, counts, environment_fix, foretold, framework_check
+from gpudoctor.checks.libraries.per_framework import (
+    RULES,
+    counts,
+    environment_fix,
+    framework_check,
+    predicted_by,
+)
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.declare import check, summary
 from gpudoctor.core.errors import Unavailable
@@ -180,7 +186,7 @@ def damaged(job: Job, framework: Framework) -> Iterator[Finding]:
     files which are gone. PYTHONPATH that leads into another environment brings modules for another Python.
     """
     if framework.build == "damaged" and not _lost_to_uninstall(job, framework):
-        reinstall = wheels.framework(framework.name, job.python, job.target, afresh=True)
+        reinstall = wheels.framework(framework.name, job.python, job.target, force=True)
         for_gpu = framework.cuda or framework.hides or framework.closed or framework.name in job.required
         yield (fail if for_gpu else warn)(
             f"{framework} cannot be imported: {framework.problem}",
@@ -245,5 +251,5 @@ def trial_failed(job: Job, _: Trials, state: DriverState | None) -> Iterator[Fin
         yield (fail if fatal else warn)(
             f"{framework} failed in {trial.stage}: {trial.error}",
             fixes=wait or [Fix("Pass the whole message to: gpudoctor explain -")],
-            caused_by=first_cause(state) or foretold(job, framework, RULES),
+            caused_by=first_cause(state) or predicted_by(job, framework, RULES),
         )

@@ -141,11 +141,11 @@ def xid_logged(log: KernelLog, state: DriverState) -> Iterator[Finding]:
         known = table("xid").get(str(xid.code), {})
         meaning = known.get("meaning", "a code that our table does not have")
         when = f"{plural(xid.count, 'time')}, last {xid.seconds_ago // 60} min ago"
-        yield (note if known.get("gravity") == "note" else warn)(
+        yield (note if known.get("severity") == "note" else warn)(
             f"Xid {xid.code} at {xid.address}: {meaning}",
             evidence=[("logged", when)],
             fixes=[Fix("Reset the GPU or reboot, unless that was done since")]
-            * (known.get("gravity") == "fail"),
+            * (known.get("severity") == "fail"),
             caused_by=diagnosis.first_cause(state) if diagnosis.hardware_is_suspect(state) else None,
         )
 

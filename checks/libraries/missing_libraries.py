@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from gpudoctor.core.findings import Command, Fix, Location
 from gpudoctor.core.wording import listed
-from gpudoctor.facts.closures import Lack, ProjectBinaries
+from gpudoctor.facts.closures import MissingLibrary, ProjectBinaries
 
 _WHEN = {
     "start": "imports it",
@@ -14,26 +14,26 @@ _WHEN = {
 }
 
 
-def by_root(lacks: Iterable[Lack]) -> list[list[Lack]]:
+def by_root(lacks: Iterable[MissingLibrary]) -> list[list[MissingLibrary]]:
     """One group for each program, except that programs which lack the same in one folder share one."""
-    roots: dict[str, list[Lack]] = {}
+    roots: dict[str, list[MissingLibrary]] = {}
     for lack in lacks:
         roots.setdefault(lack.root, []).append(lack)
-    groups: dict[object, list[Lack]] = {}
+    groups: dict[object, list[MissingLibrary]] = {}
     for root, group in roots.items():
         groups.setdefault((os.path.dirname(root), frozenset(each.library.name for each in group)), group)
     return list(groups.values())
 
 
-def names(lacks: Iterable[Lack]) -> str:
+def names(lacks: Iterable[MissingLibrary]) -> str:
     return listed(dict.fromkeys(os.path.basename(lack.library.name) for lack in lacks))
 
 
-def place(binaries: ProjectBinaries, lack: Lack) -> Location:
+def place(binaries: ProjectBinaries, lack: MissingLibrary) -> Location:
     return Location(os.path.relpath(lack.root, binaries.root).replace(os.sep, "/"), 1)
 
 
-def evidence(lacks: Iterable[Lack]) -> Iterator[tuple[str, str]]:
+def evidence(lacks: Iterable[MissingLibrary]) -> Iterator[tuple[str, str]]:
     for lack in lacks:
         library = lack.library
         user = f"{os.path.basename(library.needed_by or lack.root)} {_WHEN[library.when]}"
@@ -45,7 +45,7 @@ def evidence(lacks: Iterable[Lack]) -> Iterator[tuple[str, str]]:
         yield from (("unused", f"{path}, which the search does not reach") for path in lack.copies)
 
 
-def copy_beside(lacks: list[Lack]) -> list[Fix]:
+def copy_beside(lacks: list[MissingLibrary]) -> list[Fix]:
     """For Windows, where the program's own folder is searched first."""
     if not all(lack.copies for lack in lacks):
         return []

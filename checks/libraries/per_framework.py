@@ -32,7 +32,7 @@ def graded(job: Job, framework: Framework, finding: Finding) -> Finding:
     return finding if counts(job, framework) else replace(finding, status="warn")
 
 
-def foretold(job: Job, framework: Framework, ids: Iterable[str]) -> str | None:
+def predicted_by(job: Job, framework: Framework, ids: Iterable[str]) -> str | None:
     """The first of these rules that finds a failure in this framework."""
     return next((id for id in ids for each in RULES[id](job, framework) if each.status == "fail"), None)
 
@@ -60,7 +60,7 @@ def framework_check(
     def declare(rule: Rule) -> Check:
         def linked(job: Job, framework: Framework) -> Iterator[Finding]:
             for each in rule(job, framework):
-                yield replace(each, caused_by=each.caused_by or foretold(job, framework, follows))
+                yield replace(each, caused_by=each.caused_by or predicted_by(job, framework, follows))
 
         def over_all(job: Job) -> Iterator[Finding]:
             yield from findings(job, linked)

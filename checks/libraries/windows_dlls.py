@@ -8,7 +8,7 @@ from gpudoctor.checks.libraries import missing_libraries
 from gpudoctor.core.declare import check
 from gpudoctor.core.findings import Finding, Fix, Status, fail, finding, note
 from gpudoctor.data.windows import supplier
-from gpudoctor.facts.closures import Lack, ProjectBinaries
+from gpudoctor.facts.closures import MissingLibrary, ProjectBinaries
 
 _SCOPE: tuple[Literal["run"], Literal["project"]] = ("run", "project")
 _REDISTRIBUTABLE = Fix(
@@ -21,7 +21,7 @@ _OTHER_BUILD = Fix(
 )
 
 
-def _kind(lack: Lack) -> str:
+def _kind(lack: MissingLibrary) -> str:
     name = lack.library.name.lower()
     if lack.for_mklml:
         return "mklml"
@@ -32,11 +32,11 @@ def _kind(lack: Lack) -> str:
     return who if (who := supplier(name)) in ("redistributable", "visual studio") else "other"
 
 
-def _groups(binaries: ProjectBinaries, *kinds: str) -> list[list[Lack]]:
+def _groups(binaries: ProjectBinaries, *kinds: str) -> list[list[MissingLibrary]]:
     return missing_libraries.by_root(lack for lack in binaries.windows if _kind(lack) in kinds)
 
 
-def _summary(lacks: list[Lack]) -> str:
+def _summary(lacks: list[MissingLibrary]) -> str:
     return f"{os.path.basename(lacks[0].root)} cannot load {missing_libraries.names(lacks)}"
 
 

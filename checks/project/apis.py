@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 
-from gpudoctor.checks.project.sites import BUILD, by_line, gravity, is_plain
+from gpudoctor.checks.project.sites import BUILD, by_line, is_plain, severity
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, fail, finding
@@ -153,7 +153,7 @@ def cxx_standard_too_old(
         else:
             continue
         yield finding(
-            gravity(project, at.path),
+            severity(project, at.path),
             f"The build asks for C++{at.text}, but needs C++17",
             evidence=[("because", reason)],
             fixes=[Fix("Ask for C++17", "safe", edits=tuple(site.at.replaced("17") for site in line))],

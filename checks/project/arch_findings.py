@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpudoctor.checks.project.sites import gravity
+from gpudoctor.checks.project.sites import severity
 from gpudoctor.checks.remedies import arch_edits as edits
 from gpudoctor.checks.remedies.arch_edits import Wanted
 from gpudoctor.core.archs import Code, serves
@@ -145,7 +145,7 @@ def _refusals(judged: _Judged, id: str, fix: Fix, project: Project) -> Iterator[
     for _, group in groupby(entries, lambda entry: entry.at.line):
         line = list(group)
         yield finding(
-            "warn" if judged.is_optional else gravity(project, line[0].at.path),
+            "warn" if judged.is_optional else severity(project, line[0].at.path),
             f"{name} {'no longer builds for' if id == TOO_OLD else 'does not know'} {_names(line)}",
             evidence=[
                 ("asks for", " ".join(entry.at.text for entry in line)),
@@ -222,7 +222,7 @@ def unserved_findings(
         if missed and not all(code.sm in _JETSON for code in built):
             main = max(live, key=lambda each: (each.truth or 0, not each.archs.appends, each.archs.at.start))
             yield finding(
-                "warn" if all(each.is_optional for each in live) else gravity(project, main.archs.at.path),
+                "warn" if all(each.is_optional for each in live) else severity(project, main.archs.at.path),
                 f"The build makes no code for the GPU, which is {listed(f'sm_{sm}' for sm in missed)}",
                 evidence=[
                     ("builds", " ".join(map(str, dict.fromkeys(built)))),

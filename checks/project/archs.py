@@ -8,7 +8,7 @@ from gpudoctor.checks.project.sites import BUILD
 from gpudoctor.checks.toolchain import machine_findings
 from gpudoctor.core.declare import check
 from gpudoctor.core.findings import Finding, Fix, fail
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import ProjectBuild
 from gpudoctor.facts.sites import EmptyArchs
@@ -17,7 +17,7 @@ from gpudoctor.facts.target import Target
 
 @check(TOO_OLD, topic="project", scope=BUILD)
 def arch_too_old(
-    building: Building, project: Project | None, build: ProjectBuild | None
+    context: BuildContext, project: Project | None, build: ProjectBuild | None
 ) -> Iterator[Finding]:
     """The build asks for a GPU architecture that the toolkit has dropped.
 
@@ -29,15 +29,15 @@ def arch_too_old(
     The fix keeps the valid entries, and adds the GPU's if none of them serves it. If the GPU itself was
     dropped, only an older toolkit helps.
     """
-    yield from machine_findings.archs_too_old(building)
-    yield from base_images.images_that_dropped_gpu(project, building.target)
+    yield from machine_findings.archs_too_old(context)
+    yield from base_images.images_that_dropped_gpu(project, context.target)
     if project and build:
-        yield from refused_findings(TOO_OLD, project, build, building.target)
+        yield from refused_findings(TOO_OLD, project, build, context.target)
 
 
 @check(TOO_NEW, topic="project", scope=BUILD)
 def arch_too_new(
-    building: Building, project: Project | None, build: ProjectBuild | None
+    context: BuildContext, project: Project | None, build: ProjectBuild | None
 ) -> Iterator[Finding]:
     """The build asks for a GPU architecture that the toolkit does not know yet.
 
@@ -48,10 +48,10 @@ def arch_too_new(
     The fix drops the entry. If the GPU needs it, the fix builds PTX for the newest architecture that the
     toolkit has, which the driver compiles at first use. A newer toolkit is the better cure.
     """
-    yield from machine_findings.archs_too_new(building)
-    yield from base_images.images_older_than_gpu(project, building.target)
+    yield from machine_findings.archs_too_new(context)
+    yield from base_images.images_older_than_gpu(project, context.target)
     if project and build:
-        yield from refused_findings(TOO_NEW, project, build, building.target)
+        yield from refused_findings(TOO_NEW, project, build, context.target)
 
 
 @check("cmake-cuda-architectures-empty", topic="project", scope=BUILD)

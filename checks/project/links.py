@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpudoctor.checks.project.sites import by_line, gravity, is_plain
+from gpudoctor.checks.project.sites import by_line, is_plain, severity
 from gpudoctor.checks.toolchain import machine_findings
 from gpudoctor.core.declare import check
 from gpudoctor.core.findings import Edit, Finding, Fix, finding
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed, plural
 from gpudoctor.data.build_plan import release
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.guards import Truth
 from gpudoctor.facts.project import Project, Span
 from gpudoctor.facts.project_build import DRIVER_LIBRARIES, ProjectBuild
@@ -23,8 +23,8 @@ HARDCODED = "hardcoded-cuda-path"
 _WITH_OWN_ID = ("nvidia-ml", "cuda", "cudart", "cudnn")
 
 
-def _is_absent(site: CudaFolder, building: Building, build: ProjectBuild) -> bool:
-    if building.environment.get(site.default_of) or (site.root in build.clashing and site.role != "flag"):
+def _is_absent(site: CudaFolder, context: BuildContext, build: ProjectBuild) -> bool:
+    if context.environment.get(site.default_of) or (site.root in build.clashing and site.role != "flag"):
         return False
     # A test that the toolkit is there says nothing of the driver's folders.
     is_tested = site.kind == "toolkit" and not build.circumstances("exists").reach(site.guard)
@@ -80,7 +80,7 @@ def _toolkit_folders(line: list[CudaFolder], project: Project, build: ProjectBui
             f"{first.root} is another toolkit (CUDA {format_version(version[:2])}) than the one that compiles"
         )
     return finding(
-        gravity(project, first.at.path) if breaks else "warn",
+        severity(project, first.at.path) if breaks else "warn",
         summary,
         evidence=[
             ("names", " ".join(site.at.text for site in line)),
@@ -95,7 +95,7 @@ def _toolkit_folders(line: list[CudaFolder], project: Project, build: ProjectBui
 
 
 @check(HARDCODED, topic="project", scope=("build",), caused_by=("cuda-home-not-set",))
-def hardcoded_cuda_path(project: Project, building: Building, build: ProjectBuild) -> Iterator[Finding]:
+def hardcoded_cuda_path(project: Project, context: BuildContext, build: ProjectBuild) -> Iterator[Finding]:
     """A build file or script names a toolkit or driver folder that this machine does not have.
 
     Paths such as /usr/local/cuda-9.0 and /usr/lib/nvidia-396 were right on the author's machine. A path
@@ -106,7 +106,7 @@ def hardcoded_cuda_path(project: Project, building: Building, build: ProjectBuil
     The fix names the same part of the toolkit in use. A driver's folder is harmless by itself; if the
     build needed a library from it, the fix for that library points the linker at the toolkit's stubs.
     """
-    absent = [site for site in project.all(CudaFolder) if _is_absent(site, building, build)]
+    absent = [site for site in project.all(CudaFolder) if _is_absent(site, context, build)]
     for line in by_line(absent):
         if toolkit := [site for site in line if site.kind == "toolkit"]:
             yield _toolkit_folders(toolkit, project, build)
@@ -114,12 +114,12 @@ def hardcoded_cuda_path(project: Project, building: Building, build: ProjectBuil
             yield _driver_folders(line, build)
 
 
-def _folder_for(name: str, building: Building, build: ProjectBuild) -> str | None:
+def _folder_for(name: str, context: BuildContext, build: ProjectBuild) -> str | None:
     """The folder that is all the linker lacks, unless it would mix two toolkits."""
-    fixes = machine_findings.library_missing(building, name).fixes
+    fixes = machine_findings.library_missing(context, name).fixes
     folder = next((fix.env[0].value for fix in fixes if fix.env and not fix.commands), None)
     others = (
-        [each for each in building.toolchain.toolkits if each != build.toolkit] if building.toolchain else []
+        [each for each in context.toolchain.toolkits if each != build.toolkit] if context.toolchain else []
     )
     mixes = name not in DRIVER_LIBRARIES and any(
         folder in (*each.library_dirs, *each.stub_dirs) for each in others
@@ -127,9 +127,9 @@ def _folder_for(name: str, building: Building, build: ProjectBuild) -> str | Non
     return folder if folder and is_plain(folder) and not mixes else None
 
 
-def _link_fixes(flags: list[LinkFlag], building: Building, build: ProjectBuild) -> dict[LinkFlag, Fix]:
+def _link_fixes(flags: list[LinkFlag], context: BuildContext, build: ProjectBuild) -> dict[LinkFlag, Fix]:
     """Each folder is added once to a line, by an edit that all the flags there share."""
-    folders = {name: _folder_for(name, building, build) for name in {flag.name for flag in flags}}
+    folders = {name: _folder_for(name, context, build) for name in {flag.name for flag in flags}}
     lines: dict[tuple[str, int], list[tuple[LinkFlag, Span, str]]] = {}
     for flag in flags:
         if flag.slot and (folder := folders[flag.name]):
@@ -148,7 +148,7 @@ def _link_fixes(flags: list[LinkFlag], building: Building, build: ProjectBuild) 
 
 
 def _unresolved(
-    names: tuple[str, ...], project: Project, building: Building, build: ProjectBuild
+    names: tuple[str, ...], project: Project, context: BuildContext, build: ProjectBuild
 ) -> Iterator[Finding]:
     now = build.circumstances()
     flags = [
@@ -156,15 +156,15 @@ def _unresolved(
         for flag in build.unresolved
         if now.reach(flag.guard) and build.circumstances("exists").reach(flag.guard)
     ]
-    fixes = _link_fixes([flag for flag in flags if flag not in build.resolved_once_moved], building, build)
+    fixes = _link_fixes([flag for flag in flags if flag not in build.resolved_once_moved], context, build)
     for flag in flags:
         is_optional = now.truth(flag.guard) == Truth.OFF
         if flag.name not in names or (is_optional and flag not in fixes):
             continue
-        missing = machine_findings.library_missing(building, flag.name)
+        missing = machine_findings.library_missing(context, flag.name)
         yield replace(
             missing,
-            status="warn" if is_optional else gravity(project, flag.at.path),
+            status="warn" if is_optional else severity(project, flag.at.path),
             fixes=(fixes[flag], *missing.fixes) if flag in fixes else missing.fixes,
             caused_by=HARDCODED if flag in build.resolved_once_moved else None,
             location=flag.at.location,
@@ -172,7 +172,7 @@ def _unresolved(
 
 
 @check("ld-missing-nvml", topic="project", scope=("build",), caused_by=("cuda-home-not-set",))
-def ld_missing_nvml(project: Project, building: Building, build: ProjectBuild) -> Iterator[Finding]:
+def ld_missing_nvml(project: Project, context: BuildContext, build: ProjectBuild) -> Iterator[Finding]:
     """The linker will not find -lnvidia-ml.
 
     `-l` searches the `-L` folders, LIBRARY_PATH and the linker's own, and wants libnvidia-ml.so with no
@@ -181,11 +181,11 @@ def ld_missing_nvml(project: Project, building: Building, build: ProjectBuild) -
 
     The fix links against the toolkit's stub, with `-L` alone, so that programs still load the real driver.
     """
-    return _unresolved(("nvidia-ml",), project, building, build)
+    return _unresolved(("nvidia-ml",), project, context, build)
 
 
 @check("ld-missing-libcuda", topic="project", scope=("build",), caused_by=("cuda-home-not-set",))
-def ld_missing_libcuda(project: Project, building: Building, build: ProjectBuild) -> Iterator[Finding]:
+def ld_missing_libcuda(project: Project, context: BuildContext, build: ProjectBuild) -> Iterator[Finding]:
     """The linker will not find -lcuda.
 
     libcuda belongs to the driver, which a build machine or a container being built does not have. The
@@ -193,7 +193,7 @@ def ld_missing_libcuda(project: Project, building: Building, build: ProjectBuild
 
     The fix links against the toolkit's stub, with `-L` alone, so that programs still load the real driver.
     """
-    return _unresolved(("cuda",), project, building, build)
+    return _unresolved(("cuda",), project, context, build)
 
 
 @check(
@@ -203,7 +203,7 @@ def ld_missing_libcuda(project: Project, building: Building, build: ProjectBuild
     caused_by=("cuda-home-not-set", "toolkit-dev-headers-missing"),
 )
 def ld_missing_cudart(
-    building: Building, project: Project | None, build: ProjectBuild | None
+    context: BuildContext, project: Project | None, build: ProjectBuild | None
 ) -> Iterator[Finding]:
     """The linker cannot find the toolkit's libraries.
 
@@ -211,18 +211,18 @@ def ld_missing_cudart(
     from conda and pip keep it in `lib`, where most build files say `lib64`. The fix adds the right folder;
     if the toolkit lacks the library, it installs it.
     """
-    in_project = list(_unresolved(("cudart",), project, building, build)) if project and build else []
-    yield from in_project or machine_findings.cudart_missing(building)
+    in_project = list(_unresolved(("cudart",), project, context, build)) if project and build else []
+    yield from in_project or machine_findings.cudart_missing(context)
 
 
 @check("ld-missing-cudnn", topic="project", scope=("build",), caused_by=("cudnn-header-missing",))
-def ld_missing_cudnn(project: Project, building: Building, build: ProjectBuild) -> Iterator[Finding]:
+def ld_missing_cudnn(project: Project, context: BuildContext, build: ProjectBuild) -> Iterator[Finding]:
     """The linker will not find -lcudnn.
 
     cuDNN comes apart from the toolkit, and its wheel has libcudnn.so.9 but not the plain libcudnn.so
     that `-l` wants. Nothing is reported where cuDNN is an option that the project has turned off.
     """
-    return _unresolved(("cudnn",), project, building, build)
+    return _unresolved(("cudnn",), project, context, build)
 
 
 @check(
@@ -231,18 +231,20 @@ def ld_missing_cudnn(project: Project, building: Building, build: ProjectBuild) 
     scope=("build",),
     caused_by=("cuda-home-not-set", "toolkit-dev-headers-missing"),
 )
-def ld_missing_cuda_library(project: Project, building: Building, build: ProjectBuild) -> Iterator[Finding]:
+def ld_missing_cuda_library(
+    project: Project, context: BuildContext, build: ProjectBuild
+) -> Iterator[Finding]:
     """The linker will not find cuBLAS, cuRAND, NCCL or another of NVIDIA's libraries.
 
     Toolkits from conda, pip and distributions come in parts, and the build may name a folder that this
     one lacks. The fix adds the folder that holds the library, or installs the part.
     """
     others = tuple(name for name in WATCHED_LIBRARIES if name not in _WITH_OWN_ID)
-    return _unresolved(others, project, building, build)
+    return _unresolved(others, project, context, build)
 
 
 @check("cudnn-header-missing", topic="project", scope=("build",), caused_by=("cuda-home-not-set",))
-def cudnn_header_missing(project: Project, building: Building, build: ProjectBuild) -> Iterator[Finding]:
+def cudnn_header_missing(project: Project, context: BuildContext, build: ProjectBuild) -> Iterator[Finding]:
     """The project includes cudnn.h, which the compiler will not find.
 
     cuDNN comes apart from the toolkit. This is reported only if the project includes the header whatever
@@ -252,6 +254,6 @@ def cudnn_header_missing(project: Project, building: Building, build: ProjectBui
     includes = [site for site in project.all(Include) if site.library == "cudnn"]
     needed = next((site for site in includes if build.circumstances().reach_by_default(site.guard)), None)
     has_own = build.has_cudnn_header or any(path.endswith("/cudnn.h") for path in project.sources)
-    if needed and not has_own and not building.builds("torch"):
-        for each in machine_findings.cudnn_header_missing(building):
+    if needed and not has_own and not context.builds("torch"):
+        for each in machine_findings.cudnn_header_missing(context):
             yield replace(each, location=needed.at.location)

@@ -21,7 +21,7 @@ def by_line(sites: Iterable[SomeSite]) -> list[list[SomeSite]]:
     return list(lines.values())
 
 
-def gravity(project: Project, path: str) -> Status:
+def severity(project: Project, path: str) -> Status:
     """A fault only warns in a file that the project's own build does not read."""
     is_side_package = path.endswith("/setup.py") and "setup.py" in project.sources
     is_spent_template = (

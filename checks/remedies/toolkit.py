@@ -8,7 +8,7 @@ from gpudoctor.core.findings import Command, Fix, Grade
 from gpudoctor.core.units import Version, format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import cuda, toolkits
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.toolchain import Toolkit
 
 # The last release of each major version that is widely packaged, newest first.
@@ -34,11 +34,11 @@ _PARTS = {
 }
 
 
-def suitable_release(building: Building) -> Version:
+def suitable_release(context: BuildContext) -> Version:
     """torch's CUDA; else the newest that the driver runs and that builds for every GPU."""
-    if building.torch:
-        return building.torch.cuda[:2]
-    target = building.target
+    if context.torch:
+        return context.torch.cuda[:2]
+    target = context.target
     for version in _RELEASES:
         runs = not target.driver_cuda or cuda.driver_runs(target.driver_cuda, version)
         if runs and all(map(toolkits.described(version).code_for, target.archs)):
@@ -46,28 +46,28 @@ def suitable_release(building: Building) -> Version:
     return _RELEASES[0]
 
 
-def _system(building: Building, package: str) -> tuple[Command, ...]:
+def _system(context: BuildContext, package: str) -> tuple[Command, ...]:
     deb, rpm = package.format("dev"), package.format("devel")
-    return system_install(building.host, apt=deb, dnf=rpm, zypper=rpm)
+    return system_install(context.host, apt=deb, dnf=rpm, zypper=rpm)
 
 
-def install_toolkit(building: Building, version: Version = ()) -> Fix:
-    version = version or suitable_release(building)
+def install_toolkit(context: BuildContext, version: Version = ()) -> Fix:
+    version = version or suitable_release(context)
     summary = f"Install the CUDA {format_version(version)} toolkit"
-    if building.python and building.python.kind == "conda" and version >= (12,):
+    if context.python and context.python.kind == "conda" and version >= (12,):
         specs = ("cuda-toolkit", f"cuda-version={format_version(version)}")
         return Fix(
-            f"{summary} in the conda environment", commands=conda_install(building.python.prefix, *specs)
+            f"{summary} in the conda environment", commands=conda_install(context.python.prefix, *specs)
         )
     # Unlike `cuda`, this package leaves the driver alone.
     package = "-".join(["cuda-toolkit", *map(str, version)])
-    return Fix(f"{summary} {_NVIDIA_REPOSITORY}", commands=_system(building, package))
+    return Fix(f"{summary} {_NVIDIA_REPOSITORY}", commands=_system(context, package))
 
 
-def install_part(building: Building, toolkit: Toolkit, part: str) -> Fix:
+def install_part(context: BuildContext, toolkit: Toolkit, part: str) -> Fix:
     """`part` is a library's name after `-l`, or `cccl`, `nvcc` or `profiler`."""
     if part in ("cudnn", "nccl"):
-        return _install_add_on(building, toolkit, part)
+        return _install_add_on(context, toolkit, part)
     if part not in _PARTS:
         return Fix(f"Install the development files of {part}")
     package, wheel = _PARTS[part]
@@ -76,20 +76,20 @@ def install_part(building: Building, toolkit: Toolkit, part: str) -> Fix:
         commands = conda_install(toolkit.root, name, f"cuda-version={version}")
         return Fix(f"Install {name} in the conda environment", "safe", commands=commands)
     if toolkit.layout == "distro":
-        commands = system_install(building.host, apt="nvidia-cuda-dev")
+        commands = system_install(context.host, apt="nvidia-cuda-dev")
         return Fix("Install the distribution's CUDA development files", "safe", commands=commands)
     if toolkit.layout == "pip" and wheel:
         requirement = f"{wheel}=={version}.*" if package.startswith("cuda-") else wheel
-        return Fix(f"Install {wheel}", "safe", commands=wheels.install(building.python, requirement))
+        return Fix(f"Install {wheel}", "safe", commands=wheels.install(context.python, requirement))
     suffix = version.replace(".", "-")
     return Fix(
-        f"Install {name}-{suffix} {_NVIDIA_REPOSITORY}", commands=_system(building, f"{package}-{suffix}")
+        f"Install {name}-{suffix} {_NVIDIA_REPOSITORY}", commands=_system(context, f"{package}-{suffix}")
     )
 
 
-def install_parts(building: Building, toolkit: Toolkit, parts: Iterable[str]) -> Fix:
+def install_parts(context: BuildContext, toolkit: Toolkit, parts: Iterable[str]) -> Fix:
     names = list(dict.fromkeys(parts))
-    fixes = [install_part(building, toolkit, name) for name in names]
+    fixes = [install_part(context, toolkit, name) for name in names]
     if len(fixes) == 1:
         return fixes[0]
     commands = tuple(dict.fromkeys(command for fix in fixes for command in fix.commands))
@@ -97,10 +97,10 @@ def install_parts(building: Building, toolkit: Toolkit, parts: Iterable[str]) ->
     return Fix(f"Install the development files of {listed(names)}", grade, commands=commands)
 
 
-def _install_add_on(building: Building, toolkit: Toolkit, part: str) -> Fix:
+def _install_add_on(context: BuildContext, toolkit: Toolkit, part: str) -> Fix:
     """cuDNN and NCCL are released apart from the toolkit."""
     if toolkit.layout == "conda":
         commands = conda_install(toolkit.root, part, f"cuda-version={format_version(toolkit.version[:2])}")
         return Fix(f"Install {part} in the conda environment", "safe", commands=commands)
     package = f"libcudnn9-{{}}-cuda-{toolkit.version[0]}" if part == "cudnn" else "libnccl-{}"
-    return Fix(f"Install {package.format('dev')} {_NVIDIA_REPOSITORY}", commands=_system(building, package))
+    return Fix(f"Install {package.format('dev')} {_NVIDIA_REPOSITORY}", commands=_system(context, package))

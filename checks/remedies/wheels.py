@@ -141,13 +141,13 @@ def _wanted(name: str, python: PythonEnvironment | None, target: Target) -> tupl
     return ["paddlepaddle-gpu"], f"{_PADDLE_INDEX}{'cu129' if blackwell else _PADDLE_BUILDS[major]}/"
 
 
-def framework(name: str, python: PythonEnvironment | None, target: Target, *, afresh: bool = False) -> Fix:
+def framework(name: str, python: PythonEnvironment | None, target: Target, *, force: bool = False) -> Fix:
     """Puts a build that suits this driver and GPU in the place of any other; `afresh`, of the same too."""
     requirements, index = _wanted(name, python, target)
     if not requirements:
         return Fix(f"No published build of {name} suits this driver and GPU: update the driver, or build it")
     rivals = requirements if name == "torch" else _RIVALS[name]
-    rivals = list(dict.fromkeys((*rivals, name))) if afresh else rivals
+    rivals = list(dict.fromkeys((*rivals, name))) if force else rivals
     present = [each for each in rivals if python and python.distribution(each)]
     commands = dict.fromkeys((*uninstall(python, *present), *install(python, *requirements, index=index)))
     summary = f"Install {' '.join(requirements)}" + (f" from {index}" if index else "")

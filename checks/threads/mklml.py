@@ -9,7 +9,7 @@ from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import EnvChange, Finding, Fix, fail, warn
 from gpudoctor.core.settings import Settings
-from gpudoctor.facts.closures import Lack, PaddleInstall, ProjectBinaries
+from gpudoctor.facts.closures import MissingLibrary, PaddleInstall, ProjectBinaries
 from gpudoctor.facts.python import PythonEnvironment
 
 _RESULT = ("result", "SetNumThreads, which every predictor calls, throws EnforceNotMet; on the GPU too")
@@ -17,11 +17,11 @@ _NO_START = ("result", "Paddle cannot be loaded")
 _WITHOUT_MKL = Fix("Build with -DWITH_MKL=OFF, against a Paddle library that was built on OpenBLAS")
 
 
-def _result(lacks: list[Lack]) -> tuple[str, str]:
+def _result(lacks: list[MissingLibrary]) -> tuple[str, str]:
     return _NO_START if any(lack.library.when == "start" for lack in lacks) else _RESULT
 
 
-def _on_library_path(lacks: list[Lack]) -> list[Fix]:
+def _on_library_path(lacks: list[MissingLibrary]) -> list[Fix]:
     if not all(lack.copies for lack in lacks):
         return []
     folders = dict.fromkeys(os.path.dirname(lack.copies[0]) for lack in lacks)
@@ -29,7 +29,7 @@ def _on_library_path(lacks: list[Lack]) -> list[Fix]:
     return [Fix(f"Put {' and '.join(folders)} on LD_LIBRARY_PATH", "safe", env=changes)]
 
 
-def _in_python(lacks: list[Lack], python: PythonEnvironment, settings: Settings) -> Finding:
+def _in_python(lacks: list[MissingLibrary], python: PythonEnvironment, settings: Settings) -> Finding:
     fixes = _on_library_path(lacks)
     if paddle := python.distribution("paddlepaddle-gpu", "paddlepaddle"):
         commands = wheels.reinstall(python, f"{paddle.name}=={paddle.version}")
@@ -46,7 +46,7 @@ def _in_python(lacks: list[Lack], python: PythonEnvironment, settings: Settings)
     )
 
 
-def _in_project(lacks: list[Lack], binaries: ProjectBinaries, on_windows: bool) -> Finding:
+def _in_project(lacks: list[MissingLibrary], binaries: ProjectBinaries, on_windows: bool) -> Finding:
     source = "from third_party/install/mklml/lib of the Paddle Inference package"
     if on_windows:
         fixes = missing_libraries.copy_beside(lacks) or [

@@ -9,7 +9,7 @@ from gpudoctor.core.units import format_size, format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import arch_lists
 from gpudoctor.data import build_plan as plan
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.toolchain import TrialBuild
 
 _CMAKE_KEYWORDS = ("all", "all-major", "native", "OFF")
@@ -21,43 +21,43 @@ _PREDICTED = (
 
 
 @summary("toolchain")
-def toolchain_line(building: Building) -> str:
-    toolchain, toolkit = building.toolchain, building.toolkit
+def toolchain_line(context: BuildContext) -> str:
+    toolchain, toolkit = context.toolchain, context.toolkit
     if toolchain is None:
         raise Unavailable(f"{plan.release(toolkit)}, as described" if toolkit else "not examined")
     if toolkit is None:
-        raise Unavailable("no working CUDA toolkit" + ("" if building.wanted else "; only builds need one"))
+        raise Unavailable("no working CUDA toolkit" + ("" if context.wanted else "; only builds need one"))
     parts = [f"{plan.release(toolkit)} in {toolkit.root}"]
     if (compiler := toolchain.compiler_via("nvcc")) and not compiler.problem:
         parts.append(plan.describe(compiler))
     if cudnn := next((each for each in toolchain.cudnn if each.searched and each.version), None):
         parts.append(f"cuDNN {format_version(cudnn.version[:2])}")
-    if building.trial and not building.trial.problem:
+    if context.trial and not context.trial.problem:
         parts.append("compiles and links")
-    return ", ".join(parts) + ("" if building.wanted else "; --for build examines it")
+    return ", ".join(parts) + ("" if context.wanted else "; --for build examines it")
 
 
 @check("cudaarchs-invalid", topic="toolchain", scope=("build",))
-def cudaarchs_invalid(building: Building) -> Iterator[Finding]:
+def cudaarchs_invalid(context: BuildContext) -> Iterator[Finding]:
     """CMake cannot use the value of CUDAARCHS.
 
     It takes numbers parted by semicolons, each with an optional `-real` or `-virtual`, as in `80;90`,
     or one of `all`, `all-major` and `native`. `8.6`, `sm_86` and commas are not understood, and
     `native` needs a GPU to be visible.
     """
-    _, toolkit = plan.working(building)
-    entries = arch_lists.entries_of(arch_lists.CMAKE, building)
+    _, toolkit = plan.working(context)
+    entries = arch_lists.entries_of(arch_lists.CMAKE, context)
     wrong = [entry for entry, codes in entries.items() if not codes]
     if (
         len(entries) == 1
         and wrong
         and wrong[0] in _CMAKE_KEYWORDS
-        and (wrong != ["native"] or building.sees_gpu)
+        and (wrong != ["native"] or context.sees_gpu)
     ):
         return
-    if wrong and building.may_build("cmake"):
+    if wrong and context.may_build("cmake"):
         reason = "needs a visible GPU" if wrong == ["native"] else "CMake does not take for an architecture"
-        changes = plan.arch_changes(building, plan.best_toolkit(building) or toolkit, arch_lists.CMAKE)
+        changes = plan.arch_changes(context, plan.best_toolkit(context) or toolkit, arch_lists.CMAKE)
         yield fail(
             f"{arch_lists.CMAKE} has {listed(map(repr, wrong))}, which {reason}",
             fixes=plan.env_fix(f"Set {arch_lists.CMAKE} as CMake spells it", changes),
@@ -65,7 +65,7 @@ def cudaarchs_invalid(building: Building) -> Iterator[Finding]:
 
 
 @check("compiler-oom-killed", topic="toolchain", scope=("build",))
-def compiler_oom_killed(building: Building) -> Iterator[Finding]:
+def compiler_oom_killed(context: BuildContext) -> Iterator[Finding]:
     """The build starts more compilers than the memory holds.
 
     ninja starts two more jobs than there are CPUs, whatever the memory, and a container often sees
@@ -73,40 +73,40 @@ def compiler_oom_killed(building: Building) -> Iterator[Finding]:
     This warns below 1 GiB a job, or 2 GiB for a torch extension; template-heavy kernels need more.
     MAX_JOBS limits torch's builds, and CMAKE_BUILD_PARALLEL_LEVEL limits CMake's.
     """
-    plan.machine(building)
-    if (room := building.host.memory_available) is None:
+    plan.machine(context)
+    if (room := context.host.memory_available) is None:
         raise Unavailable("the free memory is not known")
     for name, system in (("MAX_JOBS", "torch"), ("CMAKE_BUILD_PARALLEL_LEVEL", "cmake")):
-        given = building.environment.get(name)
+        given = context.environment.get(name)
         # With neither variable set, only torch's builds are parallel by default.
-        parallel = building.may_build(system) if given else system == "torch" and building.torch is not None
-        jobs = plan.parallel_jobs(building, name)
-        if parallel and not plan.fits_memory(building, jobs):
+        parallel = context.may_build(system) if given else system == "torch" and context.torch is not None
+        jobs = plan.parallel_jobs(context, name)
+        if parallel and not plan.fits_memory(context, jobs):
             yield warn(
                 f"{jobs} compilers at once may not fit in {format_size(room)} of free memory",
                 evidence=[
                     (
                         "jobs",
-                        f"{name}={given}" if given else f"ninja's default for {building.host.cpus} CPUs",
+                        f"{name}={given}" if given else f"ninja's default for {context.host.cpus} CPUs",
                     ),
-                    ("needs", f"about {format_size(plan.memory_per_job(building))} each, or more"),
+                    ("needs", f"about {format_size(plan.memory_per_job(context))} each, or more"),
                 ],
-                fixes=plan.env_fix(f"Lower {name}", plan.job_changes(building)),
+                fixes=plan.env_fix(f"Lower {name}", plan.job_changes(context)),
             )
 
 
 @check("trial-build-failed", topic="toolchain", scope=("build",), caused_by=_PREDICTED)
-def trial_build_failed(trial: TrialBuild, building: Building) -> Iterator[Finding]:
+def trial_build_failed(trial: TrialBuild, context: BuildContext) -> Iterator[Finding]:
     """nvcc could not compile and link a small program.
 
     `--deep` builds a ten-line CUDA program with nvcc's defaults, in a temporary folder, and does not
     run it. The compiler's first errors are shown. Where no build is in view, this is only a note.
     """
     if trial.problem:
-        overridden = building.sets("host-compiler") or building.environment.get("CUDAHOSTCXX")
+        overridden = context.sets("host-compiler") or context.environment.get("CUDAHOSTCXX")
         grave: Status = "warn" if trial.timed_out or overridden else "fail"
         yield finding(
-            grave if building.wanted and building.toolchain else "note",
+            grave if context.wanted and context.toolchain else "note",
             f"Building a small CUDA program, nvcc {trial.problem}",
             evidence=[("nvcc", trial.nvcc), *(("said", line) for line in trial.errors)],
             fixes=[Fix("Allow it longer with --timeout")] * trial.timed_out,
@@ -114,17 +114,17 @@ def trial_build_failed(trial: TrialBuild, building: Building) -> Iterator[Findin
 
 
 @check("build-environment", topic="toolchain", scope=("build",))
-def build_environment(building: Building) -> Iterator[Finding]:
+def build_environment(context: BuildContext) -> Iterator[Finding]:
     """The variables that make make, CMake and torch agree on one toolkit, compiler and GPU.
 
     This is no fault. `eval "$(gpudoctor env --for build)"` sets CUDA_HOME, CUDACXX, CUDAHOSTCXX,
     CUDAARCHS, TORCH_CUDA_ARCH_LIST, LIBRARY_PATH and MAX_JOBS, and puts nvcc on PATH. The toolkit's
     stubs go on LIBRARY_PATH, which only the linker reads, and never on LD_LIBRARY_PATH.
     """
-    plan.machine(building)
-    if not (toolkit := plan.best_toolkit(building)):
+    plan.machine(context)
+    if not (toolkit := plan.best_toolkit(context)):
         raise Unavailable("there is no working CUDA toolkit")
-    changes = plan.all_changes(building, toolkit)
+    changes = plan.all_changes(context, toolkit)
     yield note(
         f"A build can be set up for {plan.release(toolkit)} in {toolkit.root}",
         fixes=plan.env_fix(f"Set {listed(dict.fromkeys(each.name for each in changes))}", changes),

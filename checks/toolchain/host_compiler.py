@@ -10,27 +10,27 @@ from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import build_plan as plan
 from gpudoctor.data import toolkits
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.toolchain import Compiler, Toolkit
 
 _OVERRIDE = "allow-unsupported-compiler"
 _LAST_WITHOUT_PACK_FAULT = 10
 
 
-def _in_play(building: Building) -> Iterator[tuple[Compiler, Status, str]]:
+def _in_play(context: BuildContext) -> Iterator[tuple[Compiler, Status, str]]:
     """Each compiler that nvcc may be given: how grave a fault in it is, and who chooses it."""
-    toolchain, _ = plan.working(building)
-    chosen = {"CUDAHOSTCXX": building.may_build("cmake"), "CC": building.torch is not None}
+    toolchain, _ = plan.working(context)
+    chosen = {"CUDAHOSTCXX": context.may_build("cmake"), "CC": context.torch is not None}
     ways = [way for way, counts in chosen.items() if counts and toolchain.compiler_via(way)]
     # nvcc's own default counts unless every kind of build in view overrides it.
-    overridden = bool(ways) and not building.builds("make")
+    overridden = bool(ways) and not context.builds("make")
     for compiler in toolchain.compilers:
         if named := [way for way in ways if way in compiler.via]:
             yield compiler, "fail", listed(named)
-        elif "nvcc" in compiler.via and not building.sets("host-compiler"):
-            if not overridden and not (building.trial and not building.trial.problem):
+        elif "nvcc" in compiler.via and not context.sets("host-compiler"):
+            if not overridden and not (context.trial and not context.trial.problem):
                 yield compiler, "fail", "nvcc's default"
-            elif building.cuda_sources is None and overridden:
+            elif context.cuda_sources is None and overridden:
                 yield compiler, "warn", "nvcc's default"
 
 
@@ -38,56 +38,56 @@ def _picked(compiler: Compiler, chooser: str) -> tuple[str, str]:
     return "picked", f"{compiler.path} ({chooser})"
 
 
-def _install_gcc(building: Building, toolkit: Toolkit, major: int | None) -> Fix:
+def _install_gcc(context: BuildContext, toolkit: Toolkit, major: int | None) -> Fix:
     if toolkit.layout == "conda":
         spec = f"gxx={major}" if major else "gxx"
         return Fix(
             f"Install {spec} in the conda environment", "safe", commands=conda_install(toolkit.root, spec)
         )
     if major is None:
-        commands = system_install(building.host, apt="g++", dnf="gcc-c++", zypper="gcc-c++", pacman="gcc")
+        commands = system_install(context.host, apt="g++", dnf="gcc-c++", zypper="gcc-c++", pacman="gcc")
         return Fix("Install g++", "safe", commands=commands)
     commands = system_install(
-        building.host, apt=f"g++-{major}", dnf=f"gcc{major}-c++", zypper=f"gcc{major}-c++"
+        context.host, apt=f"g++-{major}", dnf=f"gcc{major}-c++", zypper=f"gcc{major}-c++"
     )
     return Fix(f"Install g++ {major} or older, and then run gpudoctor env --for build", commands=commands)
 
 
-def _fixes(building: Building, major: int | None) -> list[Fix]:
-    toolchain, toolkit = plan.working(building)
-    best = plan.best_toolkit(building) or toolkit
+def _fixes(context: BuildContext, major: int | None) -> list[Fix]:
+    toolchain, toolkit = plan.working(context)
+    best = plan.best_toolkit(context) or toolkit
     if not (compiler := plan.best_compiler(toolchain, best)):
-        return [_install_gcc(building, toolkit, major)]
-    moved = plan.toolkit_changes(building, best) if best != toolkit else ()
-    fixes = plan.env_fix(f"Build with {compiler.cxx}", (*moved, *plan.compiler_changes(building, best)))
+        return [_install_gcc(context, toolkit, major)]
+    moved = plan.toolkit_changes(context, best) if best != toolkit else ()
+    fixes = plan.env_fix(f"Build with {compiler.cxx}", (*moved, *plan.compiler_changes(context, best)))
     if best.version < plan.FIRST_WITH_FLAG_VARIABLES:
         fixes.append(Fix(f"Where nvcc is run directly, pass it -ccbin {compiler.cxx}"))
     return fixes
 
 
 @check("host-compiler-not-found", topic="toolchain", scope=("build",), caused_by=["nvcc-broken"])
-def host_compiler_not_found(building: Building) -> Iterator[Finding]:
+def host_compiler_not_found(context: BuildContext) -> Iterator[Finding]:
     """nvcc has no C++ compiler to drive.
 
     nvcc hands all host code to gcc, or to the compiler in `-ccbin`, which CMake takes from CUDAHOSTCXX
     and torch from CC. Each is asked to preprocess an empty C++ file. A gcc installed without its g++
     fails that, with "cannot execute cc1plus".
     """
-    for compiler, status, chooser in _in_play(building):
+    for compiler, status, chooser in _in_play(context):
         if compiler.problem:
             yield finding(
                 status,
                 f"The host compiler {compiler.path} {compiler.problem}",
                 evidence=[_picked(compiler, chooser)],
-                fixes=_fixes(building, None),
+                fixes=_fixes(context, None),
             )
 
 
-def _unsupported(building: Building, family: str) -> Iterator[Finding]:
-    _, toolkit = plan.working(building)
-    flags = [building.environment.get(name) or "" for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")]
+def _unsupported(context: BuildContext, family: str) -> Iterator[Finding]:
+    _, toolkit = plan.working(context)
+    flags = [context.environment.get(name) or "" for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")]
     forced = any(_OVERRIDE in each for each in flags)
-    for compiler, status, chooser in _in_play(building):
+    for compiler, status, chooser in _in_play(context):
         if compiler.family == family and plan.too_new(toolkit, compiler):
             limit = plan.newest_accepted(toolkit, compiler)
             later = toolkits.first_accepting(family, compiler.version[0])
@@ -96,52 +96,52 @@ def _unsupported(building: Building, family: str) -> Iterator[Finding]:
                 "warn" if forced else status,
                 f"{plan.release(toolkit)} takes {family} up to {limit}, and gets {plan.describe(compiler)}",
                 evidence=[_picked(compiler, chooser), *[("forced", f"-{_OVERRIDE} is set")] * forced],
-                fixes=[*_fixes(building, gcc), *([install_toolkit(building, later)] if later else [])],
+                fixes=[*_fixes(context, gcc), *([install_toolkit(context, later)] if later else [])],
             )
 
 
 @check("host-gcc-too-new", topic="toolchain", scope=("build",))
-def host_gcc_too_new(building: Building) -> Iterator[Finding]:
+def host_gcc_too_new(context: BuildContext) -> Iterator[Finding]:
     """The gcc that nvcc drives is newer than the toolkit accepts.
 
     The build stops with "unsupported GNU version". The limit is read from the toolkit's own
     crt/host_config.h. Give nvcc an older g++, or use a newer toolkit. `-allow-unsupported-compiler`
     only hides the message: nvcc often cannot parse the newer compiler's headers.
     """
-    return _unsupported(building, "gcc")
+    return _unsupported(context, "gcc")
 
 
 @check("host-clang-unsupported", topic="toolchain", scope=("build",))
-def host_clang_unsupported(building: Building) -> Iterator[Finding]:
+def host_clang_unsupported(context: BuildContext) -> Iterator[Finding]:
     """The clang that nvcc drives is newer than the toolkit accepts.
 
     The build stops with "unsupported clang version". The limit is read from the toolkit's own
     crt/host_config.h. Give nvcc an older clang or a gcc, or use a newer toolkit.
     """
-    return _unsupported(building, "clang")
+    return _unsupported(context, "clang")
 
 
 @check("nvcc-gcc11-parameter-packs", topic="toolchain", scope=("build",), caused_by=["host-gcc-too-new"])
-def nvcc_gcc11_parameter_packs(building: Building) -> Iterator[Finding]:
+def nvcc_gcc11_parameter_packs(context: BuildContext) -> Iterator[Finding]:
     """This nvcc cannot compile gcc 11's std::function.
 
     CUDA 11.4 to 11.6 Update 1 accept gcc 11, but from gcc 11.2 any file that includes <functional>
     stops in std_function.h with "parameter packs not expanded with '...'". Ubuntu 22.04 packages just
     this pair. Use g++ 10, or CUDA 11.7 or later.
     """
-    _, toolkit = plan.working(building)
-    for compiler, status, chooser in _in_play(building):
+    _, toolkit = plan.working(context)
+    for compiler, status, chooser in _in_play(context):
         if plan.trips_on_parameter_packs(toolkit, compiler):
             yield finding(
                 status,
                 f"{plan.release(toolkit)} cannot compile the <functional> of {plan.describe(compiler)}",
                 evidence=[_picked(compiler, chooser)],
-                fixes=[*_fixes(building, _LAST_WITHOUT_PACK_FAULT), install_toolkit(building, (11, 8))],
+                fixes=[*_fixes(context, _LAST_WITHOUT_PACK_FAULT), install_toolkit(context, (11, 8))],
             )
 
 
 @check("glibc-cuda-header-conflict", topic="toolchain", scope=("build",))
-def glibc_cuda_header_conflict(building: Building) -> Iterator[Finding]:
+def glibc_cuda_header_conflict(context: BuildContext) -> Iterator[Finding]:
     """The toolkit's math header contradicts the C library's.
 
     glibc 2.41 added cospi and sinpi, and 2.42 rsqrt, all `noexcept`. Toolkits from before then declare
@@ -149,15 +149,15 @@ def glibc_cuda_header_conflict(building: Building) -> Iterator[Finding]:
     Both headers are read, so a patched toolkit passes. Another gcc does not help: use a newer toolkit,
     or a compiler with an older sysroot, as conda's has.
     """
-    _, toolkit = plan.working(building)
-    if toolkit.math_conflicts and not (building.trial and not building.trial.problem):
+    _, toolkit = plan.working(context)
+    if toolkit.math_conflicts and not (context.trial and not context.trial.problem):
         names = listed(toolkit.math_conflicts)
         yield finding(
             "fail",
             f"{plan.release(toolkit)} and the C library declare {names} differently",
-            evidence=[("toolkit", toolkit.root), ("glibc", format_version(building.host.glibc))],
+            evidence=[("toolkit", toolkit.root), ("glibc", format_version(context.host.glibc))],
             fixes=[
-                *plan.switch_toolkit(building),
+                *plan.switch_toolkit(context),
                 Fix("Install a newer toolkit, or use conda's gxx, which has an older C library's headers"),
                 Fix(
                     f"In crt/math_functions.h, add `noexcept (true)` to {names}, and to their float versions"

@@ -12,7 +12,7 @@ from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import arch_lists, toolkits
 from gpudoctor.data import build_plan as plan
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.toolchain import Library, Toolkit
 
 _DRIVER_LIBRARIES = ("cuda", "nvidia-ml")
@@ -25,39 +25,39 @@ def _dropped(toolkit: Toolkit, code: Code) -> bool:
     return code.sm < toolkit.sms[0] or bool(span and span[1] and span[1] < toolkit.version[:2])
 
 
-def _judged(building: Building) -> Toolkit | None:
-    toolkit = building.toolkit
+def _judged(context: BuildContext) -> Toolkit | None:
+    toolkit = context.toolkit
     knowable = toolkit and toolkit.archs and (toolkit.nvcc or toolkits.is_tabled(toolkit.version))
-    return toolkit if building.wanted and knowable else None
+    return toolkit if context.wanted and knowable else None
 
 
 def _builds_for(toolkit: Toolkit) -> tuple[str, str]:
     return "toolkit", f"{toolkit.nvcc or plan.release(toolkit)} builds for {' '.join(map(str, toolkit.sms))}"
 
 
-def _variables(building: Building, toolkit: Toolkit, old: bool) -> Iterator[Finding]:
+def _variables(context: BuildContext, toolkit: Toolkit, old: bool) -> Iterator[Finding]:
     for name, system in ((arch_lists.CMAKE, "cmake"), (arch_lists.TORCH, "torch")):
         refused = [
             entry
-            for entry, codes in arch_lists.entries_of(name, building).items()
+            for entry, codes in arch_lists.entries_of(name, context).items()
             if codes and not toolkit.accepts(codes[0]) and _dropped(toolkit, codes[0]) == old
         ]
-        if refused and building.may_build(system):
-            changes = plan.arch_changes(building, plan.best_toolkit(building) or toolkit, name)
+        if refused and context.may_build(system):
+            changes = plan.arch_changes(context, plan.best_toolkit(context) or toolkit, name)
             verb = "no longer builds for" if old else "does not know"
             yield fail(
                 f"{name} asks for {listed(refused)}, which {plan.release(toolkit)} {verb}",
-                evidence=[("set", f"{name}={building.environment.get(name)}"), _builds_for(toolkit)],
+                evidence=[("set", f"{name}={context.environment.get(name)}"), _builds_for(toolkit)],
                 fixes=plan.env_fix(f"Keep {name} to what the toolkit builds", changes),
             )
 
 
-def archs_too_old(building: Building) -> Iterator[Finding]:
+def archs_too_old(context: BuildContext) -> Iterator[Finding]:
     """`arch-too-old-for-toolkit`: in the environment's lists, and the GPU itself."""
-    if not (toolkit := _judged(building)):
+    if not (toolkit := _judged(context)):
         return
-    yield from _variables(building, toolkit, old=True)
-    for sm in building.target.archs:
+    yield from _variables(context, toolkit, old=True)
+    for sm in context.target.archs:
         if not toolkit.code_for(sm):
             span = toolkits.lifetime(f"sm_{sm}")
             last = span[1] if span else None
@@ -67,26 +67,26 @@ def archs_too_old(building: Building) -> Iterator[Finding]:
                     _builds_for(toolkit),
                     *([("last", f"CUDA {format_version(last)}")] if last else []),
                 ],
-                fixes=[*plan.switch_toolkit(building), install_toolkit(building, last or ())],
+                fixes=[*plan.switch_toolkit(context), install_toolkit(context, last or ())],
             )
 
 
-def archs_too_new(building: Building) -> Iterator[Finding]:
+def archs_too_new(context: BuildContext) -> Iterator[Finding]:
     """`arch-too-new-for-toolkit`: in the environment's lists, and the GPU itself."""
-    if not (toolkit := _judged(building)):
+    if not (toolkit := _judged(context)):
         return
-    yield from _variables(building, toolkit, old=False)
-    for sm in building.target.archs:
+    yield from _variables(context, toolkit, old=False)
+    for sm in context.target.archs:
         if sm not in toolkit.sms and (code := toolkit.code_for(sm)):
             span = toolkits.lifetime(f"sm_{sm}")
-            changes = plan.arch_changes(building, plan.best_toolkit(building) or toolkit)
+            changes = plan.arch_changes(context, plan.best_toolkit(context) or toolkit)
             how = "runs there as it is" if code.kind == "cubin" else "the driver compiles at first use"
             yield warn(
                 f"{plan.release(toolkit)} does not know the GPU, so a build for `native` or sm_{sm} fails",
                 evidence=[_builds_for(toolkit), ("nearest", f"{code}, which {how}")],
                 fixes=[
                     *plan.env_fix(f"Build for {code}", changes),
-                    *([install_toolkit(building, span[0])] if span else []),
+                    *([install_toolkit(context, span[0])] if span else []),
                 ],
             )
 
@@ -99,10 +99,10 @@ def _state(copy: Library) -> str:
     return f"{copy.path} is {'a stub ' * copy.stub}in a folder that the linker does not search"
 
 
-def _candidates(building: Building, name: str, copies: list[Library]) -> list[Library]:
+def _candidates(context: BuildContext, name: str, copies: list[Library]) -> list[Library]:
     """The copies worth linking, best first: stubs for the driver's libraries, and real files for the rest."""
-    best, driver = plan.best_toolkit(building), name in _DRIVER_LIBRARIES
-    found = building.toolchain.toolkits if building.toolchain else ()
+    best, driver = plan.best_toolkit(context), name in _DRIVER_LIBRARIES
+    found = context.toolchain.toolkits if context.toolchain else ()
     owners = {folder: each for each in reversed(found) for folder in (*each.stub_dirs, *each.library_dirs)}
     # Another toolkit's cudart or cuBLAS would not match the headers.
     usable = [
@@ -113,8 +113,8 @@ def _candidates(building: Building, name: str, copies: list[Library]) -> list[Li
     )
 
 
-def _link_fixes(building: Building, name: str, copies: list[Library]) -> Iterator[Fix]:
-    toolkit, usable = plan.best_toolkit(building), _candidates(building, name, copies)
+def _link_fixes(context: BuildContext, name: str, copies: list[Library]) -> Iterator[Fix]:
+    toolkit, usable = plan.best_toolkit(context), _candidates(context, name, copies)
     if usable:
         best = usable[0]
         search = (EnvChange("prepend", "LIBRARY_PATH", best.folder),)
@@ -127,47 +127,47 @@ def _link_fixes(building: Building, name: str, copies: list[Library]) -> Iterato
             link = Command(("ln", "-sfn", best.path, f"{_LINK_FOLDER}/lib{name}.so"), root=True)
             yield Fix(f"Give the linker the name lib{name}.so", "safe", commands=(link,))
     if toolkit and not (usable and (usable[0].linkable or usable[0].folder in toolkit.library_dirs)):
-        yield install_part(building, toolkit, name)
+        yield install_part(context, toolkit, name)
     elif not usable:
-        yield install_toolkit(building)
+        yield install_toolkit(context)
 
 
-def library_missing(building: Building, name: str) -> Finding:
+def library_missing(context: BuildContext, name: str) -> Finding:
     """`ld-missing-*`, for a `-l<name>` that the project uses and that is known not to resolve."""
-    copies = building.toolchain.copies(name) if building.toolchain else []
+    copies = context.toolchain.copies(name) if context.toolchain else []
     evidence = [("found", _state(copy)) for copy in copies[:_MOST_COPIES_SHOWN]]
-    if building.toolchain and building.toolchain.link_dirs:
-        evidence.insert(0, ("searched", ":".join(building.toolchain.link_dirs)))
+    if context.toolchain and context.toolchain.link_dirs:
+        evidence.insert(0, ("searched", ":".join(context.toolchain.link_dirs)))
     return fail(
         f"The linker will not find -l{name}",
         evidence=evidence if copies else [*evidence, ("found", f"no lib{name} on this machine")],
-        fixes=_link_fixes(building, name, copies),
+        fixes=_link_fixes(context, name, copies),
     )
 
 
-def cudart_missing(building: Building) -> Iterator[Finding]:
+def cudart_missing(context: BuildContext) -> Iterator[Finding]:
     """`ld-missing-cudart`: the toolkit lacks the runtime that nvcc links, or the one that torch does."""
-    toolchain, toolkit = building.toolchain, building.toolkit
-    if not (building.wanted and toolchain and toolkit):
+    toolchain, toolkit = context.toolchain, context.toolkit
+    if not (context.wanted and toolchain and toolkit):
         return
-    only_torch = building.builds("torch") and not building.builds("make") and not building.builds("cmake")
+    only_torch = context.builds("torch") and not context.builds("make") and not context.builds("cmake")
     # Where nvcc does not show its commands, it is not known which of the two runtimes it links.
     unknown = not toolkit.host_compiler and toolchain.resolve("cudart", toolkit.nvcc_link_dirs)
     if not only_torch and not unknown and not toolchain.resolve("cudart_static", toolkit.nvcc_link_dirs):
-        missing = library_missing(building, "cudart_static")
+        missing = library_missing(context, "cudart_static")
         yield replace(missing, summary=f"{missing.summary}, which nvcc adds to every program")
-    if building.torch and not toolchain.resolve("cudart", toolkit.library_dirs):
-        missing = library_missing(building, "cudart")
+    if context.torch and not toolchain.resolve("cudart", toolkit.library_dirs):
+        missing = library_missing(context, "cudart")
         summary = f"{missing.summary}, which torch adds to every extension"
-        yield replace(missing, status="fail" if building.builds("torch") else "warn", summary=summary)
+        yield replace(missing, status="fail" if context.builds("torch") else "warn", summary=summary)
 
 
-def cudnn_header_missing(building: Building) -> Iterator[Finding]:
+def cudnn_header_missing(context: BuildContext) -> Iterator[Finding]:
     """`cudnn-header-missing`, for a project that needs cuDNN. Quiet if nvcc finds cudnn.h."""
-    toolchain, toolkit = building.toolchain, building.toolkit
+    toolchain, toolkit = context.toolchain, context.toolkit
     if not toolchain or any(each.searched for each in toolchain.cudnn):
         return
-    fixes = [install_part(building, toolkit, "cudnn")] if toolkit else [Fix("Install cuDNN")]
+    fixes = [install_part(context, toolkit, "cudnn")] if toolkit else [Fix("Install cuDNN")]
     if whole := next((each for each in toolchain.cudnn if not each.missing), None):
         folder = os.path.dirname(whole.header)
         fixes[:0] = plan.env_fix(f"Put {folder} on CPATH", (EnvChange("prepend", "CPATH", folder),))

@@ -9,40 +9,40 @@ from gpudoctor.core.findings import Finding, Fix, fail, finding, warn
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import build_plan as plan
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.toolchain import DEFAULT_ROOT, Toolchain, Toolkit
 
 _HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH")
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
 
 
-def _point_at_toolkit(building: Building) -> list[Fix]:
-    if not (best := plan.best_toolkit(building)):
-        return [install_toolkit(building)]
+def _point_at_toolkit(context: BuildContext) -> list[Fix]:
+    if not (best := plan.best_toolkit(context)):
+        return [install_toolkit(context)]
     summary = f"Point CUDA_HOME, CUDACXX and PATH at {plan.release(best)} in {best.root}"
-    return plan.env_fix(summary, plan.toolkit_changes(building, best))
+    return plan.env_fix(summary, plan.toolkit_changes(context, best))
 
 
 def _found(toolchain: Toolchain) -> list[tuple[str, str]]:
     return [("found", f"{each.nvcc} ({plan.release(each)})") for each in toolchain.toolkits if each.version]
 
 
-def _unset_for_make(building: Building) -> str | None:
-    if building.toolkit and building.toolkit.layout == "distro":
+def _unset_for_make(context: BuildContext) -> str | None:
+    if context.toolkit and context.toolkit.layout == "distro":
         return None  # /bin/nvcc is there.
-    unset = (name for name in _HOME_VARIABLES if not building.environment.get(name))
-    return next(filter(building.takes_from_environment, unset), None)
+    unset = (name for name in _HOME_VARIABLES if not context.environment.get(name))
+    return next(filter(context.takes_from_environment, unset), None)
 
 
-def _misleading_wrapper(building: Building, toolchain: Toolchain) -> Toolkit | None:
+def _misleading_wrapper(context: BuildContext, toolchain: Toolchain) -> Toolkit | None:
     """The toolkit on PATH, if a script that works CUDA_HOME out from there would get it wrong."""
     toolkit = toolchain.toolkit_for("make")
-    named = building.environment.get("CUDA_HOME") or building.environment.get("CUDA_PATH")
+    named = context.environment.get("CUDA_HOME") or context.environment.get("CUDA_PATH")
     return toolkit if toolkit and not named and toolchain.inferred_home != toolkit.root else None
 
 
 @check("cuda-home-not-set", topic="toolchain", scope=("build",))
-def cuda_home_not_set(building: Building) -> Iterator[Finding]:
+def cuda_home_not_set(context: BuildContext) -> Iterator[Finding]:
     """A build will not find the CUDA toolkit.
 
     Compiling CUDA needs nvcc, which neither the driver nor a framework's wheels bring. Builds look in
@@ -54,11 +54,11 @@ def cuda_home_not_set(building: Building) -> Iterator[Finding]:
     A machine that only runs wheels needs no toolkit, so this is raised only under `--for build` or for
     a project with CUDA sources. `gpudoctor env --for build` sets the variables.
     """
-    if not building.wanted and building.toolchain:
+    if not context.wanted and context.toolchain:
         return
-    toolchain = plan.machine(building)
-    fixes = _point_at_toolkit(building)
-    home = next((name for name in _HOME_VARIABLES if building.environment.get(name)), "")
+    toolchain = plan.machine(context)
+    fixes = _point_at_toolkit(context)
+    home = next((name for name in _HOME_VARIABLES if context.environment.get(name)), "")
     wrong = [("set", f"{name}={value}, which leads to no nvcc") for name, value in toolchain.dangling.items()]
     if not any(each.via for each in toolchain.toolkits):
         where = "is installed, but nothing leads a build to it" if toolchain.toolkits else "was not found"
@@ -66,22 +66,22 @@ def cuda_home_not_set(building: Building) -> Iterator[Finding]:
         yield fail(f"A CUDA toolkit {where}", evidence=[searched, *wrong, *_found(toolchain)], fixes=fixes)
     elif home in toolchain.dangling:
         yield finding(
-            "fail" if building.may_build("torch") or building.takes_from_environment(home) else "warn",
+            "fail" if context.may_build("torch") or context.takes_from_environment(home) else "warn",
             f"{home} names a folder that has no bin/nvcc",
             evidence=[*wrong, *_found(toolchain)],
             fixes=fixes,
         )
-    elif unset := _unset_for_make(building):
+    elif unset := _unset_for_make(context):
         yield finding(
-            "fail" if building.one_build else "warn",
+            "fail" if context.one_build else "warn",
             f"The makefile runs $({unset})/bin/nvcc, and {unset} is not set",
             evidence=_found(toolchain),
             fixes=fixes,
-            location=building.takes_from_environment(unset),
+            location=context.takes_from_environment(unset),
         )
-    elif building.torch and (toolkit := _misleading_wrapper(building, toolchain)):
+    elif context.torch and (toolkit := _misleading_wrapper(context, toolchain)):
         yield finding(
-            "fail" if building.builds("torch") else "warn",
+            "fail" if context.builds("torch") else "warn",
             f"CUDA_HOME is not set, so torch takes {toolchain.inferred_home} for it",
             evidence=[("why", f"the nvcc on PATH is there, but it only leads to {toolkit.nvcc}")],
             fixes=fixes,
@@ -89,7 +89,7 @@ def cuda_home_not_set(building: Building) -> Iterator[Finding]:
 
 
 @check("nvcc-broken", topic="toolchain", scope=("build",))
-def nvcc_broken(building: Building) -> Iterator[Finding]:
+def nvcc_broken(context: BuildContext) -> Iterator[Finding]:
     """The nvcc that a build gets does not work.
 
     It may not start at all, or lack the programs that it drives (cicc, ptxas), as when only some of a
@@ -98,7 +98,7 @@ def nvcc_broken(building: Building) -> Iterator[Finding]:
     and does not follow the link. Put the toolkit's own bin folder on PATH instead. A bad flag in
     NVCC_PREPEND_FLAGS or NVCC_APPEND_FLAGS also stops every compilation.
     """
-    toolchain = plan.machine(building)
+    toolchain = plan.machine(context)
     for toolkit in toolchain.toolkits:
         if not set(toolkit.via) - {DEFAULT_ROOT} and toolkit != toolchain.toolkit:
             continue
@@ -106,16 +106,16 @@ def nvcc_broken(building: Building) -> Iterator[Finding]:
             yield fail(
                 f"{toolkit.command} does not run",
                 evidence=[("result", f"nvcc {toolkit.problem}")],
-                fixes=plan.switch_toolkit(building) or _point_at_toolkit(building),
+                fixes=plan.switch_toolkit(context) or _point_at_toolkit(context),
             )
         elif toolkit.stray_link:
             yield fail(
                 "nvcc is reached through a link, from where it cannot find its own headers and programs",
                 evidence=[("link", f"{toolkit.stray_link} → {toolkit.nvcc}")],
-                fixes=_point_at_toolkit(building),
+                fixes=_point_at_toolkit(context),
             )
         elif toolkit.refusal and not any(each.problem for each in toolchain.compilers if "nvcc" in each.via):
-            given = {name: value for name in _FLAG_VARIABLES if (value := building.environment.get(name))}
+            given = {name: value for name in _FLAG_VARIABLES if (value := context.environment.get(name))}
             yield fail(
                 "nvcc refuses to compile even an empty file",
                 evidence=[
@@ -127,12 +127,12 @@ def nvcc_broken(building: Building) -> Iterator[Finding]:
         elif toolkit.missing_programs:
             yield fail(
                 f"The toolkit in {toolkit.root} lacks {listed(toolkit.missing_programs)}, which nvcc runs",
-                fixes=[*plan.switch_toolkit(building), install_part(building, toolkit, "nvcc")],
+                fixes=[*plan.switch_toolkit(context), install_part(context, toolkit, "nvcc")],
             )
 
 
 @check("cmake-no-cuda-compiler", topic="toolchain", scope=("build",), caused_by=["cuda-home-not-set"])
-def cmake_no_cuda_compiler(building: Building) -> Iterator[Finding]:
+def cmake_no_cuda_compiler(context: BuildContext) -> Iterator[Finding]:
     """CMake will not find a CUDA compiler.
 
     `project(... CUDA)` and `enable_language(CUDA)` take CUDACXX, or else look on PATH and under
@@ -140,19 +140,19 @@ def cmake_no_cuda_compiler(building: Building) -> Iterator[Finding]:
     CMAKE_CUDA_COMPILER could be found" or "The CUDA compiler identification is unknown". Set CUDACXX,
     and delete the build folder's CMakeCache.txt, which remembers the failure.
     """
-    toolchain = plan.machine(building)
-    chosen = building.environment.get("CUDACXX")
-    if "CUDACXX" in toolchain.dangling and building.may_build("cmake"):
+    toolchain = plan.machine(context)
+    chosen = context.environment.get("CUDACXX")
+    if "CUDACXX" in toolchain.dangling and context.may_build("cmake"):
         reason = f"CUDACXX={chosen}, which is not a program"
-    elif not chosen and building.builds("cmake") and not toolchain.toolkit_for("cmake"):
+    elif not chosen and context.builds("cmake") and not toolchain.toolkit_for("cmake"):
         reason = "CUDACXX is not set, and there is no nvcc on PATH"
     else:
         return
     yield fail(
         "CMake will not find a CUDA compiler",
         evidence=[("why", reason), *_found(toolchain)],
-        fixes=_point_at_toolkit(building),
-        location=building.place("system", "cmake"),
+        fixes=_point_at_toolkit(context),
+        location=context.place("system", "cmake"),
     )
 
 
@@ -162,25 +162,25 @@ def cmake_no_cuda_compiler(building: Building) -> Iterator[Finding]:
     scope=("build",),
     caused_by=["cuda-home-not-set", "cmake-no-cuda-compiler"],
 )
-def nvcc_not_on_path(building: Building) -> Iterator[Finding]:
+def nvcc_not_on_path(context: BuildContext) -> Iterator[Finding]:
     """The toolkit is there, but a Makefile that runs plain `nvcc` will not find it.
 
     NVIDIA's installers leave PATH alone. Builds that go by CUDA_HOME or /usr/local/cuda work; the
     others stop with "nvcc: not found". Put the toolkit's bin folder on PATH.
     """
-    toolchain, toolkit = plan.working(building)
-    if toolkit.via and not toolchain.toolkit_for("make") and building.may_build("make"):
+    toolchain, toolkit = plan.working(context)
+    if toolkit.via and not toolchain.toolkit_for("make") and context.may_build("make"):
         yield finding(
-            "fail" if building.builds("nvcc") else "warn",
+            "fail" if context.builds("nvcc") else "warn",
             "nvcc is not on PATH",
             evidence=_found(toolchain),
-            fixes=_point_at_toolkit(building),
-            location=building.place("system", "nvcc"),
+            fixes=_point_at_toolkit(context),
+            location=context.place("system", "nvcc"),
         )
 
 
 @check("cuda-toolkits-disagree", topic="toolchain", scope=("build",), caused_by=["nvcc-broken"])
-def cuda_toolkits_disagree(building: Building) -> Iterator[Finding]:
+def cuda_toolkits_disagree(context: BuildContext) -> Iterator[Finding]:
     """CUDA_HOME, CUDACXX and PATH lead to different releases of the toolkit.
 
     make runs the nvcc on PATH, CMake prefers CUDACXX, and torch prefers CUDA_HOME. A build that
@@ -188,7 +188,7 @@ def cuda_toolkits_disagree(building: Building) -> Iterator[Finding]:
     The other checks judge the one that the project's kind of build takes, and with no project the
     first of CUDACXX, CUDA_HOME, CUDA_PATH and PATH.
     """
-    toolchain, _ = plan.working(building)
+    toolchain, _ = plan.working(context)
     named = {
         each: [way for way in each.via if way != DEFAULT_ROOT] for each in toolchain.toolkits if each.version
     }
@@ -199,26 +199,26 @@ def cuda_toolkits_disagree(building: Building) -> Iterator[Finding]:
             evidence=[
                 (way, f"{each.nvcc} ({plan.release(each)})") for each, ways in named.items() for way in ways
             ],
-            fixes=_point_at_toolkit(building),
+            fixes=_point_at_toolkit(context),
         )
 
 
 @check("toolkit-newer-than-driver", topic="toolchain", scope=("build",))
-def toolkit_newer_than_driver(building: Building) -> Iterator[Finding]:
+def toolkit_newer_than_driver(context: BuildContext) -> Iterator[Finding]:
     """What this toolkit builds will not run on this machine's driver.
 
     A program needs a driver of its toolkit's major version or later, and otherwise stops with error
     35. The build itself works, so this is a warning; give `--arch` if it is meant for another machine.
     """
-    _, toolkit = plan.working(building)
-    if not building.target.driver_cuda:
+    _, toolkit = plan.working(context)
+    if not context.target.driver_cuda:
         raise Unavailable("there is no driver to compare the toolkit with")
-    if plan.outruns_driver(building, toolkit):
+    if plan.outruns_driver(context, toolkit):
         yield warn(
             f"Programs built with {plan.release(toolkit)} will not run on this driver",
             evidence=[
                 ("toolkit", toolkit.nvcc),
-                ("driver", f"runs CUDA {format_version(building.target.driver_cuda)}"),
+                ("driver", f"runs CUDA {format_version(context.target.driver_cuda)}"),
             ],
-            fixes=[*plan.switch_toolkit(building), install_toolkit(building), Fix("Update the driver")],
+            fixes=[*plan.switch_toolkit(context), install_toolkit(context), Fix("Update the driver")],
         )

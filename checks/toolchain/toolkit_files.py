@@ -8,7 +8,7 @@ from gpudoctor.core.declare import check
 from gpudoctor.core.findings import Command, Finding, Fix, fail, finding, warn
 from gpudoctor.core.wording import listed
 from gpudoctor.data import build_plan as plan
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.toolchain import Toolkit
 
 # The part of the toolkit that brings each header.
@@ -36,7 +36,7 @@ def _searched(toolkit: Toolkit) -> tuple[str, str]:
 
 
 @check("toolkit-dev-headers-missing", topic="toolchain", scope=("build",), caused_by=["nvcc-broken"])
-def toolkit_dev_headers_missing(building: Building) -> Iterator[Finding]:
+def toolkit_dev_headers_missing(context: BuildContext) -> Iterator[Finding]:
     """The toolkit lacks headers that the build includes.
 
     conda, pip and slim images split the toolkit into parts, and nvcc can be there without the
@@ -44,25 +44,25 @@ def toolkit_dev_headers_missing(building: Building) -> Iterator[Finding]:
     only if the project includes it outside any #if, or includes ATen's CUDA context, which does. That
     is a warning where the file may never be compiled: a header, or one of a project's many builds.
     """
-    _, toolkit = plan.working(building)
+    _, toolkit = plan.working(context)
     # Before CUDA 9, host_config.h was not under crt.
     if essential := [each for each in _ESSENTIAL if each not in toolkit.headers and toolkit.version >= (9,)]:
         yield fail(
             f"The compiler will not find {listed(essential)}",
             evidence=[_searched(toolkit)],
             fixes=[
-                *plan.switch_toolkit(building),
-                install_parts(building, toolkit, map(_ESSENTIAL.__getitem__, essential)),
+                *plan.switch_toolkit(context),
+                install_parts(context, toolkit, map(_ESSENTIAL.__getitem__, essential)),
             ],
         )
     places = {
         header: place
         for header in _OPTIONAL
         if header not in toolkit.headers
-        and (place := next(filter(None, map(building.included, _ways_to(header))), None))
+        and (place := next(filter(None, map(context.included, _ways_to(header))), None))
     }
     if places:
-        sure = any(building.surely_includes(way) for header in places for way in _ways_to(header))
+        sure = any(context.surely_includes(way) for header in places for way in _ways_to(header))
         yield finding(
             "fail" if sure else "warn",
             f"The compiler will not find {listed(places)}" + ", for the parts that include them" * (not sure),
@@ -70,7 +70,7 @@ def toolkit_dev_headers_missing(building: Building) -> Iterator[Finding]:
                 *(("needed", f"{name} at {at.path}:{at.line}") for name, at in places.items()),
                 _searched(toolkit),
             ],
-            fixes=[install_parts(building, toolkit, map(_OPTIONAL.__getitem__, places))],
+            fixes=[install_parts(context, toolkit, map(_OPTIONAL.__getitem__, places))],
             location=next(iter(places.values())),
         )
 
@@ -81,42 +81,42 @@ def toolkit_dev_headers_missing(building: Building) -> Iterator[Finding]:
     scope=("build",),
     caused_by=["nvcc-broken", "toolkit-dev-headers-missing"],
 )
-def cccl_headers_missing(building: Building) -> Iterator[Finding]:
+def cccl_headers_missing(context: BuildContext) -> Iterator[Finding]:
     """The toolkit lacks CCCL: Thrust, CUB and libcu++.
 
     CCCL is a package of its own under conda and pip. A project that includes Thrust or CUB needs it,
     and from CUDA 12.2 so does cuda_fp16.h, which stops with "nv/target: No such file or directory".
     """
-    _, toolkit = plan.working(building)
-    needed = {header: building.included(header) for header in _CCCL}
+    _, toolkit = plan.working(context)
+    needed = {header: context.included(header) for header in _CCCL}
     if toolkit.version >= _FIRST_WITH_NV_TARGET:
-        needed["nv/target"] = building.included("cuda_fp16.h") or building.place("system", "torch")
+        needed["nv/target"] = context.included("cuda_fp16.h") or context.place("system", "torch")
     missing = [header for header in needed if header not in toolkit.headers]
     place = next(filter(None, map(needed.get, missing)), None)
-    if place or ("nv/target" in missing and building.cuda_sources is None):
+    if place or ("nv/target" in missing and context.cuda_sources is None):
         yield finding(
             "fail"
-            if any(building.surely_includes(_BY_WAY_OF.get(each, each)) for each in missing)
+            if any(context.surely_includes(_BY_WAY_OF.get(each, each)) for each in missing)
             else "warn",
             "The toolkit lacks CCCL, which Thrust, CUB and cuda_fp16.h need",
             evidence=[("missing", listed(missing)), _searched(toolkit)],
-            fixes=[install_part(building, toolkit, "cccl")],
+            fixes=[install_part(context, toolkit, "cccl")],
             location=place,
         )
 
 
 @check("cudnn-headers-incomplete", topic="toolchain", scope=("build",))
-def cudnn_headers_incomplete(building: Building) -> Iterator[Finding]:
+def cudnn_headers_incomplete(context: BuildContext) -> Iterator[Finding]:
     """cudnn.h is there without the headers that it includes.
 
     From cuDNN 8 the header is split into cudnn_version.h, cudnn_ops.h and more. Old instructions copy
     only cudnn.h into the toolkit. Copy every cudnn*.h from the same archive, or install the package.
     """
-    toolchain, toolkit = plan.working(building)
+    toolchain, toolkit = plan.working(context)
     cudnn = next((each for each in toolchain.cudnn if each.searched), None)
-    place = building.included("cudnn.h")
-    optional = building.place("optional-header", "cudnn.h")
-    if cudnn and cudnn.missing and (place or optional or building.cuda_sources is None):
+    place = context.included("cudnn.h")
+    optional = context.place("optional-header", "cudnn.h")
+    if cudnn and cudnn.missing and (place or optional or context.cuda_sources is None):
         folder = os.path.dirname(cudnn.header)
         yield finding(
             "fail" if place else "warn",
@@ -124,7 +124,7 @@ def cudnn_headers_incomplete(building: Building) -> Iterator[Finding]:
             evidence=[("header", cudnn.header), ("missing", " ".join(cudnn.missing))],
             fixes=[
                 Fix(f"Copy every cudnn*.h of that release into {folder}"),
-                install_part(building, toolkit, "cudnn"),
+                install_part(context, toolkit, "cudnn"),
             ],
             location=place or optional,
         )
@@ -136,7 +136,7 @@ def cudnn_headers_incomplete(building: Building) -> Iterator[Finding]:
     scope=("build",),
     caused_by=["ld-missing-nvml", "ld-missing-libcuda"],
 )
-def ld_stub_soname_missing(building: Building) -> Iterator[Finding]:
+def ld_stub_soname_missing(context: BuildContext) -> Iterator[Finding]:
     """A shared library will link against a stub, but a program that uses it will not.
 
     The stubs libcuda.so and libnvidia-ml.so call themselves `.so.1`. When a program links against a
@@ -144,9 +144,9 @@ def ld_stub_soname_missing(building: Building) -> Iterator[Finding]:
     it stops with "libnvidia-ml.so.1, needed by ..., not found". Give it the name through
     `-rpath-link`, which holds for the link alone. Never put a stub on LD_LIBRARY_PATH.
     """
-    toolchain, toolkit = plan.working(building)
+    toolchain, toolkit = plan.working(context)
     for name in ("cuda", "nvidia-ml"):
-        place, copies = building.place("shared-link", name), toolchain.copies(name)
+        place, copies = context.place("shared-link", name), toolchain.copies(name)
         stub = toolchain.resolve(name, toolkit.stub_dirs)
         if place and stub and all(each.stub or each.problem for each in copies):
             link = ("ln", "-sfn", stub.path, f"{_LINK_FOLDER}/lib{name}.so.1")

@@ -11,7 +11,7 @@ from gpudoctor.binaries.pe import Pe, is_pe, read_pe
 from gpudoctor.binaries.reader import BinaryError
 from gpudoctor.binaries.runtime import touches_mklml
 from gpudoctor.binaries.windows import Windows
-from gpudoctor.facts.closures import Lack, ProjectBinaries
+from gpudoctor.facts.closures import MissingLibrary, ProjectBinaries
 from gpudoctor.facts.dependency import Dependency
 
 Binary = Elf | Pe
@@ -32,7 +32,7 @@ def survey(root: str, paths: Sequence[str], environment: Mapping[str, str]) -> P
     windows = Windows(environment)
     homes = {os.path.dirname(file.path) for file in files if isinstance(file, Pe) and file.is_program}
     reached: set[str] = set()
-    lacks: dict[type, list[Lack]] = {Elf: [], Pe: []}
+    lacks: dict[type, list[MissingLibrary]] = {Elf: [], Pe: []}
     for file in sorted(files, key=lambda file: not _is_entry(file)):
         if os.path.realpath(file.path) in reached and not _is_entry(file):
             continue
@@ -50,7 +50,9 @@ def survey(root: str, paths: Sequence[str], environment: Mapping[str, str]) -> P
                 copies = [copy.path for copy in by_name.get(each.name.lower(), ()) if copy.kind == file.kind]
                 others = tuple(path for path in copies if path != each.path)
                 lacks[type(file)].append(
-                    Lack(file.path, each, others, each.serves_mklml(found), _companions(others, files))
+                    MissingLibrary(
+                        file.path, each, others, each.serves_mklml(found), _companions(others, files)
+                    )
                 )
     return ProjectBinaries(
         root=root, linux=tuple(lacks[Elf]), windows=tuple(lacks[Pe]), windows_is_visible=windows.is_visible

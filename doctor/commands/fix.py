@@ -15,7 +15,7 @@ from gpudoctor.core.report import CheckResult, errors_among
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.version import __version__
 from gpudoctor.engine import examination
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.fixes import applier, journal, output, patch
 from gpudoctor.fixes.build_files import build_files
 from gpudoctor.fixes.changes import Change, Choice, Verdict, changes_of, choose, unchanged_content
@@ -98,13 +98,13 @@ def _patch_and_copies(root: Path, changes: Sequence[Change], diff: bytes) -> dic
 
 
 def _scripts(findings: Sequence[Finding], readings: Readings, shell: Shell) -> dict[str, output.File]:
-    building = examination.value_of(Building, readings)
-    texts = script_files(findings, shell) | (build_files(building) if building else {})
+    context = examination.value_of(BuildContext, readings)
+    texts = script_files(findings, shell) | (build_files(context) if context else {})
     return {name: output.File(os.fsencode(text), name == "fix.sh") for name, text in texts.items()}
 
 
 def _fix_machine(settings: Settings, stored: Readings | None, request: Request) -> FixReport:
-    report, readings = examination.examine(settings, stored, [Building] if request.out else [])
+    report, readings = examination.examine(settings, stored, [BuildContext] if request.out else [])
     files = _scripts(report.findings, readings, request.shell) if request.out else {}
     return FixReport(
         action="show",
@@ -120,7 +120,7 @@ def fix(settings: Settings, stored: Readings | None, request: Request) -> FixRep
     root = project_root(settings.path)
     with applier.locked(root) if request.apply else contextlib.nullcontext():
         unfinished = applier.recover(root) if request.apply else journal.unfinished(root)
-        report, readings = examination.examine(settings, stored, [Building] if request.out else [])
+        report, readings = examination.examine(settings, stored, [BuildContext] if request.out else [])
         choices = choose(report.findings, request.unsafe)
         changes = _taken(root, choices)
         diff = _diff(root, changes)

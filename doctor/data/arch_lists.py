@@ -3,7 +3,7 @@
 import re
 
 from gpudoctor.core.archs import Code, serves
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.toolchain import Toolkit, TorchExtensions
 
 CMAKE, TORCH = "CUDAARCHS", "TORCH_CUDA_ARCH_LIST"
@@ -38,9 +38,9 @@ def torch_entries(value: str, torch: TorchExtensions | None) -> Entries:
     return entries
 
 
-def entries_of(name: str, building: Building) -> Entries:
-    value = building.environment.get(name) or ""
-    return cmake_entries(value) if name == CMAKE else torch_entries(value, building.torch)
+def entries_of(name: str, context: BuildContext) -> Entries:
+    value = context.environment.get(name) or ""
+    return cmake_entries(value) if name == CMAKE else torch_entries(value, context.torch)
 
 
 def common(toolkit: Toolkit) -> list[int]:
@@ -73,12 +73,12 @@ def _for_gpus(name: str, toolkit: Toolkit, gpus: list[int], torch: TorchExtensio
     ]
 
 
-def best_value(name: str, building: Building, toolkit: Toolkit) -> str:
+def best_value(name: str, context: BuildContext, toolkit: Toolkit) -> str:
     """The user's entries that the toolkit builds, and the nearest for the others and for each GPU.
 
     Empty where the build's own default is best.
     """
-    entries, torch, gpus = entries_of(name, building), building.torch, building.target.archs
+    entries, torch, gpus = entries_of(name, context), context.torch, context.target.archs
     if list(entries) in (["all"], ["all-major"], ["OFF"]) and name == CMAKE:
         return next(iter(entries))
     kept = {

@@ -7,7 +7,7 @@ from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import EnvChange, Fix
 from gpudoctor.core.units import GIB, format_version
 from gpudoctor.data import arch_lists, cuda, toolkits
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.toolchain import Compiler, Toolchain, Toolkit
 
 Changes = tuple[EnvChange, ...]
@@ -18,20 +18,20 @@ _NINJA_EXTRA_JOBS = 2
 _CCBIN = r"(?:-ccbin|--compiler-bindir)[= ]+\S+ *"
 
 
-def machine(building: Building) -> Toolchain:
+def machine(context: BuildContext) -> Toolchain:
     """This machine's toolchain, for a check that bears only on a build here."""
-    if not building.wanted:
+    if not context.wanted:
         raise Unavailable("no build is in view: that takes --for build, or a project with CUDA sources")
-    if building.toolchain is None:
+    if context.toolchain is None:
         raise Unavailable("this machine's toolchain is not the one that builds, or was not read")
-    return building.toolchain
+    return context.toolchain
 
 
-def working(building: Building) -> tuple[Toolchain, Toolkit]:
-    toolchain = machine(building)
-    if building.toolkit is None:
+def working(context: BuildContext) -> tuple[Toolchain, Toolkit]:
+    toolchain = machine(context)
+    if context.toolkit is None:
         raise Unavailable("there is no working CUDA toolkit")
-    return toolchain, building.toolkit
+    return toolchain, context.toolkit
 
 
 def release(toolkit: Toolkit) -> str:
@@ -72,26 +72,26 @@ def _suits(toolkit: Toolkit, compiler: Compiler) -> bool:
     return not (compiler.problem or too_new(toolkit, compiler) or trips_on_parameter_packs(toolkit, known))
 
 
-def outruns_driver(building: Building, toolkit: Toolkit) -> bool:
-    driver = () if building.target.described else building.target.driver_cuda
+def outruns_driver(context: BuildContext, toolkit: Toolkit) -> bool:
+    driver = () if context.target.described else context.target.driver_cuda
     return bool(driver) and not cuda.driver_runs(driver, toolkit.version)
 
 
-def best_toolkit(building: Building) -> Toolkit | None:
+def best_toolkit(context: BuildContext) -> Toolkit | None:
     """The one in use, unless another here is free of a fault that it has."""
-    torch, gpus = building.torch, building.target.archs
+    torch, gpus = context.torch, context.target.archs
 
     def faults(toolkit: Toolkit) -> tuple[bool, ...]:
         return (
             bool(toolkit.missing_programs) or "cuda_runtime.h" not in toolkit.headers,
             bool(toolkit.math_conflicts),
             not all(map(toolkit.code_for, gpus)),
-            outruns_driver(building, toolkit),
+            outruns_driver(context, toolkit),
             torch is not None and toolkit.version[:1] != torch.cuda[:1],
         )
 
-    found = building.toolchain.toolkits if building.toolchain else ()
-    runnable = sorted((each for each in found if not each.problem), key=lambda each: each != building.toolkit)
+    found = context.toolchain.toolkits if context.toolchain else ()
+    runnable = sorted((each for each in found if not each.problem), key=lambda each: each != context.toolkit)
     return min(runnable, key=faults, default=None)
 
 
@@ -108,9 +108,9 @@ def program(toolkit: Toolkit) -> str:
     return f"{toolkit.root}/bin/nvcc" if toolkit.layout == "distro" else toolkit.nvcc
 
 
-def toolkit_changes(building: Building, toolkit: Toolkit) -> Changes:
+def toolkit_changes(context: BuildContext, toolkit: Toolkit) -> Changes:
     changes = [EnvChange("set", "CUDA_HOME", toolkit.root)]
-    if building.environment.get("CUDA_PATH") or building.takes_from_environment("CUDA_PATH"):
+    if context.environment.get("CUDA_PATH") or context.takes_from_environment("CUDA_PATH"):
         changes.append(EnvChange("set", "CUDA_PATH", toolkit.root))
     changes.append(EnvChange("set", "CUDACXX", program(toolkit)))
     if "PATH" not in toolkit.via or toolkit.stray_link:
@@ -120,83 +120,83 @@ def toolkit_changes(building: Building, toolkit: Toolkit) -> Changes:
     return tuple(changes)
 
 
-def library_changes(building: Building, toolkit: Toolkit) -> Changes:
+def library_changes(context: BuildContext, toolkit: Toolkit) -> Changes:
     """The stubs go on LIBRARY_PATH, which only the linker reads, and behind the real libraries."""
     # CMake finds the real ones itself, and would leave a folder on LIBRARY_PATH out of the RUNPATH.
-    cmake_alone = building.builds("cmake") and not building.builds("make") and not building.builds("torch")
+    cmake_alone = context.builds("cmake") and not context.builds("make") and not context.builds("torch")
     real = () if cmake_alone and toolkit.nvcc_link_dirs else toolkit.library_dirs[:1]
     folders = (*toolkit.stub_dirs[:1], *real)
     return tuple(EnvChange("prepend", "LIBRARY_PATH", folder) for folder in folders)
 
 
-def compiler_changes(building: Building, toolkit: Toolkit) -> Changes:
-    toolchain = machine(building)
+def compiler_changes(context: BuildContext, toolkit: Toolkit) -> Changes:
+    toolchain = machine(context)
     if not (compiler := best_compiler(toolchain, toolkit)):
         return ()
     unsuitable = {way for each in toolchain.compilers if not _suits(toolkit, each) for way in each.via}
     changes = [EnvChange("set", "CUDAHOSTCXX", compiler.cxx)]
     if "nvcc" in unsuitable and toolkit.version >= FIRST_WITH_FLAG_VARIABLES:
-        others = re.sub(_CCBIN, "", building.environment.get("NVCC_PREPEND_FLAGS") or "")
+        others = re.sub(_CCBIN, "", context.environment.get("NVCC_PREPEND_FLAGS") or "")
         changes.append(EnvChange("set", "NVCC_PREPEND_FLAGS", f"-ccbin {compiler.cxx} {others}".strip()))
-    if "nvcc" in unsuitable or (unsuitable and building.torch):
+    if "nvcc" in unsuitable or (unsuitable and context.torch):
         # torch gives CC to nvcc and holds CXX to nvcc's limits; many Makefiles give it CXX.
         changes.append(EnvChange("set", "CC", compiler.cc or compiler.cxx))
         changes.append(EnvChange("set", "CXX", compiler.cxx))
     return tuple(changes)
 
 
-def arch_changes(building: Building, toolkit: Toolkit, *names: str) -> Changes:
+def arch_changes(context: BuildContext, toolkit: Toolkit, *names: str) -> Changes:
     changes = []
     for name in names or (arch_lists.CMAKE, arch_lists.TORCH):
-        if value := arch_lists.best_value(name, building, toolkit):
+        if value := arch_lists.best_value(name, context, toolkit):
             changes.append(EnvChange("set", name, value))
-        elif building.environment.get(name):
+        elif context.environment.get(name):
             changes.append(EnvChange("unset", name))
     return tuple(changes)
 
 
-def memory_per_job(building: Building) -> int:
+def memory_per_job(context: BuildContext) -> int:
     """The least that one compiler should have. torch's headers alone take gigabytes."""
-    return 2 * GIB if building.builds("torch") else GIB
+    return 2 * GIB if context.builds("torch") else GIB
 
 
-def parallel_jobs(building: Building, name: str = "MAX_JOBS") -> int:
+def parallel_jobs(context: BuildContext, name: str = "MAX_JOBS") -> int:
     """What the variable says, or else what ninja would start."""
-    value = building.environment.get(name) or ""
-    return int(value) if re.fullmatch("[1-9][0-9]{0,8}", value) else building.host.cpus + _NINJA_EXTRA_JOBS
+    value = context.environment.get(name) or ""
+    return int(value) if re.fullmatch("[1-9][0-9]{0,8}", value) else context.host.cpus + _NINJA_EXTRA_JOBS
 
 
-def fits_memory(building: Building, jobs: int) -> bool:
-    room = building.host.memory_available
-    jobs = min(jobs, building.cuda_sources or jobs)
-    return room is None or jobs == 1 or jobs * memory_per_job(building) <= room
+def fits_memory(context: BuildContext, jobs: int) -> bool:
+    room = context.host.memory_available
+    jobs = min(jobs, context.cuda_sources or jobs)
+    return room is None or jobs == 1 or jobs * memory_per_job(context) <= room
 
 
-def job_changes(building: Building) -> Changes:
-    room = building.host.memory_available or 0
-    ample = max(1, min(building.host.cpus, room // (2 * memory_per_job(building))))
+def job_changes(context: BuildContext) -> Changes:
+    room = context.host.memory_available or 0
+    ample = max(1, min(context.host.cpus, room // (2 * memory_per_job(context))))
     changes = []
     for name in ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"):
-        given = building.environment.get(name)
-        if given and fits_memory(building, jobs := parallel_jobs(building, name)):
+        given = context.environment.get(name)
+        if given and fits_memory(context, jobs := parallel_jobs(context, name)):
             changes.append(EnvChange("set", name, str(jobs)))
         elif given or name == "MAX_JOBS":
-            changes.append(EnvChange("set", name, str(ample if room else building.host.cpus)))
+            changes.append(EnvChange("set", name, str(ample if room else context.host.cpus)))
     return tuple(changes)
 
 
-def all_changes(building: Building, toolkit: Toolkit) -> Changes:
+def all_changes(context: BuildContext, toolkit: Toolkit) -> Changes:
     parts = (toolkit_changes, compiler_changes, arch_changes, library_changes)
-    return (*(change for part in parts for change in part(building, toolkit)), *job_changes(building))
+    return (*(change for part in parts for change in part(context, toolkit)), *job_changes(context))
 
 
 def env_fix(summary: str, changes: Changes) -> list[Fix]:
     return [Fix(summary, "safe", env=changes)] if changes else []
 
 
-def switch_toolkit(building: Building) -> list[Fix]:
+def switch_toolkit(context: BuildContext) -> list[Fix]:
     """The fix that moves the build to a better toolkit, if this machine has one."""
-    best = best_toolkit(building)
-    if best is None or best == building.toolkit:
+    best = best_toolkit(context)
+    if best is None or best == context.toolkit:
         return []
-    return env_fix(f"Build with {release(best)} in {best.root}", toolkit_changes(building, best))
+    return env_fix(f"Build with {release(best)} in {best.root}", toolkit_changes(context, best))

@@ -71,14 +71,14 @@ def _severity(finding: Finding) -> int:
 
 def link(findings: Sequence[Finding], registry: Registry) -> list[Finding]:
     """Points each consequence at its root cause, and orders them: roots first, gravest first."""
-    gravest: dict[str, Finding] = {}
+    most_severe: dict[str, Finding] = {}
     for each in sorted(findings, key=_severity):
-        gravest[each.id] = each
+        most_severe[each.id] = each
 
     def cause(effect: Finding, seen: set[str]) -> Finding | None:
         for name in (effect.caused_by, *registry.checks[effect.id].caused_by):
-            if name in gravest and name not in seen and _severity(gravest[name]) >= _severity(effect):
-                return gravest[name]
+            if name in most_severe and name not in seen and _severity(most_severe[name]) >= _severity(effect):
+                return most_severe[name]
         return None
 
     def root(effect: Finding) -> str | None:

@@ -8,7 +8,7 @@ from gpudoctor.core.fact import Fact
 from gpudoctor.facts.dependency import Dependency
 
 
-class Lack(Struct, frozen=True):
+class MissingLibrary(Struct, frozen=True):
     """`library` is missing, broken or only assumed for the program or module at `root`."""
 
     root: str
@@ -25,7 +25,7 @@ class PaddleInstall(Fact, frozen=True, kw_only=True):
 
     key: ClassVar[str] = "paddle-install"
     uses_mklml: bool = False
-    lacks: tuple[Lack, ...] = ()
+    lacks: tuple[MissingLibrary, ...] = ()
 
 
 class ProjectBinaries(Fact, frozen=True, kw_only=True):
@@ -33,7 +33,7 @@ class ProjectBinaries(Fact, frozen=True, kw_only=True):
 
     key: ClassVar[str] = "project-binaries"
     root: str
-    linux: tuple[Lack, ...] = ()
-    windows: tuple[Lack, ...] = ()
+    linux: tuple[MissingLibrary, ...] = ()
+    windows: tuple[MissingLibrary, ...] = ()
     windows_is_visible: bool = False
     """Whether a Windows system folder and PATH were searched too."""

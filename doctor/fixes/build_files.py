@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from gpudoctor.data import arch_lists
 from gpudoctor.data import build_plan as plan
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.toolchain import DEFAULT_ROOT, Compiler, Toolkit
 from gpudoctor.fixes.render import render
 
@@ -17,8 +17,8 @@ def _cmake(text: str) -> str:
     return '"' + re.sub(r'([\\"$;])', r"\\\1", text) + '"'
 
 
-def _toolchain_file(building: Building, toolkit: Toolkit, compiler: Compiler | None) -> str:
-    archs = arch_lists.best_value(arch_lists.CMAKE, building, toolkit)
+def _toolchain_file(context: BuildContext, toolkit: Toolkit, compiler: Compiler | None) -> str:
+    archs = arch_lists.best_value(arch_lists.CMAKE, context, toolkit)
     return render(
         "toolchain.cmake.j2",
         release=plan.release(toolkit),
@@ -30,14 +30,14 @@ def _toolchain_file(building: Building, toolkit: Toolkit, compiler: Compiler | N
     )
 
 
-def _gencode(building: Building, toolkit: Toolkit) -> list[str]:
-    codes = list(filter(None, map(toolkit.code_for, building.target.archs or arch_lists.common(toolkit))))
+def _gencode(context: BuildContext, toolkit: Toolkit) -> list[str]:
+    codes = list(filter(None, map(toolkit.code_for, context.target.archs or arch_lists.common(toolkit))))
     flags = [f"-gencode arch=compute_{code.sm},code={code}" for code in codes]
     flags += [f"-gencode arch=compute_{code.sm},code=compute_{code.sm}" for code in codes[-1:]]
     return list(dict.fromkeys(flags))
 
 
-def _caffe_config(building: Building, toolkit: Toolkit, compiler: Compiler | None) -> str:
+def _caffe_config(context: BuildContext, toolkit: Toolkit, compiler: Compiler | None) -> str:
     refused: list[str] = []
 
     def plain(paths: Iterable[str]) -> str:
@@ -47,7 +47,7 @@ def _caffe_config(building: Building, toolkit: Toolkit, compiler: Compiler | Non
             (words if re.fullmatch(r"[\w./+@-]+", path) else refused).append(path)
         return " ".join(words)
 
-    found = building.toolchain.cudnn if building.toolchain else ()
+    found = context.toolchain.cudnn if context.toolchain else ()
     cudnn = next(
         (each.version[0] for each in found if each.searched and each.version and not each.missing), None
     )
@@ -55,23 +55,23 @@ def _caffe_config(building: Building, toolkit: Toolkit, compiler: Compiler | Non
         "Makefile.config.j2",
         release=plan.release(toolkit),
         root=plain([toolkit.root]) or DEFAULT_ROOT,
-        gencode=_gencode(building, toolkit),
+        gencode=_gencode(context, toolkit),
         compiler=plain([compiler.cxx] if compiler else []),
         cudnn=cudnn,
         use_cudnn=cudnn is not None and cudnn <= _LAST_CUDNN_FOR_CAFFE,
-        python=plain([building.python.executable] if building.python else []) or "python3",
+        python=plain([context.python.executable] if context.python else []) or "python3",
         include_dirs=plain(toolkit.include_dirs),
         library_dirs=plain((*toolkit.library_dirs[:1], *toolkit.stub_dirs[:1])),
         refused=refused,
     )
 
 
-def build_files(building: Building) -> dict[str, str]:
+def build_files(context: BuildContext) -> dict[str, str]:
     """The files by name; none without a toolkit, on this machine or described."""
-    if not (toolkit := plan.best_toolkit(building) or building.toolkit):
+    if not (toolkit := plan.best_toolkit(context) or context.toolkit):
         return {}
-    compiler = plan.best_compiler(building.toolchain, toolkit) if building.toolchain else None
-    files = {"toolchain.cmake": _toolchain_file(building, toolkit, compiler)}
-    if building.caffe:
-        files["Makefile.config"] = _caffe_config(building, toolkit, compiler)
+    compiler = plan.best_compiler(context.toolchain, toolkit) if context.toolchain else None
+    files = {"toolchain.cmake": _toolchain_file(context, toolkit, compiler)}
+    if context.caffe:
+        files["Makefile.config"] = _caffe_config(context, toolkit, compiler)
     return files

@@ -33,10 +33,10 @@ def examine(messages: Sequence[Message], settings: Settings, stored: Readings | 
 def _found(id: str, report: Report | None) -> Finding | None:
     """The check's finding, if it bears the cause out."""
     found = [each for each in report.findings if each.id == id] if report else []
-    gravest = max(found, key=lambda each: SEVERITY[each.status], default=None)
+    most_severe = max(found, key=lambda each: SEVERITY[each.status], default=None)
     # A build check only notes what no known project needs. The log shows that this one does.
-    if gravest and (gravest.status != "note" or "run" not in registry.load().checks[id].scope):
-        return gravest
+    if most_severe and (most_severe.status != "note" or "run" not in registry.load().checks[id].scope):
+        return most_severe
     return None
 
 

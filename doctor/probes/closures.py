@@ -5,7 +5,7 @@ import os
 from gpudoctor.core.declare import probe
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.settings import Settings
-from gpudoctor.facts.closures import Lack, PaddleInstall, ProjectBinaries
+from gpudoctor.facts.closures import MissingLibrary, PaddleInstall, ProjectBinaries
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.python import PythonEnvironment
 
@@ -35,7 +35,7 @@ def paddle_install(python: PythonEnvironment) -> PaddleInstall:
     return PaddleInstall(
         uses_mklml=any(each.is_mklml for each in found),
         lacks=tuple(
-            Lack(core, each, copies(each.name), True)
+            MissingLibrary(core, each, copies(each.name), True)
             for each in found
             if each.is_missing and each.serves_mklml(found)
         ),

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from gpudoctor.binaries.linker import find_library
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import DRIVER_LIBRARIES, ProjectBuild
 from gpudoctor.facts.sites import CudaFolder, LinkFlag, LinkFolders, OwnLibrary, SwitchedOn
@@ -59,13 +59,13 @@ def _toolkit_at(root: str, toolchain: Toolchain) -> Toolkit | None:
     return next((each for each in toolchain.toolkits if root in each.via or real == each.root), None)
 
 
-def _named_roots(project: Project, building: Building, build: ProjectBuild) -> set[str]:
+def _named_roots(project: Project, context: BuildContext, build: ProjectBuild) -> set[str]:
     """The toolkits that the build files insist on, whatever PATH says."""
     return {
         site.root
         for site in project.all(CudaFolder)
         if site.role == "toolkit"
-        and not building.environment.get(site.default_of)
+        and not context.environment.get(site.default_of)
         and build.circumstances().reach_by_default(site.guard)
     }
 
@@ -159,12 +159,12 @@ def _unresolved(
     return [flag for flag in project.all(LinkFlag) if flag.at.raw not in targets and not resolves(flag)]
 
 
-def look_up(project: Project, building: Building, from_snapshot: bool) -> ProjectBuild:
-    toolchain = building.toolchain
+def look_up(project: Project, context: BuildContext, from_snapshot: bool) -> ProjectBuild:
+    toolchain = context.toolchain
     build = ProjectBuild(
-        toolkit=building.toolkit, switched_on=frozenset(each.name for each in project.all(SwitchedOn))
+        toolkit=context.toolkit, switched_on=frozenset(each.name for each in project.all(SwitchedOn))
     )
-    roots = _named_roots(project, building, build)
+    roots = _named_roots(project, context, build)
     if (
         toolchain
         and len(roots) == 1

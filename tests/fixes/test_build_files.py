@@ -5,7 +5,7 @@ import subprocess
 from msgspec.structs import replace
 
 from gpudoctor.data import toolkits
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.target import Target
 from gpudoctor.facts.toolchain import Toolchain
 from gpudoctor.fixes.build_files import build_files
@@ -19,8 +19,10 @@ def rendered(folder, root):
     toolkit = replace(
         toolkits.described((12, 4)), root=root, nvcc=f"{root}/bin/nvcc", stub_dirs=(f"{root}/stubs",)
     )
-    building = Building(toolchain=Toolchain(toolkits=(toolkit,)), target=Target(archs=(86, 120)), caffe=True)
-    write(folder, build_files(building))
+    context = BuildContext(
+        toolchain=Toolchain(toolkits=(toolkit,)), target=Target(archs=(86, 120)), caffe=True
+    )
+    write(folder, build_files(context))
 
 
 def test_cmake_reads_back_any_folder(tmp_path):

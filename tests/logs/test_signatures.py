@@ -242,7 +242,7 @@ def test_an_xid_fails_exactly_when_its_table_says_so():
     for number, row in table("xid").items():
         report = diagnose(f"NVRM: Xid (PCI:0000:01:00): {number}, pid=1")
         ended_the_job = number == "94"  # The GPU is fine after a contained error, but the program is not.
-        assert report.recognised and report.exit_code == (row["gravity"] == "fail" or ended_the_job), number
+        assert report.recognised and report.exit_code == (row["severity"] == "fail" or ended_the_job), number
 
 
 def test_every_code_is_found_by_name():

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from gpudoctor.binaries import linker
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.data import arch_lists, toolkits
-from gpudoctor.facts.building import Need
-from gpudoctor.probes import building
+from gpudoctor.facts.build_context import Need
+from gpudoctor.probes import build_context
 from gpudoctor.project.languages import language_of
 from gpudoctor.project.scanners.scan import sites_in
 from gpudoctor.project.source import Source
@@ -46,7 +46,7 @@ def test_noise_gives_only_well_formed_values(text):
     assert ";".join(arch_lists.cmake_entries(text)).count(";") <= text.count(";")
     assert all(entry in text for entry in arch_lists.torch_entries(text, None))
     with contextlib.suppress(Unavailable):
-        assert building.parse_torch(text, text).cuda
+        assert build_context.parse_torch(text, text).cuda
 
 
 def test_torchs_own_lists_are_read():
@@ -56,14 +56,14 @@ def test_torchs_own_lists_are_read():
     supported_arches = ['7.0', '9.0',
                         '9.0a']
 def other(): return ['1.0']"""
-    torch = building.parse_torch(version, source)
+    torch = build_context.parse_torch(version, source)
     assert (torch.cuda, torch.archs, torch.named_archs) == (
         (12, 1),
         ("7.0", "9.0", "9.0a"),
         {"Volta": "7.0+PTX"},
     )
     with pytest.raises(Unavailable):
-        building.parse_torch("cuda: Optional[str] = None\n", source)
+        build_context.parse_torch("cuda: Optional[str] = None\n", source)
 
 
 @pytest.mark.parametrize(

@@ -107,12 +107,12 @@ def _slow_tests(machines: Sequence[Machine], ordered: bool) -> Iterator[list[str
 def _changes(reference: Machine, machine: Machine, slow: bool) -> tuple[Change, ...]:
     known = {(each.id, each.status) for each in reference.findings}
     new = [each for each in machine.findings if (each.id, each.status) not in known]
-    gravest = [each for each in new if each.status == new[0].status]
+    most_severe = [each for each in new if each.status == new[0].status]
     told = " ".join(
-        text for each in gravest for text in (each.summary, *(item.text for item in each.evidence))
+        text for each in most_severe for text in (each.summary, *(item.text for item in each.evidence))
     )
     # What the fix changes back is the cause itself; what the evidence names may be only its effect.
-    undone = {change.name for each in gravest for fix in each.fixes[:1] for change in fix.env}
+    undone = {change.name for each in most_severe for fix in each.fixes[:1] for change in fix.env}
     swapped = any((name in reference.traits) != (name in machine.traits) for name in FRAMEWORKS)
     ranked = []
     for name in reference.traits | machine.traits:

@@ -123,7 +123,7 @@ class Calls:
         self._counts[thread, function] += 1
         if self._counts[thread, function] > _MAX_CALLS_PER_THREAD:
             return False
-        if thread.kind == "thread" or not self.interpreter.files.is_thrifty or self._has_bearing(closure):
+        if thread.kind == "thread" or not self.interpreter.files.over_budget or self._has_bearing(closure):
             return True
         # One step is taken through a function without bearing, in a file that has some.
         return self._has_bearing(closure, in_file=True) and all(map(self._has_bearing, callers[-1:]))

@@ -62,7 +62,7 @@ class Files:
         return self.work < MAX_WORK // (1 + hops)
 
     @property
-    def is_thrifty(self) -> bool:
+    def over_budget(self) -> bool:
         return self.work > min(_THOROUGH_WORK, self._work_before_program + _THOROUGH_WORK_PER_PROGRAM)
 
     def spend(self, work: int = 1) -> None:

@@ -69,8 +69,8 @@ class Program:
             for closure in sorted(
                 ours, key=lambda each: uses[each.function.name.encode(errors="replace")] > 1
             ):
-                function, is_thrifty = closure.function, self.interpreter.files.is_thrifty
-                may_begin = not is_thrifty or self._begins.search(
+                function, over_budget = closure.function, self.interpreter.files.over_budget
+                may_begin = not over_budget or self._begins.search(
                     self.source.content, function.start, function.end
                 )
                 if may_begin and function not in self.interpreter.calls.entered:

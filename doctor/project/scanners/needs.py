@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from gpudoctor.facts.building import Need, NeedKind
+from gpudoctor.facts.build_context import Need, NeedKind
 from gpudoctor.facts.toolchain import WATCHED_HEADERS
 from gpudoctor.project.scanners import scanner
 from gpudoctor.project.source import Source

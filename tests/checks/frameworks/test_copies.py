@@ -115,8 +115,8 @@ def test_deep_shows_a_failed_trial_under_the_finding_that_foretold_it(venv):
     alone = venv.check("--deep").finding("framework-trial-failed")
     assert "failed in a matrix product: AttributeError" in alone["summary"] and "caused_by" not in alone
     library(venv.wheel("nccl") / "libnccl.so.2")
-    foretold = venv.check("--deep").finding("framework-trial-failed")
-    assert foretold["caused_by"] == "library-too-old" and "ncclCommRegister" in foretold["summary"]
+    predicted_by = venv.check("--deep").finding("framework-trial-failed")
+    assert predicted_by["caused_by"] == "library-too-old" and "ncclCommRegister" in predicted_by["summary"]
 
 
 def test_deep_outlives_a_framework_that_crashes(venv):

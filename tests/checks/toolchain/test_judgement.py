@@ -12,7 +12,7 @@ from gpudoctor.checks.toolchain import (
 )
 from gpudoctor.core.units import GIB
 from gpudoctor.data import build_plan, toolkits
-from gpudoctor.facts.building import Building
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.host import Environment, Host
 from gpudoctor.facts.target import Target
 from gpudoctor.facts.toolchain import WATCHED_HEADERS, Compiler, Library, Toolchain, TorchExtensions
@@ -52,11 +52,11 @@ def machine(*kits, compilers=None, env=None, archs=(), libraries=(), **fields):
         "target": Target(archs=archs),
         "host": Host(package_manager="apt"),
     }
-    return Building(wanted=True, toolchain=chain, toolkit=chain.toolkit, **known | fields)
+    return BuildContext(wanted=True, toolchain=chain, toolkit=chain.toolkit, **known | fields)
 
 
-def statuses(check, building):
-    return [each.status for each in run_check(check, building)]
+def statuses(check, context):
+    return [each.status for each in run_check(check, context)]
 
 
 def variables(finding):
@@ -64,10 +64,10 @@ def variables(finding):
 
 
 def test_no_toolkit_fails_only_a_build_and_names_one_that_suits():
-    building = machine(target=Target(archs=(70,), driver_cuda=(13, 0)))
-    (found,) = run_check(toolkit.cuda_home_not_set, building)
+    context = machine(target=Target(archs=(70,), driver_cuda=(13, 0)))
+    (found,) = run_check(toolkit.cuda_home_not_set, context)
     assert found.status == "fail" and found.fixes[0].commands[-1].argv[-1] == "cuda-toolkit-12-9"
-    assert statuses(toolkit.cuda_home_not_set, replace(building, wanted=False)) == []
+    assert statuses(toolkit.cuda_home_not_set, replace(context, wanted=False)) == []
 
 
 def test_a_toolkit_that_nothing_leads_to():
@@ -76,10 +76,10 @@ def test_a_toolkit_that_nothing_leads_to():
 
 
 def test_a_wrapper_misleads_torch_alone():
-    building = machine(cuda(12, 4))
-    building = replace(building, toolchain=replace(building.toolchain, inferred_home="/usr/local"))
-    assert statuses(toolkit.cuda_home_not_set, building) == []
-    assert statuses(toolkit.cuda_home_not_set, replace(building, torch=TORCH)) == ["warn"]
+    context = machine(cuda(12, 4))
+    context = replace(context, toolchain=replace(context.toolchain, inferred_home="/usr/local"))
+    assert statuses(toolkit.cuda_home_not_set, context) == []
+    assert statuses(toolkit.cuda_home_not_set, replace(context, torch=TORCH)) == ["warn"]
 
 
 @pytest.mark.parametrize(
@@ -115,8 +115,8 @@ def test_torch_against_the_toolkit(version, expected):
 
 
 def test_torch_gets_the_installed_toolkit_of_its_major_version():
-    building = machine(cuda(13, 0), cuda(12, 4, via=()), torch=TORCH)
-    (found,) = run_check(torch_extensions.torch_cuda_version_mismatch, building)
+    context = machine(cuda(13, 0), cuda(12, 4, via=()), torch=TORCH)
+    (found,) = run_check(torch_extensions.torch_cuda_version_mismatch, context)
     assert variables(found)["CUDA_HOME"] == "/opt/cuda-12"
 
 
@@ -133,16 +133,16 @@ def test_torch_gets_the_installed_toolkit_of_its_major_version():
     ],
 )
 def test_torchs_list(value, fixed):
-    building = machine(cuda(12, 4), torch=TORCH, env={"TORCH_CUDA_ARCH_LIST": value})
-    found = run_check(torch_extensions.torch_unknown_cuda_arch, building)
+    context = machine(cuda(12, 4), torch=TORCH, env={"TORCH_CUDA_ARCH_LIST": value})
+    found = run_check(torch_extensions.torch_unknown_cuda_arch, context)
     assert [variables(each)["TORCH_CUDA_ARCH_LIST"] for each in found] == [fixed] * bool(fixed)
 
 
 def test_torch_needs_a_list_only_where_it_sees_no_gpu():
-    building = machine(cuda(12, 4), torch=TORCH, archs=(86,))
-    (found,) = run_check(torch_extensions.torch_arch_list_empty, building)
+    context = machine(cuda(12, 4), torch=TORCH, archs=(86,))
+    (found,) = run_check(torch_extensions.torch_arch_list_empty, context)
     assert variables(found) == {"TORCH_CUDA_ARCH_LIST": "8.6"}
-    assert statuses(torch_extensions.torch_arch_list_empty, replace(building, sees_gpu=True)) == []
+    assert statuses(torch_extensions.torch_arch_list_empty, replace(context, sees_gpu=True)) == []
 
 
 @pytest.mark.parametrize(
@@ -156,15 +156,15 @@ def test_torch_needs_a_list_only_where_it_sees_no_gpu():
     ],
 )
 def test_architectures_of_the_environment_and_the_gpu(version, env, archs, old, new):
-    building = machine(cuda(*version), env=env, archs=archs)
-    assert [each.status for each in machine_findings.archs_too_old(building)] == old
-    assert [each.status for each in machine_findings.archs_too_new(building)] == new
+    context = machine(cuda(*version), env=env, archs=archs)
+    assert [each.status for each in machine_findings.archs_too_old(context)] == old
+    assert [each.status for each in machine_findings.archs_too_new(context)] == new
 
 
 @pytest.mark.parametrize(("driver", "expected"), [((12, 2), ["warn"]), ((13, 0), [])])
 def test_toolkit_against_the_driver(driver, expected):
-    building = machine(cuda(13, 2), target=Target(driver_cuda=driver))
-    assert statuses(toolkit.toolkit_newer_than_driver, building) == expected
+    context = machine(cuda(13, 2), target=Target(driver_cuda=driver))
+    assert statuses(toolkit.toolkit_newer_than_driver, context) == expected
 
 
 @pytest.mark.parametrize(
@@ -177,9 +177,9 @@ def test_toolkit_against_the_driver(driver, expected):
     ],
 )
 def test_jobs_against_memory(env, torch, expected):
-    building = machine(cuda(12, 4), env=env, torch=torch, host=Host(cpus=64, memory_available=16 * GIB))
-    assert statuses(build_environment.compiler_oom_killed, building) == expected
-    assert build_plan.job_changes(building)[0].value == ("4" if env.get("MAX_JOBS") == "4" else "8")
+    context = machine(cuda(12, 4), env=env, torch=torch, host=Host(cpus=64, memory_available=16 * GIB))
+    assert statuses(build_environment.compiler_oom_killed, context) == expected
+    assert build_plan.job_changes(context)[0].value == ("4" if env.get("MAX_JOBS") == "4" else "8")
 
 
 def test_the_stub_is_preferred_to_a_drivers_folder_and_a_32_bit_copy_is_explained():

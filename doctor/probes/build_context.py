@@ -8,7 +8,7 @@ from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import parse_version
 from gpudoctor.data import toolkits
-from gpudoctor.facts.building import Building, Need
+from gpudoctor.facts.build_context import BuildContext, Need
 from gpudoctor.facts.driver import CudaProof
 from gpudoctor.facts.host import Environment, Host
 from gpudoctor.facts.project import Project
@@ -75,7 +75,7 @@ def _needs(project: Project) -> tuple[Need, ...]:
 
 
 @probe("the toolchain, the project and the flags", reads="facts")
-def building(
+def build_context(
     settings: Settings,
     target: Target,
     toolchain: Toolchain | None,
@@ -86,10 +86,10 @@ def building(
     torch: TorchExtensions | None,
     trial: TrialBuild | None,
     project: Project | None,
-) -> Building:
+) -> BuildContext:
     needs = _needs(project) if project else ()
     systems = {need.name for need in needs if need.kind == "system"}
-    return Building(
+    return BuildContext(
         wanted=settings.purpose == "build" or bool(project and project.has_cuda_sources),
         toolchain=None if settings.cuda else toolchain,
         toolkit=_toolkit(toolchain, settings, systems),

@@ -29,10 +29,10 @@ class Need(Site, frozen=True):
     name: str
 
 
-class Building(Fact, frozen=True, kw_only=True):
+class BuildContext(Fact, frozen=True, kw_only=True):
     """Derived from other facts, and always present."""
 
-    key: ClassVar[str] = "building"
+    key: ClassVar[str] = "build-context"
     wanted: bool = False
     """True under `--for build`, and when the project has CUDA sources."""
     toolchain: Toolchain | None = None
