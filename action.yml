@@ -42,8 +42,9 @@ runs:
         words=(--format github --output "markdown=$GITHUB_STEP_SUMMARY")
         if [ -n "$JUNIT" ]; then words+=(--output "junit=$JUNIT"); fi
         if [ -n "$SARIF" ]; then words+=(--output "sarif=$SARIF"); fi
-        # xargs honours quotes in the arguments, and expands nothing.
-        printf '%s\n' "$ARGS" | xargs -r printf '%s\0' >"$RUNNER_TEMP/gpudoctor-args"
+        # xargs honours quotes in the arguments, and expands nothing. A backslash may continue a line.
+        printf '%s\n' "$ARGS" | sed -E 's/\\?\r?$//; s/ \\ / /g' |
+          xargs -r printf '%s\0' >"$RUNNER_TEMP/gpudoctor-args"
         mapfile -d '' -O "${#words[@]}" words <"$RUNNER_TEMP/gpudoctor-args"
         if [ -n "$PROJECT" ]; then words+=(-- "$PROJECT"); fi
         "$RUNNER_TEMP/gpudoctor/bin/gpudoctor" check "${words[@]}"

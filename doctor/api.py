@@ -59,4 +59,5 @@ def diagnose(
         return examination.examine(chosen)[0]
     from gpudoctor.engine.snapshot import load_snapshot
 
-    return examination.examine(replace(chosen, stored=True), load_snapshot(Path(snapshot)).readings)[0]
+    chosen = replace(chosen, stored=True, python_is_local="python" in settings)
+    return examination.examine(chosen, load_snapshot(Path(snapshot)).readings)[0]

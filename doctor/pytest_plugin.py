@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from gpudoctor.core.fact import value_of
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("gpudoctor")
@@ -35,7 +37,7 @@ def _failure(root: Path, require: str | None) -> str | None:
         from_file, purpose="run", path=None, python=Path(sys.executable), arch=(), gpus=None, select=()
     )
     report, readings = examination.examine(settings, also=[Frameworks])
-    installed = (examination.value_of(Frameworks, readings) or Frameworks()).installed
+    installed = (value_of(Frameworks, readings) or Frameworks()).installed
     if not settings.require and installed and all(each.build == "cpu" for each in installed):
         # CPU-only builds just warn, but with no other kind, no test can reach the GPU.
         report, _ = examination.examine(

@@ -6,7 +6,7 @@ from gpudoctor.checks.driver import diagnosis
 from gpudoctor.checks.driver.diagnosis import has_cause
 from gpudoctor.checks.remedies.driver import Lines, copies, install_driver, result
 from gpudoctor.checks.remedies.system_packages import system_install
-from gpudoctor.core.declare import check, summary
+from gpudoctor.core.declare import TopicLine, check, summary
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Command, Finding, Fix, fail, note, warn
 from gpudoctor.core.settings import Settings
@@ -17,17 +17,19 @@ from gpudoctor.facts.host import Host
 
 
 @summary("driver")
-def driver_summary(state: DriverState, settings: Settings) -> str:
+def driver_summary(state: DriverState, settings: Settings) -> TopicLine:
     if not state.cuda.passed and settings.purpose == "build":
         raise Unavailable("CUDA does not run here, which a build does not need")
+    faults = tuple(filter(None, [diagnosis.first_cause(state)]))
     working = sum(not gpu.failure for gpu in state.cuda.devices)
     if not state.cuda.passed and (state.cuda.failure or not working):
         loaded = f"{state.driver_version} is loaded, but " if state.driver_version else ""
-        return f"{loaded}CUDA does not run"
+        return TopicLine(f"{loaded}CUDA does not run", faults)
     version = f"{state.driver_version}, " if state.driver_version else ""
     cuda = format_version(state.cuda.version) or "of an unknown version"
     some = "" if state.cuda.passed else f"only {working} of "
-    return f"{version}for CUDA {cuda}; a test kernel ran on {some}{plural(len(state.cuda.devices), 'GPU')}"
+    gpus = plural(len(state.cuda.devices), "GPU")
+    return TopicLine(f"{version}for CUDA {cuda}; a test kernel ran on {some}{gpus}", faults)
 
 
 @check("platform-not-probed", topic="driver", scope=("run", "build"))

@@ -80,7 +80,7 @@ def arch_not_in_build(
     """
     if not target.archs:
         raise Unavailable("no GPU is known; describe one with --arch")
-    if job and settings.purpose != "build":
+    if job and (settings.purpose != "build" or settings.require):
         yield from findings(job, without_code)
     yield from arch_findings.unserved_findings(project, build, target)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpudoctor.checks.driver.diagnosis import first_cause
-from gpudoctor.checks.libraries.library_faults import loaded_by_project
+from gpudoctor.checks.libraries.library_faults import cause, loaded_by_project
 from gpudoctor.checks.libraries.per_framework import (
     RULES,
     counts,
@@ -12,14 +12,14 @@ from gpudoctor.checks.libraries.per_framework import (
     predicted_by,
 )
 from gpudoctor.checks.remedies import wheels
-from gpudoctor.core.declare import check, summary
+from gpudoctor.core.declare import TopicLine, check, summary
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, Status, fail, finding, note, warn
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.facts.driver import DriverState
-from gpudoctor.facts.frameworks import Framework, Frameworks, Job, Trials
+from gpudoctor.facts.frameworks import Framework, Job, Trials
 from gpudoctor.facts.host import Host
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target
@@ -27,17 +27,25 @@ from gpudoctor.facts.target import Target
 _BUILDS = {"cpu": "CPU only", "other-gpu": "not for CUDA", "impostor": "hidden", "damaged": "damaged"}
 
 
-@summary("frameworks")
-def frameworks_summary(job: Job) -> str:
-    def describe(framework: Framework) -> str:
-        build = _BUILDS.get(framework.build) or f"CUDA {format_version(framework.cuda)}".strip()
-        trial = job.trial(framework)
-        ran = ", ran" if trial and not trial.error else ""
-        return f"{framework.name} {framework.version.partition('+')[0]}".strip() + f" ({build}{ran})"
+def _describe(job: Job, framework: Framework) -> str:
+    build = _BUILDS.get(framework.build) or f"CUDA {format_version(framework.cuda)}".strip()
+    if job.ran(framework.name):
+        build += ", ran"
+    elif not framework.has_binaries:
+        build += ", binaries not found"
+    return f"{framework.name} {framework.version.partition('+')[0]}".strip() + f" ({build})"
 
-    if not job.frameworks.installed:
+
+@summary("frameworks")
+def frameworks_summary(job: Job) -> TopicLine:
+    if not (installed := job.frameworks.installed):
         raise Unavailable(f"none is installed in {job.python.executable}")
-    return f"{', '.join(map(describe, job.frameworks.installed))} in {job.python.executable}"
+    faults = [cause(job, each, fault) for each in installed for fault in each.faults if not fault.only_for]
+    faults += [predicted for each in installed if (predicted := predicted_by(job, each, ["driver-too-old"]))]
+    if any(not (each.has_binaries or job.ran(each.name)) for each in installed):
+        faults.append("framework-not-installed")
+    text = f"{', '.join(_describe(job, each) for each in installed)} in {job.python.executable}"
+    return TopicLine(text, tuple(faults))
 
 
 @check("python-unusable", topic="frameworks", caused_by=("thread-limit-exceeded", "seccomp-blocks-threads"))
@@ -45,7 +53,6 @@ def python_unusable(python: PythonEnvironment, settings: Settings) -> Iterator[F
     """The target interpreter does not start, or no longer sees its packages.
 
     A virtual environment breaks when the Python that it was made from is removed or upgraded.
-    The target is `--python`, else the active environment, else `python3` on PATH.
     """
     if python.problem:
         yield (fail if settings.python or settings.require else warn)(
@@ -57,27 +64,33 @@ def python_unusable(python: PythonEnvironment, settings: Settings) -> Iterator[F
 
 @check("framework-not-installed", topic="frameworks", caused_by=("python-unusable",))
 def not_installed(
-    python: PythonEnvironment | None, found: Frameworks | None, target: Target, settings: Settings, _: Host
+    python: PythonEnvironment | None, job: Job | None, target: Target, settings: Settings, _: Host
 ) -> Iterator[Finding]:
     """A framework that `--require` names is not installed in the target interpreter.
 
     Often it is installed, but in another environment than the active one: compare the interpreter
-    that the report names with the one that the job runs in, and pass that as `--python`.
+    that the report names with the one that the job runs in, and pass that as `--python`. One that is
+    listed but whose binaries are not found, such as an editable install whose folder is gone, fails too,
+    unless `--deep` runs it.
     """
-    if python and not python.problem and found is None:
+    if python and not python.problem and job is None:
         raise Unavailable("the frameworks could not be read")
-    installed = {each.name for each in found.installed} if found else set()
+    installed = {each.name: each for each in job.frameworks.installed} if job else {}
     for name in settings.require:
-        # An editable install may be mapped in a way that only its own import hook knows.
-        if name not in installed and not (python and python.distribution(name)):
-            yield fail(
-                f"{name} is required, and is not installed",
-                evidence=[("python", python.executable if python else "none was found")],
-                fixes=[
-                    wheels.framework(name, python, target),
-                    Fix("Name another interpreter with --python"),
-                ],
-            )
+        found = installed.get(name)
+        if (found and (found.has_binaries or found.build != "cuda")) or (job and job.ran(name)):
+            continue
+        listing = found or (python and python.distribution(name))
+        evidence = [("python", python.executable if python else "none was found")]
+        fixes = [
+            wheels.framework(name, python, target, force=True),
+            Fix("Name another interpreter with --python"),
+        ]
+        if listing:
+            evidence.append(("listed", f"{listing} in {listing.location}"))
+            fixes.append(Fix("If an import hook maps it, prove that it runs with --deep"))
+        problem = "its binaries are not found" if listing else "is not installed"
+        yield fail(f"{name} is required, and {problem}", evidence=evidence, fixes=fixes)
 
 
 def _hidden(framework: Framework) -> list[tuple[str, str]]:

@@ -12,7 +12,10 @@ from gpudoctor.data import table
 from gpudoctor.facts.driver import DriverState, KernelLog, NvmlDevice
 
 _SLOWDOWNS = {0x8: "hardware slowdown", 0x20: "heat", 0x40: "severe heat", 0x80: "the power brake"}
-_RECOVERY_ACTIONS = {1: "a reset", 2: "a reboot", 3: "its peer traffic drained", 4: "draining and a reset"}
+_RECOVERY_ACTIONS = {
+    1: "a reset", 2: "a reboot", 3: "its peer traffic drained", 4: "draining and a reset",
+    5: "its IMEX domain recovered", 6: "a reset of its bus", 7: "a reboot of the whole system",
+}  # fmt: skip
 _FABRIC_NOT_READY = (1, 2)  # Not started, and in progress.
 
 
@@ -101,7 +104,8 @@ def needs_reset(state: DriverState) -> Iterator[Finding]:
     Newer drivers record the action that a past fault calls for.
     """
     for gpu in _gpus(state):
-        if action := _RECOVERY_ACTIONS.get(gpu.recovery_action or 0):
+        if gpu.recovery_action:
+            action = _RECOVERY_ACTIONS.get(gpu.recovery_action, "recovery")
             yield fail(
                 f"The driver says that {_name(gpu)} needs {action}",
                 evidence=[("NVML", f"recovery action {gpu.recovery_action}")],

@@ -10,7 +10,7 @@ from gpudoctor.core.paths import resolved
 from gpudoctor.core.units import MIB
 
 _LARGEST = MIB
-_MESSAGES = (b"stub version of", b"is a stub library")
+_DRIVER = ("libcuda.so", "libnvidia-ml.so")
 # libcuda's stub has no message. It exports the whole API from a hundredth of the driver's size.
 _RARE_FUNCTION = "cuGraphicsUnmapResources"
 # These drivers' libraries are real, and as small.
@@ -23,8 +23,9 @@ def is_stub(path: str) -> bool:
         return True
     with contextlib.suppress(BinaryError), opened(real) as reader:
         if reader.size <= _LARGEST and not any(folder in real for folder in _SMALL_DRIVERS):
-            content = reader.at_most(0, reader.size)
-            return any(each in content for each in _MESSAGES) or symbols.defines(
-                read_elf(real), _RARE_FUNCTION
-            )
+            content, elf = reader.at_most(0, reader.size), read_elf(real)
+            if not (elf.soname or os.path.basename(path)).startswith(_DRIVER):
+                return b"stub version of" in content
+            # The real CUDA runtime holds these words too, as an error's text.
+            return b"is a stub library" in content or symbols.defines(elf, _RARE_FUNCTION)
     return False

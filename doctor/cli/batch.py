@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from gpudoctor.cli import model_flags, options
+from gpudoctor.cli.stdout import stdout_to_stderr
 from gpudoctor.core.errors import InputError
 from gpudoctor.report.progress import Progress
 
@@ -102,7 +103,7 @@ def command(words: tuple[str, ...], format: str, **flags: Any) -> None:
     if request.most // request.multiple_of * request.multiple_of < request.least:
         raise InputError("--min, --max and --multiple-of leave no batch to try")
     model = _model_among(words, flags)
-    with Progress() as bar:
+    with stdout_to_stderr(), Progress() as bar:
         if model is None:
             report = batch.size_command(words, flags["device"] or 0, request, bar.update)
         else:

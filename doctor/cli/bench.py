@@ -10,6 +10,7 @@ import click
 from gpudoctor.bench.runner import Options
 from gpudoctor.bench.shapes import Shape, parse_shape
 from gpudoctor.cli import bench_model, options
+from gpudoctor.cli.stdout import stdout_to_stderr
 from gpudoctor.commands.bench import benchmark, save_baseline
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.stored import to_json
@@ -119,7 +120,7 @@ def _run_kernels(
     baseline: Path | None,
     tolerance: float,
 ) -> int:
-    with Progress() as bar:
+    with stdout_to_stderr(), Progress() as bar:
         report = benchmark(devices, chosen, baseline, tolerance, bar.update)
     print(to_json(report) if format == "json" else text.render(report, Terminal.of()), flush=True)
     if save and (reason := save_baseline(report, save, baseline)):

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from gpudoctor.cli import model_flags, options
+from gpudoctor.cli.stdout import stdout_to_stderr
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.files import write_whole
 from gpudoctor.core.stored import to_json
@@ -51,7 +52,7 @@ def run(
 
     del flags["onnx"]
     flags |= {"tolerance": flags.pop("max_error"), "device": device}
-    with Progress() as bar:
+    with stdout_to_stderr(), Progress() as bar:
         report = benchmark_model(
             model, model_flags.choices_from(flags), duration, baseline, tolerance, bar.update
         )

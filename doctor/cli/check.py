@@ -6,6 +6,7 @@ import click
 
 from gpudoctor.cli import options
 from gpudoctor.cli.output import Outputs, finish, output_options
+from gpudoctor.cli.stdout import stdout_to_stderr
 from gpudoctor.engine import examination
 from gpudoctor.report.formats import Page
 
@@ -27,6 +28,7 @@ def command(format: str, outputs: Outputs, **flags: Any) -> None:
       gpudoctor check . --for build
     """
     settings, stored = options.settings_from(flags)
-    report, _ = examination.examine(settings, stored)
+    with stdout_to_stderr():
+        report, _ = examination.examine(settings, stored)
     root = settings.path.parent if settings.path and settings.path.is_file() else settings.path
     finish(Page(report, root, options.arguments_to_repeat(flags)), format, outputs)

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import click
 
 from gpudoctor.cli import options
+from gpudoctor.cli.stdout import stdout_to_stderr
 from gpudoctor.commands.fleet.compare import Comparison
 from gpudoctor.commands.fleet.files import compare_snapshots
 from gpudoctor.core.stored import to_json
@@ -35,4 +36,6 @@ def command(snapshots: tuple[Path, ...], format: str, **flags: Any) -> None:
       gpudoctor diff snapshots/
     """
     settings, _ = options.settings_from(flags)
-    finish(compare_snapshots(snapshots, settings), format)
+    with stdout_to_stderr():
+        result = compare_snapshots(snapshots, settings)
+    finish(result, format)

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from gpudoctor.cli import options
+from gpudoctor.cli.stdout import stdout_to_stderr
 from gpudoctor.commands import explain
 from gpudoctor.core.stored import to_json
 from gpudoctor.report.explanation import render_explanation, render_report
@@ -47,11 +48,14 @@ def command(words: tuple[str, ...], no_probe: bool, format: str, **flags: Any) -
     if no_probe and flags["snapshot"]:
         raise click.UsageError("--no-probe uses the log alone, so it cannot be given with --from")
     subject = " ".join(words) if words else "-"
-    if explanation := explain.look_up(subject):
+    with stdout_to_stderr():
+        explanation = explain.look_up(subject)
+    if explanation:
         print(to_json(explanation) if format == "json" else render_explanation(explanation, Terminal.of()))
         return
     flags["path"] = flags["path"] or explain.default_project()
-    report = explain.diagnose_log(subject, None if no_probe else options.settings_from(flags))
+    with stdout_to_stderr():
+        report = explain.diagnose_log(subject, None if no_probe else options.settings_from(flags))
     again = options.arguments_to_repeat(flags)
     print(to_json(report) if format == "json" else render_report(report, Terminal.of(), again))
     sys.exit(report.exit_code)

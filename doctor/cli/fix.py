@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from gpudoctor.cli import options
+from gpudoctor.cli.stdout import stdout_to_stderr
 from gpudoctor.commands import fix
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.report import exit_code
@@ -58,7 +59,8 @@ def command(
             raise InputError(
                 "--apply needs a PATH: it edits a project. For the machine, --out writes scripts"
             )
-        report = fix.fix(settings, stored, fix.Request(apply=apply, unsafe=unsafe, out=out, shell=shell))
+        with stdout_to_stderr():
+            report = fix.fix(settings, stored, fix.Request(apply=apply, unsafe=unsafe, out=out, shell=shell))
     if format == "json":
         print(to_json(report))
     else:

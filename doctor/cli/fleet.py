@@ -1,7 +1,5 @@
 """`gpudoctor fleet`."""
 
-import contextlib
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +7,7 @@ import click
 
 from gpudoctor.cli import options
 from gpudoctor.cli.diff import finish
+from gpudoctor.cli.stdout import stdout_to_stderr
 from gpudoctor.commands.fleet.verdict import check_cluster
 
 
@@ -36,6 +35,6 @@ def command(address: str, save: Path | None, format: str, **flags: Any) -> None:
       gpudoctor fleet --address head:6379 --bench --save snapshots
     """
     settings, _ = options.settings_from(flags)
-    with contextlib.redirect_stdout(sys.stderr):
+    with stdout_to_stderr():
         result = check_cluster(address, flags["python"], save, settings)
     finish(result, format)

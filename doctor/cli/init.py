@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from gpudoctor.cli import options
+from gpudoctor.cli.stdout import stdout_to_stderr
 from gpudoctor.commands import init
 from gpudoctor.core.files import write_whole
 from gpudoctor.report import text
@@ -36,7 +37,8 @@ def command(output: Path, force: bool, python: Path | None, snapshot: Path | Non
     to_stdout = str(output) == "-"
     if not (force or to_stdout):
         init.refuse_to_overwrite(output)
-    report, content = init.settings_for(python, snapshot)
+    with stdout_to_stderr():
+        report, content = init.settings_for(python, snapshot)
     if content is None:
         print(text.render(report, Terminal.of(sys.stderr)), file=sys.stderr)
         print("No settings were written: they must come from a machine that passes.", file=sys.stderr)

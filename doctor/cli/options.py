@@ -8,6 +8,7 @@ import click
 from click.shell_completion import CompletionItem
 from msgspec.structs import replace
 
+from gpudoctor.cli.stdout import stdout_to_stderr
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.fact import Readings
 from gpudoctor.core.settings import FRAMEWORKS, Settings
@@ -36,6 +37,7 @@ DURATION = Parsed("time", parse_duration)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
+@stdout_to_stderr()
 def _completions(name: str, metavar: str, typed: str) -> list[str]:
     """The words that can follow the last comma of a flag's value."""
     if name in ("select", "ignore"):
@@ -45,7 +47,8 @@ def _completions(name: str, metavar: str, typed: str) -> list[str]:
             {word for check in registry.load().checks.values() for word in (check.id, check.topic)}
         )
     else:
-        words = list(FRAMEWORKS) if name == "require" else metavar.split("|") * ("|" in metavar)
+        choices = metavar.split("|") if "|" in metavar else []
+        words = list(FRAMEWORKS) if name == "require" else choices
     head, comma, last = typed.rpartition(",")
     return [head + comma + word for word in words if word.startswith(last)]
 
@@ -81,7 +84,9 @@ format_option = click.option(
     "--format", "format", type=click.Choice(["text", "json"]), default="text", help="How to print the result."
 )
 python_option = _setting(
-    "python", "PATH", "The interpreter or environment to examine. Default: the active one."
+    "python",
+    "PATH",
+    "The interpreter or environment to examine. Default: the active one, else .venv, else python3.",
 )
 timeout_option = _setting(
     "timeout",
@@ -121,7 +126,7 @@ diagnosis_options = together(
     python_option,
     snapshot_option,
     _choice_options,
-    _setting("exclude", "PATTERNS", "Project files to pass over, as in .gitignore.", multiple=True),
+    _setting("exclude", "PATTERNS", "Project files to skip, as in .gitignore.", multiple=True),
     _setting("arch", "80,90", "The target machine's architectures, if it is not this one.", multiple=True),
     _setting("gpus", "N", "The target machine's GPU count, if it is not this one."),
     _setting("cuda", "13.0", "The target machine's toolkit, if it is not this one's."),
@@ -134,6 +139,7 @@ gate_options = together(deep_option, bench_option, _threshold_options)
 comparison_options = together(_choice_options, _threshold_options)
 
 
+@stdout_to_stderr()
 def settings_from(flags: dict[str, Any]) -> tuple[Settings, Readings | None]:
     """The settings that a command's shared flags and the settings file give, and the `--from` facts."""
     given = {name: value for name, value in flags.items() if value is not None}
@@ -144,10 +150,16 @@ def settings_from(flags: dict[str, Any]) -> tuple[Settings, Readings | None]:
     from gpudoctor.engine.snapshot import load_snapshot
 
     readings = load_snapshot(snapshot).readings
-    for flag, key in (("deep", "framework-trials"), ("bench", "bench")):
-        if given.get(flag) and (key not in readings or readings[key].state == "absent"):
-            click.echo(f"--{flag} runs nothing under --from, and the snapshot was taken without it", err=True)
-    return replace(settings, stored=True), readings
+    taken_with = {key for key, reading in readings.items() if reading.value is not None}
+    if given.get("deep") and "framework-trials" not in taken_with:
+        click.echo("--deep runs nothing under --from, and the snapshot was taken without it", err=True)
+    if settings.bench and "bench" not in taken_with:
+        if "bench" in given:
+            raise InputError("--bench runs nothing under --from, and the snapshot holds no benchmark")
+        settings = replace(
+            settings, bench=False, set_aside=(*settings.set_aside, "bench, which the snapshot lacks")
+        )
+    return replace(settings, stored=True, python_is_local="python" in given), readings
 
 
 def arguments_to_repeat(flags: dict[str, Any]) -> list[str]:

@@ -7,6 +7,7 @@ import click
 from msgspec.structs import replace
 
 from gpudoctor.cli import options
+from gpudoctor.cli.stdout import stdout_to_stderr
 from gpudoctor.core.files import write_whole
 from gpudoctor.engine.snapshot import encode_snapshot, take_snapshot
 
@@ -29,7 +30,8 @@ def command(output: Path | None, **flags: Any) -> None:
       gpudoctor check --from machine.json
     """
     settings, _ = options.settings_from(flags)
-    text = encode_snapshot(take_snapshot(replace(settings, purpose="all", path=None)))
+    with stdout_to_stderr():
+        text = encode_snapshot(take_snapshot(replace(settings, purpose="all", path=None)))
     if output is None or str(output) == "-":
         print(text, end="")
     else:

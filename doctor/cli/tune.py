@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from gpudoctor.cli import model_flags, options
+from gpudoctor.cli.stdout import stdout_to_stderr
 from gpudoctor.report.progress import Progress
 
 
@@ -49,7 +50,7 @@ def command(model: Path, budget: float, out: Path, format: str, **flags: Any) ->
     from gpudoctor.commands.tune import tune_model
     from gpudoctor.report import models
 
-    with Progress() as bar:
+    with stdout_to_stderr(), Progress() as bar:
         report = tune_model(model, model_flags.choices_from(flags), budget, out, bar.update)
     model_flags.show(report, format, models.render_tune, flags["python"])
     sys.exit(report.exit_code)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from gpudoctor.bench.baseline import FORMAT, compared, load_baseline, unfit_to_save
 from gpudoctor.bench.runner import OnProgress, Options, run_benchmark
 from gpudoctor.core.errors import InputError
-from gpudoctor.core.fact import Reading, Readings
+from gpudoctor.core.fact import Reading, Readings, value_of
 from gpudoctor.core.files import write_whole
 from gpudoctor.core.findings import Finding
 from gpudoctor.core.paths import resolved
@@ -20,12 +20,11 @@ from gpudoctor.core.stored import to_json
 from gpudoctor.core.version import __version__
 from gpudoctor.core.wording import listed
 from gpudoctor.engine import examination, registry
+from gpudoctor.engine.gate import MACHINE_TOPICS, Plan
 from gpudoctor.engine.judge import judge
 from gpudoctor.facts.bench import Bench, GpuBench
 from gpudoctor.facts.driver import CudaDevice, DriverState
 from gpudoctor.system.children import Deadline
-
-_MACHINE_TOPICS = ("driver", "devices", "health", "memory")
 
 
 class BenchReport(Struct, frozen=True, kw_only=True):
@@ -52,8 +51,8 @@ def benchmark(
     """Benchmarks the GPUs with those CUDA ordinals, or with none named, each visible one."""
     if baseline:
         load_baseline(baseline, ())  # A bad file is bad input, with or without a GPU.
-    _, readings = examination.examine(Settings(purpose="run", select=_MACHINE_TOPICS), also=[DriverState])
-    state = examination.value_of(DriverState, readings) or DriverState()
+    _, readings = examination.examine(Settings(purpose="run", select=MACHINE_TOPICS), also=[DriverState])
+    state = value_of(DriverState, readings) or DriverState()
     devices = _chosen(state.cuda.devices, ordinals)
     rates = baseline and load_baseline(baseline, [device.name for device in devices if not device.failure])
 
@@ -91,8 +90,8 @@ def _chosen(devices: Sequence[CudaDevice], ordinals: Sequence[int]) -> list[Cuda
 
 def _judged(bench: Bench, readings: Readings, *, with_machine: bool) -> Report:
     """The machine's checks join in only where they can say why a GPU could not be tried."""
-    settings = Settings(purpose="run", select=("bench", *_MACHINE_TOPICS * with_machine))
+    settings = Settings(purpose="run", select=("bench", *MACHINE_TOPICS) if with_machine else ("bench",))
     known = registry.load()
     readings = {key: reading for key, reading in readings.items() if with_machine or not reading.broke}
     readings[Bench.key] = Reading("ok", bench)
-    return judge(known.selected(settings), readings, known, settings, Deadline.after(settings.timeout))
+    return judge(Plan(known.selected(settings)), readings, known, settings, Deadline.after(settings.timeout))

@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpudoctor.core.fact import Readings
+from gpudoctor.core.fact import Readings, value_of
 from gpudoctor.core.findings import Finding, Grade, Location
 from gpudoctor.core.report import CheckResult, errors_among
 from gpudoctor.core.settings import Settings
@@ -98,7 +98,7 @@ def _patch_and_copies(root: Path, changes: Sequence[Change], diff: bytes) -> dic
 
 
 def _scripts(findings: Sequence[Finding], readings: Readings, shell: Shell) -> dict[str, output.File]:
-    context = examination.value_of(BuildContext, readings)
+    context = value_of(BuildContext, readings)
     texts = script_files(findings, shell) | (build_files(context) if context else {})
     return {name: output.File(os.fsencode(text), name == "fix.sh") for name, text in texts.items()}
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gpudoctor.core.errors import InputError
+from gpudoctor.core.fact import value_of
 from gpudoctor.core.report import Report
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import GIB, MIB
@@ -29,10 +30,10 @@ def settings_for(python: Path | None, snapshot: Path | None) -> tuple[Report, st
     stored = load_snapshot(snapshot).readings if snapshot else None
     settings = Settings(purpose="run", python=python, stored=stored is not None)
     report, readings = examination.examine(settings, stored, also=[Target, Frameworks])
-    target = examination.value_of(Target, readings)
+    target = value_of(Target, readings)
     if report.exit_code or target is None:
         return report, None
-    installed = (examination.value_of(Frameworks, readings) or Frameworks()).installed
+    installed = (value_of(Frameworks, readings) or Frameworks()).installed
     memory = int((target.free_memory or 0) * _SHARE_OF_FREE_MEMORY)
     return report, render(
         "gpudoctor.toml.j2",

@@ -15,7 +15,7 @@ from gpudoctor.core.fact import Fact
 from gpudoctor.core.findings import Finding
 
 Scope = Literal["run", "build", "project", "fleet"]
-Reads = Literal["machine", "project", "facts"]
+Reads = Literal["machine", "python", "project", "facts"]
 Result = TypeVar("Result", covariant=True)
 
 
@@ -74,9 +74,20 @@ class Probe(Declared[Fact]):
         fact: type[Fact] = self.hints["return"]
         return fact
 
+    @property
+    def is_stored(self) -> bool:
+        return self.reads in ("machine", "python")
+
+
+class TopicLine(NamedTuple):
+    """A topic's line, with the ids in other topics that keep it from being a pass."""
+
+    text: str
+    faults: tuple[str, ...]
+
 
 @dataclass(frozen=True, eq=False)
-class Summary(Declared[str]):
+class Summary(Declared[str | TopicLine]):
     topic: str
 
 
@@ -86,7 +97,7 @@ def check(
     """Declares a pure function that yields findings. Its docstring is what `explain ID` prints.
 
     `scope` lists the values of `--for` that include it. When a check named in `caused_by` reports
-    something at least as grave, this check's findings are shown under it as consequences.
+    something at least as severe, this check's findings are shown under it as consequences.
     """
     return lambda function: Check(function, id, topic, tuple(scope), tuple(caused_by))
 
@@ -94,13 +105,14 @@ def check(
 def probe(source: str, *, reads: Reads = "machine") -> Callable[[Callable[..., Fact]], Probe]:
     """Declares the function that reads the fact in its return annotation, from `source`.
 
-    A `machine` fact is stored in snapshots and is read on Linux only. A `project` fact comes from
-    files that the command names, and a `facts` one is derived from others; those two are made
-    afresh under `--from`. A probe with nothing to read raises `Unavailable`.
+    A `machine` fact is stored in snapshots and is read on Linux only. So is a `python` fact, which
+    is about the examined environment, and is read here when `--from` comes with `--python`. A `project`
+    fact comes from files that the command names, and a `facts` one is derived from others; those two are
+    never stored. A probe with nothing to read raises `Unavailable`.
     """
     return lambda function: Probe(function, source, reads)
 
 
-def summary(topic: str) -> Callable[[Callable[..., str]], Summary]:
+def summary(topic: str) -> Callable[[Callable[..., str | TopicLine]], Summary]:
     """Declares the function that words a topic's line in the report."""
     return lambda function: Summary(function, topic)

@@ -1,6 +1,6 @@
 """The base class of facts, and a fact as it was read."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -27,3 +27,9 @@ class Reading(Struct, frozen=True):
 
 
 Readings = dict[str, Reading]
+SomeFact = TypeVar("SomeFact", bound=Fact)
+
+
+def value_of(fact: type[SomeFact], readings: Readings) -> SomeFact | None:
+    value = readings[fact.key].value if fact.key in readings else None
+    return value if isinstance(value, fact) else None

@@ -34,6 +34,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     require: tuple[str, ...] = ()
     stored: bool = False
     """True under `--from`, when nothing may be tried on this machine."""
+    python_is_local: bool = False
+    """True when `--python` comes with `--from`, so that it takes the place of the snapshot's."""
+    python_is_trusted: bool = True
+    """False when a settings file that was merely found names the project's own interpreter."""
+    set_aside: tuple[str, ...] = ()
+    """What the settings file asks for, and this run does not judge."""
 
     @property
     def describes_another_machine(self) -> bool:

@@ -74,7 +74,7 @@ class Collection:
         if probe is None:
             self.readings[key] = Reading("failed", reason=f"no probe reads {key}")
             done.set()
-        elif probe.reads == "machine" and (reading := self.without_probing(key)):
+        elif probe.is_stored and (reading := self.without_probing(probe)):
             self.readings[key] = reading
             done.set()
         else:
@@ -85,8 +85,9 @@ class Collection:
             else:
                 Task(lambda: self.run(key, probe))
 
-    def without_probing(self, key: str) -> Reading | None:
-        if self.stored is not None:
+    def without_probing(self, probe: Probe) -> Reading | None:
+        key = probe.fact.key
+        if self.stored is not None and not (probe.reads == "python" and self.settings.python_is_local):
             return self.stored.get(key) or Reading("unrecorded", reason=f"the snapshot has no {key} fact")
         if self.settings.purpose == "project":
             return Reading("absent", reason="--for project reads the project's files alone")
@@ -118,7 +119,7 @@ class Collection:
     def wait(self, key: str) -> None:
         """Waits for a probe. Reading a project takes as long as it takes; the machine can hang."""
         probe = self.probes.get(key)
-        bounded = probe is None or probe.reads == "machine"
+        bounded = probe is None or probe.is_stored
         if not self.started[key].wait(self.deadline.remaining if bounded else None):
             reason = f"the {key} probe did not finish within {self.settings.timeout:g} s"
             self.readings.setdefault(key, Reading("timeout", reason=reason))

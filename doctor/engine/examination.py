@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterable
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -11,36 +10,43 @@ from gpudoctor.core.fact import Fact, Reading, Readings
 from gpudoctor.core.findings import Finding
 from gpudoctor.core.report import Report
 from gpudoctor.core.settings import Settings
-from gpudoctor.engine import registry
+from gpudoctor.engine import gate, registry
 from gpudoctor.engine.collect import Collection
 from gpudoctor.engine.judge import findings_of, judge
 from gpudoctor.facts.driver import CudaProof, DriverLibraries, Nvml
 from gpudoctor.system.children import Deadline
-from gpudoctor.system.stdout import stdout_to_stderr
-
-SomeFact = TypeVar("SomeFact", bound=Fact)
 
 
 def examine(
-    settings: Settings, stored: Readings | None = None, also: Iterable[type[Fact]] = ()
+    settings: Settings,
+    stored: Readings | None = None,
+    also: Iterable[type[Fact]] = (),
+    *,
+    is_gate: bool = True,
 ) -> tuple[Report, Readings]:
-    """Runs the selected checks, on this machine or on a snapshot's. `also` names more facts to read."""
+    """Runs the checks, on this machine or on a snapshot's. `also` names more facts to read.
+
+    Without `is_gate`, just the selected checks run.
+    """
     deadline = Deadline.after(settings.timeout)
-    with stdout_to_stderr():
-        collection = Collection(settings, stored)
-        if stored is None and not settings.select and "driver" not in settings.ignore:
-            _start_the_driver(collection)
-        known = registry.load()
-        checks = known.selected(settings)
-        summaries = [known.summaries[check.topic] for check in checks if check.topic in known.summaries]
-        facts = [fact for declared in (*checks, *summaries) for fact in declared.facts]
-        readings = collection.read([*facts, *also], known.probes)
-        return judge(checks, readings, known, settings, deadline), readings
+    collection = Collection(settings, stored)
+    if stored is None and not settings.select and "driver" not in settings.ignore:
+        _start_the_driver(collection)
+    known = registry.load()
+    plan = gate.plan(settings) if is_gate else gate.Plan(known.selected(settings))
+    checks = plan.checks
+    summaries = [known.summaries[check.topic] for check in checks if check.topic in known.summaries]
+    facts = [fact for declared in (*checks, *summaries) for fact in declared.facts]
+    readings = collection.read([*facts, *also], known.probes)
+    return judge(plan, readings, known, settings, deadline), readings
 
 
 def judge_stored(readings: Readings, settings: Settings) -> Report:
-    """Whether a snapshot's machine can run jobs."""
-    running = replace(settings, purpose="run", path=None, arch=(), gpus=None, stored=True)
+    """Whether a snapshot's machine can run jobs. Selecting only the fleet's checks asks nothing of it."""
+    own = tuple(name for name in settings.select if registry.load().selected(Settings(select=(name,))))
+    if settings.select and not own:
+        return Report(exit_code=0, findings=(), checks=())
+    running = replace(settings, purpose="run", path=None, arch=(), gpus=None, select=own, stored=True)
     return examine(running, readings)[0]
 
 
@@ -50,17 +56,6 @@ def _start_the_driver(collection: Collection) -> None:
     collection.read([DriverLibraries], probes)
     collection.start(CudaProof.key)
     collection.start(Nvml.key)
-
-
-def read(facts: Iterable[type[Fact]], settings: Settings, stored: Readings | None = None) -> Readings:
-    """Reads facts without judging them."""
-    with stdout_to_stderr():
-        return Collection(settings, stored).read(facts, registry.load().probes)
-
-
-def value_of(fact: type[SomeFact], readings: Readings) -> SomeFact | None:
-    value = readings[fact.key].value if fact.key in readings else None
-    return value if isinstance(value, fact) else None
 
 
 def judge_facts(ids: Iterable[str], *facts: Fact) -> list[Finding]:

@@ -1,25 +1,26 @@
 """Turns facts into a report: runs the checks, links consequences to causes, decides the exit code."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
 
 from gpudoctor.core.declare import Check
 from gpudoctor.core.errors import InputError, NotRecorded, Unavailable
-from gpudoctor.core.fact import Readings
+from gpudoctor.core.fact import Readings, value_of
 from gpudoctor.core.findings import SEVERITY, Finding
-from gpudoctor.core.report import CheckResult, CheckStatus, Report, Topic, errors_among, exit_code
+from gpudoctor.core.report import CheckResult, Report, errors_among, exit_code
 from gpudoctor.core.settings import Settings
-from gpudoctor.core.wording import plural
+from gpudoctor.engine import gate
 from gpudoctor.engine.collect import Missing, arguments, describe
 from gpudoctor.engine.registry import Registry
+from gpudoctor.engine.topics import topics_of
+from gpudoctor.facts.driver import CudaProof
 from gpudoctor.facts.project import Project
 from gpudoctor.system.children import Deadline
 from gpudoctor.system.threads import Task
 
 _LEAST_CHECK_SECONDS = 1.0
-_TROUBLE: tuple[CheckStatus, ...] = ("fail", "error", "warn")
 
 
 def _well_formed(finding: Finding) -> Finding:
@@ -31,7 +32,7 @@ def _well_formed(finding: Finding) -> Finding:
 
 
 def findings_of(check: Check, readings: Readings, settings: Settings) -> list[Finding]:
-    """What one check finds, less what the project's inline comments silence."""
+    """What one check finds, without what the project's inline comments silence."""
     found: list[Finding] = []
     try:
         for each in check.function(**arguments(check, readings, settings)):
@@ -70,7 +71,7 @@ def _severity(finding: Finding) -> int:
 
 
 def link(findings: Sequence[Finding], registry: Registry) -> list[Finding]:
-    """Points each consequence at its root cause, and orders them: roots first, gravest first."""
+    """Points each consequence at its root cause, and orders them: roots first, the most severe first."""
     most_severe: dict[str, Finding] = {}
     for each in sorted(findings, key=_severity):
         most_severe[each.id] = each
@@ -93,53 +94,12 @@ def link(findings: Sequence[Finding], registry: Registry) -> list[Finding]:
     return sorted(linked, key=lambda each: (each.caused_by is not None, -_severity(each)))
 
 
-def _is_in_question(topic: str, settings: Settings) -> bool:
-    """Whether the user would miss a topic: nobody needs telling that they gave no project."""
-    if topic in settings.select:
-        return True
-    if topic in ("project", "inference"):
-        return (settings.path if topic == "project" else settings.model) is not None
-    return settings.purpose != "project"
-
-
-def _topics(
-    results: Sequence[CheckResult], readings: Readings, registry: Registry, settings: Settings
-) -> Iterator[Topic]:
-    """Each topic that ran or was selected. One whose summary has nothing to say was not really seen."""
-    for name in dict.fromkeys(result.topic for result in results if result.status != "skip"):
-        ran = [result for result in results if result.topic == name and result.status != "skip"]
-        troubled = [result for result in ran if result.status in _TROUBLE]
-        status: CheckStatus = min((result.status for result in troubled), key=_TROUBLE.index, default="pass")
-        # A broken check's id would read as a finding.
-        text = ", ".join([result.id for result in troubled if result.status != "error"][:3])
-        text = text or f"{plural(len(troubled or ran), 'check')} {'broke' if troubled else 'passed'}"
-        if summary := registry.summaries.get(name):
-            try:
-                text = summary.function(**arguments(summary, readings, settings)) or text
-            except (Missing, Unavailable) as reason:
-                if not troubled:
-                    status, text = "skip", str(reason)
-            except Exception as error:
-                text = f"its summary broke: {describe(error)}"
-        if status != "skip" or _is_in_question(name, settings):
-            yield Topic(name, status, text)
-    seen = {result.topic for result in results if result.status != "skip"}
-    for name in dict.fromkeys(settings.select):
-        skipped = [result for result in results if name in (result.id, result.topic)]
-        if skipped and skipped[0].topic not in seen:
-            seen.add(skipped[0].topic)
-            yield Topic(skipped[0].topic, "skip", skipped[0].reason or "")
-
-
 def judge(
-    checks: Sequence[Check],
-    readings: Readings,
-    registry: Registry,
-    settings: Settings,
-    deadline: Deadline,
+    plan: gate.Plan, readings: Readings, registry: Registry, settings: Settings, deadline: Deadline
 ) -> Report:
     gaps = [reading.reason for reading in readings.values() if reading.state == "unrecorded"]
-    ran = [_run(check, readings, settings, deadline, gaps) for check in checks]
+    ran = [_run(check, readings, settings, deadline, gaps) for check in plan.checks]
+    ran = gate.reported(plan, ran, value_of(CudaProof, readings), settings)
     results = [result for result, _ in ran]
     findings = link([each for _, found in ran for each in found], registry)
 
@@ -150,12 +110,14 @@ def judge(
             told.add(reading.reason)
             results.append(CheckResult(key, "probes", "error", reading.reason))
 
-    topics = tuple(_topics(results, readings, registry, settings))
+    topics = tuple(topics_of(results, registry.summaries, readings, settings))
+    if plan.is_gate and not exit_code(findings, errors=errors_among(results)):
+        results += gate.unproved(results, topics, settings)
     return Report(
         exit_code=exit_code(findings, settings.fail_on, errors=errors_among(results)),
         fail_on=settings.fail_on,
         findings=tuple(findings),
         checks=tuple(results),
         topics=topics,
-        unverified=tuple(dict.fromkeys(gaps)),
+        unverified=(*settings.set_aside, *dict.fromkeys(gaps)),
     )

@@ -49,6 +49,7 @@ def fill_in(facts: dict[str, Any]) -> None:
                 word = str(copy.get("via") or "").partition(" ")[0].rstrip(",")
                 copy.setdefault("way", _WAYS.get(word, word) or None)
     for each in _objects(facts, "frameworks", "value", "installed"):
+        each.setdefault("has_binaries", True)
         if problem := each.get("problem"):
             code = "other-python" if "built for Python" in str(problem) else "files-lost"
             each.setdefault("problem_code", "unreadable" if each.get("closed") else code)

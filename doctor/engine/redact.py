@@ -1,7 +1,7 @@
 """Takes what identifies a user or a machine out of a snapshot, and leaves every other word alone.
 
 Probes keep most of it out in the first place: they read no serial number, no command line, and only
-the variables that bear on GPU work. What remains is names inside paths and values, secrets in
+the variables that affect GPU work. What remains is names inside paths and values, secrets in
 values, and the GPUs' UUIDs. Each is replaced the same way everywhere, so that checks still agree.
 """
 
@@ -29,10 +29,11 @@ _ORDINARY = {
     "tmp", "torch", "ubuntu", "user", "usr", "var", "venv", "vm", "work", "wsl",
     "anaconda", "cupy", "intel", "miniconda", "miniforge", "nccl", "numpy", "onnxruntime", "packages",
     "paddle", "pytorch", "tensorflow", "tensorrt", "tesla", "toolkit", "triton", "aarch64", "x86_64",
+    "gcc", "gnu", "mkl", "omp", "sdk", "sys", "xla",
 }  # fmt: skip
 _PRODUCT = r"(cu|cuda-?|cudnn|nvidia|python|sm_|(ana|mini)conda|miniforge)[\d.]+|[abhlv]\d{2,3}"
 _HOMES = (
-    r"(?<![\w.-])((?:/var|/usr|/export|/nfs|/mnt/[a-z])?/(?:home\d*|[Uu]sers)/)"
+    r"(/(?:homes?\d*|[Uu]sers)/(?:(?:users|people|staff|students)/)?(?:[a-z]/(?=\w))?)"
     r"[^/:;\s\"',]+(?:(?: [A-Z][\w.]*)+(?=/))?"  # On Windows' drives, it may be a full name.
 )
 _UUID = r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
@@ -70,6 +71,9 @@ class Identity(Struct, frozen=True):
 
             users.append(pwd.getpwuid(os.getuid()).pw_name)
         hosts = [socket.gethostname(), os.environ.get("HOSTNAME", "")]
+        # A directory service's login is NAME@domain or DOMAIN\NAME, and folders use the name alone.
+        hosts += [part for user in users for part in re.findall(r"(?<=@).+|.+(?=\\)", user)]
+        users += [user.partition("@")[0].rpartition("\\")[2] for user in users]
         domains = [host.partition(".")[2] for host in hosts if host.count(".") > 1]
         hosts += [*(host.partition(".")[0] for host in hosts), *domains]
         return cls(tuple(users), tuple(hosts), os.path.expanduser("~").rstrip("/"))
@@ -86,7 +90,7 @@ def _name_pattern(name: str, prose: bool) -> str:
     name counts only as a whole folder.
     """
     text = re.escape(name)
-    if len(name) <= 3 or name.isdigit():
+    if len(name) < 3 or name.isdigit() or (len(name) == 3 and not name.isalpha()):
         return rf"(?<=/){text}(?![^/:\s])"
     if name.isalpha() and prose:
         return rf"(?:(?<=[=@])|(?<=\d[-+.])){text}(?![\w-])|(?<![\w-]){text}(?=@|:\d)"

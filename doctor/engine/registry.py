@@ -10,7 +10,6 @@ from gpudoctor.core.declare import Check, Probe, Summary
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.wording import suggestion
-from gpudoctor.system.stdout import stdout_to_stderr
 from gpudoctor.system.threads import Task
 
 GROUP = "gpudoctor.checks"
@@ -88,7 +87,6 @@ class Registry:
 
 
 @cache
-@stdout_to_stderr()
 def load() -> Registry:
     from importlib.metadata import entry_points
 

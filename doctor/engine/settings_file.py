@@ -8,13 +8,19 @@ from typing import Any
 
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.files import read_limited
-from gpudoctor.core.paths import absolute
+from gpudoctor.core.paths import absolute, resolved
 from gpudoctor.core.settings import FRAMEWORKS, Settings
 from gpudoctor.core.units import MIB, parse_arch, parse_duration, parse_size, parse_version
 from gpudoctor.core.wording import suggestion
-from gpudoctor.system.interpreter import target_interpreter
+from gpudoctor.engine import gate, registry
+from gpudoctor.system.interpreter import (
+    Interpreter,
+    is_environment,
+    named_interpreter,
+)
 
 SIZE_LIMIT = 4 << 20
+_NEARLY_OURS = r"(?i)gpu[-_]?d[oct]{2,4}[oe]?rs?"
 _TRIALS_TIMEOUT = 180.0
 _ALIASES = {"pytorch": "torch", "onnxruntime-gpu": "onnxruntime", "paddlepaddle": "paddle"}
 
@@ -96,17 +102,33 @@ _LISTS = {"select", "ignore", "exclude", "arch", "require"}
 _TEXTS = {"python", "model", "select", "ignore", "exclude"}
 
 
-def _table(file: Path, content: bytes) -> object:
+def _table(file: Path, content: bytes) -> dict[str, Any] | None:
+    """Our settings in a file: those at its top, and those under [tool.gpudoctor]."""
     import tomllib
 
     try:
         document = tomllib.loads(content.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{file} is not valid TOML in UTF-8: {error}") from None
-    tool = document.get("tool")
-    if isinstance(tool, dict) and "gpudoctor" in tool:
-        return tool["gpudoctor"]
-    return None if file.name == "pyproject.toml" else document
+        raise InputError(f"it is not valid TOML in UTF-8: {error}") from None
+    tools = document["tool"] if isinstance(document.get("tool"), dict) else {}
+    for name in tools:
+        if name != "gpudoctor" and re.fullmatch(_NEARLY_OURS, name):
+            raise InputError(f"[tool.{name}] is misspelt; the table is [tool.gpudoctor]")
+    if file.name == "pyproject.toml" and "gpudoctor" not in {*tools, *document}:
+        return None
+    own = tools.get("gpudoctor", {})
+    if not isinstance(own, dict):
+        raise InputError("tool.gpudoctor must be a table")
+    # Beside [tool.gpudoctor], other tables belong to other programs.
+    shared = "gpudoctor" in tools
+    top = {
+        key: value
+        for key, value in document.items()
+        if key == "gpudoctor" or not (shared and isinstance(value, dict))
+    }
+    if twice := {key.replace("_", "-") for key in top} & {key.replace("_", "-") for key in own}:
+        raise InputError(f"{min(twice)} is set both at the top and under [tool.gpudoctor]")
+    return top | own
 
 
 def _parse(key: str, value: object, folder: Path) -> tuple[str, object]:
@@ -146,15 +168,11 @@ def parse_settings(table: Mapping[str, object], folder: Path) -> dict[str, Any]:
 def read_settings(file: Path) -> dict[str, Any] | None:
     """The fields of `Settings` that a file sets; None for a `pyproject.toml` without our table."""
     content = read_limited(file, SIZE_LIMIT)
-    if file.name == "pyproject.toml" and b"gpudoctor" not in content:
+    if file.name == "pyproject.toml" and not re.search(_NEARLY_OURS.encode(), content):
         return None
-    table = _table(file, content)
-    if table is None:
-        return None
-    if not isinstance(table, dict):
-        raise InputError(f"{file}: tool.gpudoctor must be a table")
     try:
-        return parse_settings(table, file.parent)
+        table = _table(file, content)
+        return None if table is None else parse_settings(table, file.parent)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 
@@ -174,15 +192,18 @@ def find_settings(start: Path) -> tuple[Path, dict[str, Any]] | None:
 def load_settings(flags: dict[str, Any], config: Path | None = None) -> Settings:
     """Settings from `config` or the nearest file, overridden by `flags`; `ignore` and `exclude` add up."""
     if config:
-        fields = read_settings(config) or {}
+        if (fields := read_settings(config)) is None:
+            raise InputError(f"{config} has no [tool.gpudoctor] table")
     else:
         config, fields = find_settings(flags.get("path") or Path()) or (None, {})
         if config and "python" in fields and "python" not in flags:
-            _refuse_project_code(fields, config)
+            fields["python_is_trusted"] = _is_trusted(fields["python"], config)
     _check_names(fields, config)
     for name in ("ignore", "exclude"):
         flags = {**flags, name: (*fields.get(name, ()), *flags.get(name, ()))}
-    return settings_of(fields | flags)
+    settings = settings_of(fields | flags)
+    overridden = flags.keys() & {"purpose", "arch", "gpus"}
+    return gate.set_aside(settings, fields.keys() - flags.keys()) if overridden else settings
 
 
 def settings_of(fields: dict[str, Any]) -> Settings:
@@ -197,25 +218,24 @@ def settings_of(fields: dict[str, Any]) -> Settings:
     return Settings(**fields)
 
 
-def _refuse_project_code(fields: dict[str, Any], file: Path) -> None:
+def _is_trusted(python: Path, file: Path) -> bool:
     """A project is read, never run: so a file that was merely found in one cannot have us start its code."""
-    interpreter = target_interpreter(fields["python"]) if os.path.lexists(fields["python"]) else None
-    if interpreter is None:
-        return
-    is_its_program = interpreter.resolve().is_relative_to(file.parent.resolve())
-    imports_from_it = interpreter.is_relative_to(file.parent) and (fields.get("deep") or fields.get("model"))
-    if is_its_program or imports_from_it:
-        raise InputError(
-            f"{file}: python: this would run {interpreter}, which is the project's own; "
-            "if you trust it, name it with --python, or the file with --config"
-        )
+    if not os.path.lexists(python):
+        return True  # It is a command on PATH, or nothing.
+    interpreter = named_interpreter(python)
+    root = next((each for each in file.parents if os.path.exists(each / ".git")), file.parent)
+    places = (interpreter, Path(resolved(interpreter.parent)), Path(resolved(interpreter)))
+    inside = any(place.is_relative_to(top) for place in places for top in (root, resolved(root), "/proc"))
+    if python.is_absolute() and ".." not in python.parts and not inside:
+        return True
+    if not is_environment(interpreter.parent.parent):
+        Interpreter(interpreter, may_start=False).startable()
+    return False
 
 
 def _check_names(fields: dict[str, Any], file: Path | None) -> None:
     for key in ("select", "ignore"):
         if fields.get(key):
-            from gpudoctor.engine import registry
-
             try:
                 registry.load().selected(Settings(**{key: fields[key]}))
             except InputError as error:

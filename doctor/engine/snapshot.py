@@ -10,12 +10,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpudoctor.core.errors import InputError
-from gpudoctor.core.fact import Fact, Reading, Readings
+from gpudoctor.core.fact import Fact, Reading, Readings, value_of
 from gpudoctor.core.files import read_limited
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.stored import Format
 from gpudoctor.core.version import __version__
-from gpudoctor.engine import examination, migrations, registry, unrecorded
+from gpudoctor.engine import migrations, registry, unrecorded
+from gpudoctor.engine.collect import Collection
 from gpudoctor.engine.redact import Identity, redact
 from gpudoctor.facts.driver import CudaProof
 from gpudoctor.facts.host import Host
@@ -53,8 +54,9 @@ class StoredSnapshot(Struct):
 
 def take_snapshot(settings: Settings) -> Snapshot:
     """Reads every fact about this machine."""
-    facts = [probe.fact for probe in registry.load().probes.values() if probe.reads == "machine"]
-    readings = examination.read(facts, settings)
+    probes = registry.load().probes
+    facts = [probe.fact for probe in probes.values() if probe.is_stored]
+    readings = Collection(settings, None).read(facts, probes)
     taken = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
     return Snapshot(__version__, taken, {fact.key: readings[fact.key] for fact in facts})
 
@@ -91,12 +93,12 @@ def decode_snapshot(content: bytes, name: str) -> Snapshot:
     readings = {
         key: _reading(entry, probes[key].fact, name) for key, entry in stored.facts.items() if key in probes
     }
-    host = examination.value_of(Host, readings)
+    host = value_of(Host, readings)
     for key in _ESSENTIAL if host is None or host.os == "linux" else ():
         # Only a system that is not probed has none of them.
         if key not in readings or (readings[key].state == "absent") != (readings["host"].state == "absent"):
             raise InputError(f"{name} is damaged at $.facts: it lacks {key}")
-    proof = examination.value_of(CudaProof, readings)
+    proof = value_of(CudaProof, readings)
     if proof and (proof.failure or any(device.failure for device in proof.devices)):
         # CUDA is known to fail there. Its likeliest cause serves better than a skip, which would pass.
         readings |= {key: replace(readings[key], with_gaps=None) for key in _DRIVER if key in readings}

@@ -130,6 +130,8 @@ class Framework(Struct, frozen=True, kw_only=True):
     unwritable_cache: str = ""
     unknown_options: tuple[str, ...] = ()
     """Options named in its variables that its binaries do not know."""
+    has_binaries: bool = True
+    """False for a CUDA build none of whose own compiled files was found, so that nothing shows it to work."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
@@ -177,3 +179,6 @@ class Job(Fact, frozen=True, kw_only=True):
 
     def trial(self, framework: Framework) -> Trial | None:
         return next((each for each in self.trials.trials if each.framework == framework.name), None)
+
+    def ran(self, name: str) -> bool:
+        return any(each.framework == name and not each.error for each in self.trials.trials)

@@ -29,7 +29,7 @@ class Distribution(Struct, frozen=True):
 
 
 class PythonEnvironment(Fact, frozen=True, kw_only=True):
-    """Absent where there is no Python. Only what bears on GPU work and thread pools is listed."""
+    """Absent where there is no Python. Only what affects GPU work and thread pools is listed."""
 
     key: ClassVar[str] = "python"
     executable: str
@@ -57,6 +57,8 @@ class PythonEnvironment(Fact, frozen=True, kw_only=True):
     """Every copy of a top-level package (a folder) or module (a file). The first is imported."""
     problem: str = ""
     """Why the interpreter cannot start, if so."""
+    may_start: bool = True
+    """False for a project's own environment, which is only read."""
 
     def distribution(self, *names: str) -> Distribution | None:
         """The first distribution on the path that has one of these names."""

@@ -15,7 +15,7 @@ from gpudoctor.logs.rank import Candidate, Message
 
 UNEXPLAINED = "cause-not-found"
 _GUESSED = "This is a guess: the message is not a known one, and only its subject was recognised."
-_GRAVEST: dict[Kind, Status] = {"warning": "warn", "guess": "warn", "harmless": "note"}
+_MOST_SEVERE: dict[Kind, Status] = {"warning": "warn", "guess": "warn", "harmless": "note"}
 _VERDICTS: tuple[Verdict, ...] = ("confirmed", "open", "ruled-out")
 
 
@@ -27,11 +27,11 @@ def examine(messages: Sequence[Message], settings: Settings, stored: Readings | 
         return None
     purpose: Purpose = "build" if all("build" in check.scope for check in checks) else "all"
     chosen = replace(settings, purpose=purpose, select=tuple(check.id for check in checks), ignore=())
-    return examination.examine(chosen, stored)[0]
+    return examination.examine(chosen, stored, is_gate=False)[0]
 
 
 def _found(id: str, report: Report | None) -> Finding | None:
-    """The check's finding, if it bears the cause out."""
+    """The check's finding, if it confirms the cause."""
     found = [each for each in report.findings if each.id == id] if report else []
     most_severe = max(found, key=lambda each: SEVERITY[each.status], default=None)
     # A build check only notes what no known project needs. The log shows that this one does.
@@ -62,7 +62,7 @@ def _finding(
     hit = message.hit
     verdict, reason = _verdict(candidate.id, cause, report, rival)
     found = _found(candidate.id, report)
-    status = min(cause.status, _GRAVEST.get(hit.signature.kind, "fail"), key=SEVERITY.__getitem__)
+    status = min(cause.status, _MOST_SEVERE.get(hit.signature.kind, "fail"), key=SEVERITY.__getitem__)
     evidence = [
         (f"line {hit.line}", hit.text),
         ("code", str(hit.code or "")),
@@ -86,7 +86,7 @@ def _finding(
 
 
 def _findings(message: Message, catalog: Catalog, report: Report | None) -> Iterator[LogFinding]:
-    # The checks' own order puts the deepest and gravest fault first.
+    # The checks' own order puts the deepest and most severe fault first.
     order = [each.id for each in report.findings] if report else []
     confirmed = sorted(
         (each for each in message.candidates if _found(each.id, report)),
@@ -100,7 +100,10 @@ def _findings(message: Message, catalog: Catalog, report: Report | None) -> Iter
     doubtful = message.hit.signature.kind == "symptom" and not confirmed
     if any(each.status == "warn" for each in findings[: 2 if doubtful else 1]):
         findings = [replace(each, status="warn") if each.status == "fail" else each for each in findings]
-    if all(each.verdict == "ruled-out" for each in findings) and message.hit.signature.kind not in _GRAVEST:
+    if (
+        all(each.verdict == "ruled-out" for each in findings)
+        and message.hit.signature.kind not in _MOST_SEVERE
+    ):
         yield _finding(message, Candidate(UNEXPLAINED), catalog.causes[UNEXPLAINED], None, False)
     yield from sorted(findings, key=lambda each: _VERDICTS.index(each.verdict))
 

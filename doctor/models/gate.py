@@ -16,6 +16,7 @@ from gpudoctor.models.feeds import make_plan
 from gpudoctor.models.job import Choices, Failed, Job, prepared
 from gpudoctor.models.oom import out_of_memory_line
 from gpudoctor.models.search import Bounds, best, search
+from gpudoctor.system.interpreter import examined_interpreter
 
 _TIMED_SECONDS = 0.1
 
@@ -24,10 +25,15 @@ def _is_elsewhere(settings: Settings) -> bool:
     return settings.stored or settings.describes_another_machine or settings.purpose == "project"
 
 
+def _choices(settings: Settings) -> Choices:
+    interpreter = examined_interpreter(settings)
+    return Choices(python=interpreter.startable() if interpreter else None)
+
+
 def run_model(path: Path, settings: Settings) -> ModelRun:
     if _is_elsewhere(settings):
         raise Unavailable("a model can be tried only on the machine itself")
-    with prepared(path, Choices(python=settings.python)) as job:
+    with prepared(path, _choices(settings)) as job:
         if settings.batch is not None and not job.plan.has_batch:
             make_plan(job.model, batch=settings.batch)  # Refuses any batch but the fixed one.
         return measure(job, _TIMED_SECONDS, patience=settings.timeout)[0]
@@ -73,7 +79,7 @@ def fit_model(path: Path, settings: Settings, target: Target, run: ModelRun | No
     if settings.batch == run.batch or (settings.batch is None and settings.path is None):
         return replace(fit, wanted=run.batch, trial=first)
     try:
-        with prepared(path, Choices(python=settings.python)) as job:
+        with prepared(path, _choices(settings)) as job:
             return _try_batches(job, first, fit, settings)
     except Failed as failed:
         raise Unavailable(f"no batch could be tried: {failed}") from None

@@ -22,7 +22,9 @@ from gpudoctor.models.config import Config, load_config
 from gpudoctor.models.feeds import Plan, Shape, format_shape, make_plan
 from gpudoctor.system import children
 from gpudoctor.system.children import Deadline, Outcome, Record
-from gpudoctor.system.interpreter import target_interpreter
+from gpudoctor.system.interpreter import (
+    interpreter_to_run,
+)
 
 _FLOAT32_TOLERANCE, _HALF_TOLERANCE, _QUANTISED_TOLERANCE = 1e-3, 1e-2, 5e-2
 _QUANTISING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear", "MatMulNBits", "DynamicQuantizeMatMul")
@@ -187,7 +189,7 @@ def prepared(path: Path | None, choices: Choices) -> Iterator[Job]:
         config = _config(choices)
         tuned = [(name, each.shape) for name, each in config.inputs.items()]
         plan = make_plan(model, choices.shape or tuned, choices.batch, choices.inputs)
-        python = target_interpreter(choices.python)
+        python = interpreter_to_run(choices.python)
         if python is None:
             raise InputError("there is no Python to run the model in; name one with --python")
         device = str(config.provider_options.get("device_id", 0))

@@ -11,9 +11,13 @@ from gpudoctor.binaries.elf import read_elf
 from gpudoctor.binaries.reader import BinaryError
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.paths import absolute
+from gpudoctor.core.settings import Settings
 from gpudoctor.system import import_path, text_files
 from gpudoctor.system.children import Deadline
-from gpudoctor.system.interpreter import target_interpreter
+from gpudoctor.system.interpreter import (
+    Interpreter,
+    examined_interpreter,
+)
 
 _SECONDS = 20.0
 # Not Python modules, but opened by one as soon as the GPU is asked for.
@@ -28,10 +32,10 @@ class Python:
     """The target interpreter: the program behind it, and where it imports from."""
 
     def __init__(self, requested: Path | None) -> None:
-        interpreter = str(target_interpreter(requested) or sys.executable)
+        interpreter = examined_interpreter(Settings(python=requested)) or Interpreter(Path(sys.executable))
         layout = import_path.layout(interpreter, Deadline.after(_SECONDS))
         if layout.problem:
-            raise InputError(f"{interpreter} does not start ({layout.problem}); name another with --python")
+            raise InputError(f"{interpreter.path} {layout.problem}; name another with --python")
         self.binary = layout.binary
         self._path = [os.curdir, *layout.path, layout.stdlib, f"{layout.stdlib}/lib-dynload"]
         self._tag = f"cpython-{''.join(map(str, layout.version[:2]))}"

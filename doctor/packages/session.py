@@ -47,6 +47,7 @@ class Session:
         self.faults: dict[tuple[FaultKind, str], Fault] = {}
         self.culprits: list[Library] = []
         """The libraries that the faults are about."""
+        self.has_own_files = False
         self._examined: set[Elf] = set()
 
     def in_wheels(self, *folders: str, name: str) -> str | None:
@@ -69,6 +70,7 @@ class Session:
     ) -> Load:
         """Loads something that the framework needs, and notes what is wrong with all that it brings."""
         load = self.process.dlopen(name, caller, shared=shared)
+        self.has_own_files |= os.path.isabs(name) and not inventory.is_cuda_library(os.path.basename(name))
         asker = caller.path if isinstance(caller, Library) else caller
         for library in load.libraries:
             if library.name in DRIVER_LIBRARIES:

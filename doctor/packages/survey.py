@@ -42,6 +42,7 @@ def survey(python: PythonEnvironment, known: CudaLibraries) -> Frameworks:
                 libraries=tuple(picked(each) for each in session.libraries.values()),
                 faults=tuple(session.faults.values()),
                 cure=changes,
+                has_binaries=session.has_own_files,
                 gpu_by_choice=found[name].gpu_by_choice or _finds_all_but_fails(session),
             )
     return Frameworks(tuple(found.values()), tuple(_overwrites(python)))

@@ -36,7 +36,7 @@ def parse_torch(version_file: str, cpp_extension: str) -> TorchExtensions:
     )
 
 
-@probe("torch's version.py and cpp_extension.py")
+@probe("torch's version.py and cpp_extension.py", reads="python")
 def torch_extensions(python: PythonEnvironment) -> TorchExtensions:
     if not (folder := python.module("torch")):
         raise Unavailable("torch is not installed")

@@ -12,7 +12,7 @@ from gpudoctor.facts.python import PythonEnvironment
 _PADDLE_CORES = ("base/libpaddle.so", "fluid/libpaddle.so", "fluid/core_avx.so", "fluid/core_noavx.so")
 
 
-@probe("Paddle's files")
+@probe("Paddle's files", reads="python")
 def paddle_install(python: PythonEnvironment) -> PaddleInstall:
     package = python.module("paddle")
     core = next((path for name in _PADDLE_CORES if os.path.exists(path := f"{package}/{name}")), None)

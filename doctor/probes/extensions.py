@@ -91,7 +91,7 @@ def _examine(
         )
 
 
-@probe("the symbols of torch and its extensions")
+@probe("the symbols of torch and its extensions", reads="python")
 def extensions(python: PythonEnvironment) -> Extensions:
     package = python.module("torch")
     if package is None:

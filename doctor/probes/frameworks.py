@@ -1,6 +1,7 @@
 """The CUDA libraries and the frameworks, read from their files; and under `--deep`, tried."""
 
 import re
+from pathlib import Path
 
 from gpudoctor.core.declare import probe
 from gpudoctor.core.errors import Unavailable
@@ -11,6 +12,7 @@ from gpudoctor.facts.host import Environment
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target
 from gpudoctor.system.children import Deadline, Outcome, run_worker
+from gpudoctor.system.interpreter import Interpreter
 from gpudoctor.system.threads import parallel_map
 
 _OLDEST_PYTHON_FOR_TRIALS = (3, 8)
@@ -24,14 +26,14 @@ _TRIAL_VARIABLES = {
 }
 
 
-@probe("toolkits, NVIDIA's wheels, conda, LD_LIBRARY_PATH and the loader's cache")
+@probe("toolkits, NVIDIA's wheels, conda, LD_LIBRARY_PATH and the loader's cache", reads="python")
 def cuda_libraries(python: PythonEnvironment | None) -> CudaLibraries:
     from gpudoctor.packages import inventory
 
     return CudaLibraries(tuple(inventory.folders(python)))
 
 
-@probe("the frameworks' files, loaded in a simulated process")
+@probe("the frameworks' files, loaded in a simulated process", reads="python")
 def frameworks(python: PythonEnvironment, known: CudaLibraries) -> Frameworks:
     if python.problem:
         raise Unavailable(f"{python.executable} {python.problem}")
@@ -40,20 +42,24 @@ def frameworks(python: PythonEnvironment, known: CudaLibraries) -> Frameworks:
     return survey(python, known)
 
 
-@probe("a real operation in each framework")
+@probe("a real operation in each framework", reads="python")
 def trials(python: PythonEnvironment, found: Frameworks, settings: Settings, deadline: Deadline) -> Trials:
-    if not settings.deep:
-        raise Unavailable("frameworks are imported only with --deep")
+    if not settings.deep or settings.stored:
+        raise Unavailable("frameworks are imported only with --deep, on the machine itself")
     if python.version < _OLDEST_PYTHON_FOR_TRIALS:
         raise Unavailable("trials need Python 3.8 or later")
+
+    interpreter = Interpreter(Path(python.executable), python.may_start)
 
     def attempt(name: str) -> Trial:
         request = {"framework": name}
         return _trial(
-            name, run_worker("trial", request, deadline, python=python.executable, env=_TRIAL_VARIABLES)
+            name, run_worker("trial", request, deadline, python=interpreter.startable(), env=_TRIAL_VARIABLES)
         )
 
     names = [each.name for each in found.installed if each.build == "cuda"]
+    # An editable install may be mapped in a way that only its own import hook knows.
+    names += filter(python.distribution, set(settings.require) - {each.name for each in found.installed})
     return Trials(tuple(parallel_map(attempt, names).values()))
 
 

@@ -13,7 +13,9 @@ from gpudoctor.core.specifiers import canonical
 from gpudoctor.facts.python import Distribution, PythonEnvironment
 from gpudoctor.system import import_path, text_files
 from gpudoctor.system.children import Deadline
-from gpudoctor.system.interpreter import target_interpreter
+from gpudoctor.system.interpreter import (
+    examined_interpreter,
+)
 
 MODULES = (
     "torch", "torchvision", "torchaudio", "onnxruntime", "tensorflow", "jax", "jaxlib", "cupy", "paddle",
@@ -101,12 +103,12 @@ def _was_python(path: str) -> bool:
     return named and (os.access(path, os.X_OK) or os.path.basename(os.path.dirname(path)) == "bin")
 
 
-@probe("the target interpreter's files")
+@probe("the target interpreter's files", reads="python")
 def python_environment(settings: Settings, deadline: Deadline) -> PythonEnvironment:
-    interpreter = target_interpreter(settings.python)
-    if interpreter is None:
+    examined = examined_interpreter(settings)
+    if examined is None:
         raise Unavailable("no Python interpreter is on PATH; name one with --python")
-    layout = import_path.layout(str(interpreter), deadline)
+    interpreter, layout = examined.path, import_path.layout(examined, deadline)
     if layout.problem:
         if settings.python and not layout.timed_out and not _was_python(str(interpreter)):
             raise InputError(f"--python: {interpreter} is not a Python interpreter: it {layout.problem}")
@@ -136,4 +138,5 @@ def python_environment(settings: Settings, deadline: Deadline) -> PythonEnvironm
         user_site=layout.user_site if layout.user_site in listings else "",
         distributions=tuple(found),
         modules=_modules(listings),
+        may_start=examined.may_start,
     )

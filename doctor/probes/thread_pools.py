@@ -46,7 +46,7 @@ def _system_has_openblas() -> bool:
     return any(name.startswith(_OPENBLAS) for name in read_cache())
 
 
-@probe("the target interpreter's packages")
+@probe("the target interpreter's packages", reads="python")
 def threaded_libraries(python: PythonEnvironment) -> ThreadedLibraries:
     openblas: dict[str, str] = {}
     openmp: dict[str, str] = {}
@@ -85,9 +85,9 @@ def _ask(module: str, python: PythonEnvironment, deadline: Deadline) -> list[Thr
     return counts
 
 
-@probe("each library's thread-count API")
+@probe("each library's thread-count API", reads="python")
 def thread_counts(python: PythonEnvironment, settings: Settings, deadline: Deadline) -> ThreadCounts:
-    if not settings.deep:
-        raise Unavailable("needs --deep")
+    if not settings.deep or settings.stored or not python.may_start:
+        raise Unavailable("needs --deep, and an interpreter that may be started on the machine itself")
     answers = parallel_map(lambda module: _ask(module, python, deadline), filter(python.module, _ASKED))
     return ThreadCounts(tuple(count for counts in answers.values() for count in counts))

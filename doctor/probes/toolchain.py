@@ -12,20 +12,15 @@ from gpudoctor.core.paths import resolved
 from gpudoctor.core.settings import Settings
 from gpudoctor.facts.toolchain import WATCHED_HEADERS, Compiler, Toolchain, Toolkit
 from gpudoctor.system.children import Deadline
-from gpudoctor.system.interpreter import target_interpreter
+from gpudoctor.system.interpreter import (
+    examined_interpreter,
+)
 from gpudoctor.system.text_files import read
 from gpudoctor.system.threads import parallel_map
 from gpudoctor.toolchain import dev_files, host_compilers, nvcc_search
 
 _MOST_TOOLKITS = 12
 _COMPILER_VARIABLES = ("CUDAHOSTCXX", "CC", "CXX")
-
-
-def _prefixes(settings: Settings) -> list[str]:
-    """The target interpreter's environment, and the active conda one."""
-    python = target_interpreter(settings.python)
-    folders = [str(python.parent.parent) if python else "", os.environ.get("CONDA_PREFIX", "")]
-    return list(linker.existing(folders))
 
 
 def _toolkits(named: dict[str, str], prefixes: list[str], deadline: Deadline) -> list[Toolkit]:
@@ -80,10 +75,13 @@ def _host_compilers(toolkit: Toolkit | None, deadline: Deadline) -> list[host_co
 
 @probe("nvcc, the host compiler, the linker, and their folders")
 def toolchain(settings: Settings, deadline: Deadline) -> Toolchain:
-    prefixes = _prefixes(settings)
+    python, conda = examined_interpreter(settings), os.environ.get("CONDA_PREFIX", "")
+    prefixes = list(linker.existing([str(python.path.parent.parent) if python else "", conda]))
+    # An nvcc is asked by running it, so not one in an environment that may only be read.
+    runnable = prefixes if python is None or python.may_start else list(linker.existing([conda]))
     named, dangling = nvcc_search.named()
     # An nvcc that hangs must leave time for the rest.
-    toolkits = _toolkits(named, prefixes, deadline.within(deadline.remaining / 2))
+    toolkits = _toolkits(named, runnable, deadline.within(deadline.remaining / 2))
     answers = _host_compilers(toolkits[0] if toolkits else None, deadline)
     host = next((each for each in answers if not each.compiler.problem), None)
     host_dirs = host.include_dirs if host else linker.existing(["/usr/include"])

@@ -24,7 +24,13 @@ def _rule(id: str) -> dict[str, Any]:
     check = registry.load().checks.get(id)
     if check is None or not check.explanation:
         return {"id": id}
-    return {"id": id, "shortDescription": _message(check.title), "help": _message(check.explanation)}
+    explanation = _message(check.explanation)
+    return {
+        "id": id,
+        "shortDescription": _message(check.title),
+        "fullDescription": explanation,
+        "help": explanation,
+    }
 
 
 def _result(finding: Finding, page: Page) -> dict[str, Any]:

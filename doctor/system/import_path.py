@@ -9,7 +9,13 @@ from gpudoctor.core.paths import absolute, resolved
 from gpudoctor.core.units import Version, format_version, parse_version
 from gpudoctor.system import text_files
 from gpudoctor.system.children import Deadline, run_command
+from gpudoctor.system.interpreter import Interpreter
 
+_SYSTEM_SITES = (
+    "local/lib/{}/dist-packages", "lib/python3/dist-packages", "local/lib64/{}/site-packages",
+    "local/lib/{}/site-packages", "lib64/{}/site-packages", "lib/{}/site-packages",
+)  # fmt: skip
+_EDITS_THE_PATH = r"addsitedir|sys\.path(\.insert|\.append|\.extend|\[.*\] *=| *\+?=)"
 _ASK_SECONDS = 10.0
 _MARK = "gpudoctor-answer"
 # Runs on any Python. It imports nothing that the working folder could supply.
@@ -37,10 +43,17 @@ class Layout:
     user_site: str = ""
     problem: str = ""
     timed_out: bool = False
+    exact: bool = True
+    """False where the files leave room for doubt, which only asking the interpreter removes."""
 
 
-def layout(executable: str, deadline: Deadline) -> Layout:
-    found = _from_files(executable) or _by_asking(executable, deadline)
+def layout(interpreter: Interpreter, deadline: Deadline) -> Layout:
+    executable = str(interpreter.path)
+    found = _from_files(executable)
+    if interpreter.may_start and not (found and found.exact):
+        found = _by_asking(executable, deadline)
+    elif found is None:
+        found = Layout(executable, problem="or its site-packages is gone")
     made_for = _venv_version(venv_settings(found.prefix))[:2] if found.prefix else ()
     if made_for and made_for != found.version[:2]:
         now, then = format_version(found.version[:2]), format_version(made_for)
@@ -57,52 +70,54 @@ def venv_settings(prefix: str) -> dict[str, str]:
 
 
 def _from_files(executable: str) -> Layout | None:
-    """The layout of a sealed virtualenv or a conda environment. Distributions patch all others."""
-    prefix = os.path.dirname(os.path.dirname(executable))
-    if (
-        os.environ.get("PYTHONHOME")
-        or os.environ.get("PYTHONPLATLIBDIR")
-        or not os.access(executable, os.X_OK)
-    ):
-        return None
-    binary = resolved(executable)
-    if settings := venv_settings(prefix):
-        if settings.get("include-system-site-packages", "true").lower() == "true":
-            return None
-        version = _venv_version(settings)
-    elif os.path.isdir(f"{prefix}/conda-meta"):
-        records = [name for name in text_files.names(f"{prefix}/conda-meta") if re.match(r"python-\d", name)]
-        version = parse_version(records[0])[:3] if len(records) == 1 else ()
-    else:
-        return None
+    """The layout of a virtualenv or a conda environment. Linux distributions patch all others."""
+    prefix, binary = os.path.dirname(os.path.dirname(executable)), resolved(executable)
+    settings = venv_settings(prefix)
+    records = [name for name in text_files.names(f"{prefix}/conda-meta") if re.match(r"python-\d", name)]
+    version = _venv_version(settings) if settings or len(records) != 1 else parse_version(records[0])[:3]
     name = f"python{format_version(version[:2])}"
-    site_packages = f"{prefix}/lib/{name}/site-packages"
-    # The names differ once the system's Python has been upgraded under a virtualenv.
-    if os.path.basename(binary) not in (name, "python", "python3") or not os.path.isdir(site_packages):
+    name += "t" if os.path.isdir(f"{prefix}/lib/{name}t") else ""
+    site_packages, lib64 = (f"{prefix}/{lib}/{name}/site-packages" for lib in ("lib", "lib64"))
+    if not os.access(executable, os.X_OK) or not os.path.isdir(site_packages):
         return None
-
-    found = Layout(binary, version, prefix, site_packages=site_packages)
-    found.path = [absolute(entry) for entry in own_entries("PYTHONPATH")]
-    if not settings and not os.environ.get("PYTHONNOUSERSITE"):
+    # The names differ once the system's Python has been upgraded under a virtualenv.
+    same_python = os.path.basename(binary) in (name, "python", "python3")
+    found = Layout(
+        binary, version if same_python else parse_version(os.path.basename(binary)) or version, prefix
+    )
+    found.site_packages = site_packages
+    split = bool(settings) and os.path.isdir(lib64) and resolved(lib64) != resolved(site_packages)
+    sealed = settings.get("include-system-site-packages", "true").lower() != "true"
+    folders = [lib64, site_packages] if split else [site_packages]
+    if not sealed and not os.environ.get("PYTHONNOUSERSITE"):
         base = os.environ.get("PYTHONUSERBASE") or os.path.expanduser("~/.local")
         found.user_site = absolute(f"{base}/lib/{name}/site-packages")
-        found.path += _site_folder(found.user_site)
-    found.path += _site_folder(site_packages)
-    lib64 = f"{prefix}/lib64/{name}/site-packages"
-    if settings and resolved(lib64) != resolved(site_packages):
-        return None if os.path.isdir(lib64) else _unless_edited_by_code(found)
-    return _unless_edited_by_code(found)
-
-
-def _unless_edited_by_code(found: Layout) -> Layout | None:
-    """`found`, unless a .pth file or a sitecustomize module may change the path as it runs."""
-    for folder in found.path:
-        for name in text_files.names(folder):
-            if name.endswith(".pth") or name in ("sitecustomize.py", "usercustomize.py"):
-                text = text_files.read(f"{folder}/{name}")
-                if re.search(r"addsitedir|sys\.path(\.insert|\.append|\.extend|\[.*\] *=| *\+?=)", text):
-                    return None
+        folders.insert(len(folders) if settings else 0, found.user_site)
+    if settings and not sealed:
+        folders += [
+            f"{os.path.dirname(settings.get('home', ''))}/{each.format(name)}" for each in _SYSTEM_SITES
+        ]
+    found.path = [
+        *map(absolute, own_entries("PYTHONPATH")),
+        *(entry for each in folders for entry in _site_folder(each)),
+    ]
+    redirected = os.environ.get("PYTHONHOME") or os.environ.get("PYTHONPLATLIBDIR")
+    found.exact = (
+        same_python
+        and (sealed or not settings)
+        and not (split or redirected or _is_edited_by_code(found.path))
+    )
     return found
+
+
+def _is_edited_by_code(path: list[str]) -> bool:
+    """Whether a .pth file or a sitecustomize module may change the path as it runs."""
+    return any(
+        re.search(_EDITS_THE_PATH, text_files.read(f"{folder}/{name}"))
+        for folder in path
+        for name in text_files.names(folder)
+        if name.endswith(".pth") or name in ("sitecustomize.py", "usercustomize.py")
+    )
 
 
 def _site_folder(folder: str) -> list[str]:

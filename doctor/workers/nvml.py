@@ -8,6 +8,7 @@ import sys
 from typing import Any, Callable
 
 _GPU_IS_LOST = 15
+_UNKNOWN = 999  # A lost GPU's handle gives this too (NVIDIA/dcgm-exporter#604).
 _RECOVERY_ACTION_FIELD = 230
 _MOST_GPUS = 1024
 
@@ -79,7 +80,7 @@ def _device(nvml: Any, index: int) -> dict[str, Any]:
     try:
         handle = nvml.nvmlDeviceGetHandleByIndex(index)
     except nvml.NVMLError as error:
-        return {**found, "lost": error.value == _GPU_IS_LOST}
+        return {**found, "lost": error.value in (_GPU_IS_LOST, _UNKNOWN)}
     for names, ask in _questions(nvml, handle).items():
         try:
             answer = ask()

@@ -1,5 +1,7 @@
 """`diff`, on variations of a real machine's snapshot."""
 
+import pytest
+
 from support.cli import gpudoctor
 from support.snapshots import REAL, varied
 
@@ -101,3 +103,17 @@ def test_a_fleet_large_enough_for_several_processes(tmp_path):
     (tmp_path / "z.json").write_text("{")
     result = gpudoctor("diff", tmp_path)
     assert (result.code, "z.json is damaged" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "id", ["machine-slow", "machine-differs", "node-unreachable", "ray-gpu-count-differs"]
+)
+def test_the_ids_of_diff_and_fleet_can_be_explained(id):
+    assert gpudoctor("explain", id, "--format", "json").json["kind"] == "check"
+
+
+def test_a_difference_can_be_ignored(tmp_path):
+    other = varied(tmp_path / "b.json", lambda facts: facts["host"].update(kernel="9.9"))
+    words = ("diff", REAL, other, "--format", "json", "--select", "machine-differs,driver")
+    assert gpudoctor(*words).ids() == ["machine-differs"]
+    assert gpudoctor(*words, "--ignore", "machine-differs").ids() == []

@@ -80,7 +80,14 @@ def test_the_action_passes_actionlint(tmp_path):
     assert (done.returncode, done.stdout) == (0, "")
 
 
-@pytest.mark.parametrize(("args", "code"), [("", 0), ("--min-gpus 2 --exclude '$(touch pwned) *'", 1)])
+@pytest.mark.parametrize(
+    ("args", "code"),
+    [
+        ("", 0),
+        ("--min-gpus 2 --exclude '$(touch pwned) *'", 1),
+        ("--timeout 1m \\\n  --min-gpus 2 \\ --for run\n", 1),
+    ],
+)
 def test_the_actions_script_gates_and_reports(tmp_path, args, code):
     script = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"][-1]["run"]
     (tmp_path / "gpudoctor").symlink_to(BIN.parent)

@@ -13,7 +13,7 @@ from gpudoctor.core.settings import Settings
 from gpudoctor.engine import examination, registry
 from gpudoctor.engine.judge import link
 from gpudoctor.testing import run_check
-from support.cli import gpudoctor
+from support.cli import environment, gpudoctor
 from support.driver import fake_driver
 from support.snapshots import REAL
 from support.tools import ROOT
@@ -181,3 +181,20 @@ def test_start_up_imports_nothing_heavy():
     code = "import sys, gpudoctor.cli.check, gpudoctor.engine.registry as r; r.load(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "jinja2", "tree_sitter", "pefile", "pynvml", "pathspec", "ray"} & set(modules)
+
+
+def test_env_exits_3_when_a_check_broke_and_still_prints(tmp_path):
+    result = gpudoctor("env", env=plugin(tmp_path, "1 / 0") | {"CUDA_VISIBLE_DEVICES": ""})
+    assert (result.code, "unset CUDA_VISIBLE_DEVICES" in result.out, "ZeroDivisionError" in result.err) == (
+        3,
+        True,
+        True,
+    )
+
+
+def test_diagnose_leaves_the_callers_stdout_alone(tmp_path):
+    source = (
+        "import os\n@check('x', topic='site')\ndef x(): print('a', flush=True); os.write(1, b'b'); return []"
+    )
+    command = [sys.executable, "-c", "from gpudoctor.api import diagnose; diagnose(select='x')"]
+    assert subprocess.check_output(command, env=environment(plugin(tmp_path, source))) == b"a\nb"

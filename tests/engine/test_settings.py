@@ -129,3 +129,30 @@ def test_a_setting_that_cannot_be_meant_is_refused(tmp_path, line, message):
     (tmp_path / "gpudoctor.toml").write_text(line)
     with pytest.raises(InputError, match=message):
         load_settings({"path": tmp_path})
+
+
+def test_keys_at_the_top_and_in_the_table_add_up(tmp_path):
+    (tmp_path / "gpudoctor.toml").write_text(
+        "min-gpus = 8\n[tool.gpudoctor]\ntimeout = '10m'\n[tool.ruff]\nx = 1\n"
+    )
+    settings = load_settings({"path": tmp_path})
+    assert (settings.min_gpus, settings.timeout) == (8, 600)
+    (tmp_path / "gpudoctor.toml").write_text("min-gpus = 8\n[tool.gpudoctor]\nmin_gpus = 1\n")
+    with pytest.raises(InputError, match="min-gpus is set both"):
+        load_settings({"path": tmp_path})
+
+
+@pytest.mark.parametrize("name", ["pyproject.toml", "other.toml"])
+@pytest.mark.parametrize(
+    "table", ["tool.gpudocter", "tool.gpu-doctor", "tools.gpudoctor", "gpudoctor", "tool.gdoc"]
+)
+def test_a_misspelt_table_is_refused(tmp_path, name, table):
+    (tmp_path / name).write_text(f"[{table}]\nmin-gpus = 8\n")
+    with pytest.raises(InputError, match=r"\[tool.gpudoctor\]"):
+        load_settings({}, tmp_path / name)
+
+
+def test_another_projects_pyproject_is_left_alone(tmp_path):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / "pyproject.toml").write_text('[project]\ndependencies = ["gpudoctor"]\n[tool.ruff]\nx = 1\n')
+    assert load_settings({"path": tmp_path}).min_gpus is None

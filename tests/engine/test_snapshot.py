@@ -174,3 +174,13 @@ def test_a_snapshot_whose_proof_is_absent_does_not_pass(tmp_path):
     (tmp_path / "s.json").write_text(json.dumps(document))
     with pytest.raises(InputError, match="lacks cuda"):
         load_snapshot(tmp_path / "s.json")
+
+
+@pytest.mark.parametrize("login", ["zelda@corp.example", "CORP\\zelda", "zed"])
+def test_every_form_of_login_is_taken_out(monkeypatch, login):
+    monkeypatch.setenv("USER", login)
+    name = "zed" if login == "zed" else "zelda"
+    path = f"/scratch/{name}/a:/tmp/torch_{name}:/data/{name}-env/lib"
+    path += ":/gpfs/home/quinn/x:/home/users/quinn:/home/q/quinn/y"
+    left = redact({"variables": {"PYTHONPATH": path}}, Identity.here())["variables"]["PYTHONPATH"]
+    assert (name in left, "quinn" in left, left.count(":")) == (False, False, 5)

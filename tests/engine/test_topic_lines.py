@@ -1,5 +1,7 @@
 """The report's first lines say each thing once, and nothing that was not asked."""
 
+import pytest
+
 from gpudoctor.api import diagnose
 from gpudoctor.report import text
 from support.snapshots import REAL, varied
@@ -30,4 +32,17 @@ def test_a_selection_that_cannot_run_says_why():
 
 def test_health_does_not_pass_on_gpus_that_tell_nothing(tmp_path):
     snapshot = varied(tmp_path / "s.json", lambda facts: facts["nvml"].update(devices=[{"index": 0}]))
-    assert [each.status for each in diagnose(snapshot=snapshot, select=["health"]).topics] == ["skip"]
+    report = diagnose(snapshot=snapshot, select=["health"])
+    assert (report.exit_code, [each.status for each in report.topics]) == (3, ["skip"])
+
+
+@pytest.mark.parametrize(
+    ("machine", "topic"),
+    [("gpus-hidden", "driver"), ("older-cudnn-first", "frameworks"), ("driver-too-old", "frameworks")],
+)
+def test_a_topic_has_no_tick_when_another_topics_failure_stops_it(machine, topic):
+    snapshot = REAL.parent / f"broken/{machine}.json"
+    assert {each.name: each.status for each in diagnose(snapshot=snapshot).topics}[topic] == "fail"
+    assert {each.name: each.status for each in diagnose(snapshot=snapshot, select=[topic]).topics}[
+        topic
+    ] != "pass"

@@ -68,7 +68,7 @@ def test_sarif_meets_its_published_schema():
 
 def test_github_gets_one_command_for_each_finding():
     *commands, verdict = render("github", PAGE).splitlines()
-    assert [line.split()[0] for line in commands] == ["::error", "::warning", "::error"]
+    assert [line.split()[0] for line in commands] == ["::error", "::error", "::warning"]
     assert commands[1].startswith(
         "::warning file=a b/c%2Cd%3A%25\\n.mk,line=7,title=hardcoded-cuda-path::Old"
     )
@@ -145,3 +145,15 @@ def test_text_gathers_one_checks_many_places():
     text = render("text", Page(Report(exit_code=1, findings=places, checks=())))
     assert ("in 100 places" in text, "a.mk:30  Fault 30" in text, "and 70 more" in text) == (True, True, True)
     assert (text.count("Drop it"), text.count("toolkit")) == (1, 1)
+
+
+def test_github_gets_no_more_annotations_than_it_shows():
+    many = tuple(Finding("x", "fail", f"Fault {n}", (), ()) for n in range(25))
+    lines = render("github", Page(Report(exit_code=1, findings=many, checks=()))).splitlines()[:-1]
+    assert (len(lines), "title=16 more" in lines[-1], "Fault 24" in lines[-1]) == (10, True, True)
+
+
+def test_sarif_rules_have_a_full_description():
+    report = Report(exit_code=1, findings=(Finding("no-gpu", "fail", "x", (), ()),), checks=())
+    (rule,) = json.loads(render("sarif", Page(report)))["runs"][0]["tool"]["driver"]["rules"]
+    assert "PCI bus" in rule["fullDescription"]["text"]

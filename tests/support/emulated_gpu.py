@@ -153,7 +153,7 @@ def serve(gpu, **options):
     """The records that the worker would emit for this card."""
     records = []
     request = Request(CudaDevice(ordinal=0, name="NVIDIA A100", sm=80), Options(**{"seed": 1, **options}))
-    suite.serve(msgspec.to_builtins(request), records.append, gpu.cuda())
+    suite.main(msgspec.to_builtins(request), records.append, gpu.cuda())
     return records
 
 

@@ -89,4 +89,4 @@ def test_mending_nvml_never_takes_away_the_only_libcuda(fault):
 
 def test_nvml_that_answers_with_rubbish_is_a_finding():
     result = check_machine(fake_driver(DRIVER=os.fsdecode(b"\xff")))
-    assert (result.code, result.ids()) == (0, ["nvml-missing"])
+    assert (result.code, result.ids()) == (3, ["nvml-missing"])  # health is selected, and needs NVML.

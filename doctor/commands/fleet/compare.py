@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpudoctor.commands.fleet.traits import PYTHON, traits
-from gpudoctor.core.fact import Readings
+from gpudoctor.core.fact import Readings, value_of
 from gpudoctor.core.findings import SEVERITY, Evidence, Finding, Fix
 from gpudoctor.core.report import errors_among, exit_code
 from gpudoctor.core.settings import FRAMEWORKS, Settings
@@ -77,7 +77,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
 def machine_of(name: str, readings: Readings, settings: Settings) -> Machine:
     report = examination.judge_stored(readings, settings)
     rates: dict[Test, float] = {}
-    for gpu in (examination.value_of(Bench, readings) or Bench()).gpus:
+    for gpu in (value_of(Bench, readings) or Bench()).gpus:
         for result in () if gpu.busy else gpu.results:
             if result.speed and result.speed.rate > 0:
                 test = Test(gpu.name, f"{result.name} {result.kernel or ''}".strip(), result.speed.unit)

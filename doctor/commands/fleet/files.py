@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpudoctor.commands.fleet.compare import Comparison, Machine, compare, machine_of
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.settings import Settings
@@ -36,4 +38,5 @@ def compare_snapshots(paths: Sequence[Path], settings: Settings) -> Comparison:
     files = [file for path in paths for file in (sorted(path.glob("*.json")) if path.is_dir() else [path])]
     if len(files) < 2:
         raise InputError("diff needs at least two snapshots; gpudoctor snapshot -o FILE writes one")
+    settings = replace(settings, bench=False)  # A settings file may ask for it; here nothing can be run.
     return compare(_read_machines(files, settings), settings, ordered=len(paths) == len(files) == 2)

@@ -7,9 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from gpudoctor.core.fact import Readings
+from gpudoctor.core.fact import Readings, value_of
 from gpudoctor.core.units import GIB, format_size, format_version
-from gpudoctor.engine.examination import value_of
 from gpudoctor.facts.driver import CudaProof, DriverLibraries, KernelDriver, Limits, Nvml
 from gpudoctor.facts.frameworks import Frameworks
 from gpudoctor.facts.host import Environment, Host

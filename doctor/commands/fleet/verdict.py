@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from gpudoctor.commands.fleet.cluster import Node, collect_nodes
 from gpudoctor.commands.fleet.compare import Comparison, Machine, compare, machine_of
 from gpudoctor.core.errors import InputError
+from gpudoctor.core.fact import value_of
 from gpudoctor.core.files import write_whole
 from gpudoctor.core.settings import Settings
-from gpudoctor.engine import examination
 from gpudoctor.engine.snapshot import decode_snapshot
 from gpudoctor.facts.driver import CudaProof
 from gpudoctor.facts.fleet import Fleet, SilentNode
@@ -31,7 +31,7 @@ def judge_nodes(nodes: Sequence[Node], settings: Settings) -> Comparison:
             silent.append(SilentNode(node.name, str(error), lacks_us, node.left_on_purpose))
             continue
         machine = machine_of(node.name, readings, settings)
-        usable = len((examination.value_of(CudaProof, readings) or CudaProof()).devices)
+        usable = len((value_of(CudaProof, readings) or CudaProof()).devices)
         counts[node.name] = (node.ray_gpus, usable)
         has_none = not node.ray_gpus and [each.id for each in machine.findings[:1]] == ["no-gpu"]
         (cpu_heads if node.is_head and has_none else machines).append(machine)

@@ -18,7 +18,9 @@ from gpudoctor.core.declare import probe
 from gpudoctor.core.paths import resolved
 from gpudoctor.core.settings import Settings
 from gpudoctor.facts.driver import DriverCopy, DriverLibraries, Lookup
-from gpudoctor.system.interpreter import target_interpreter
+from gpudoctor.system.interpreter import (
+    examined_interpreter,
+)
 
 # Where drivers, and their look-alikes, are installed whether or not the loader looks there.
 _FOLDERS = (
@@ -55,7 +57,7 @@ def _copy(path: str, via: Via | None, process: Process) -> DriverCopy:
         elf = read_elf(real)
         if elf.kind != process.elf.kind:
             return replace(found, kind="foreign", problem=f"it is {elf.kind}")
-        if is_stub(real):
+        if is_stub(path):
             return replace(found, kind="stub")
     except (BinaryError, OSError) as error:
         return replace(found, kind="broken", problem=str(error))
@@ -82,8 +84,10 @@ def _lookup(name: str, process: Process, folders: list[str]) -> Lookup:
 
 
 def _process(settings: Settings) -> Process:
+    # The file that is picked gets loaded, so a project's own interpreter must have no say through its RPATH.
+    python = examined_interpreter(settings)
     try:
-        return Process(target_interpreter(settings.python) or sys.executable, os.environ)
+        return Process(python.path if python and python.may_start else sys.executable, os.environ)
     except BinaryError:  # A shim or a wrapper script.
         return Process(sys.executable, os.environ)
 

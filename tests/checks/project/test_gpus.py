@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpudoctor.checks.devices.out_of_range import batch_too_large
+from gpudoctor.checks.project.gpu_load import batch_too_large
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import GIB
 from gpudoctor.facts.target import Target

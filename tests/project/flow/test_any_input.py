@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpudoctor.checks.inference import ort_options
-from gpudoctor.checks.threads import source_threads
+from gpudoctor.checks.project import program_order
 from gpudoctor.data.ort_options import problem
 from gpudoctor.project.programs.follow import follow
 from gpudoctor.project.scanners.scan import scan
@@ -78,7 +78,7 @@ def test_every_format_gives_the_verdict_of_the_values(options, form):
 
 def test_a_program_too_long_to_follow_is_said_to_be(tmp_path):
     write(tmp_path, "providers = ['CUDAExecutionProvider']\n" + "x = f(a, b, c)\n" * 8000)
-    (found,) = run_check(source_threads.source_not_followed, follow(scan(tmp_path)))
+    (found,) = run_check(program_order.source_not_followed, follow(scan(tmp_path)))
     assert (found.status, found.evidence[0].text) == ("note", "main.py")
 
 

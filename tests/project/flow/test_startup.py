@@ -1,6 +1,6 @@
 import textwrap
 
-from gpudoctor.checks.threads.source_threads import cuda_visible_devices_set_too_late as too_late
+from gpudoctor.checks.project.program_order import cuda_visible_devices_set_too_late as too_late
 from gpudoctor.checks.threads.source_threads import fork_after_cuda_init as fork
 from gpudoctor.facts.python import PythonEnvironment
 from support.sources import assert_patch_cures, assert_reports_marks, cases, findings, write
