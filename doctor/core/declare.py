@@ -54,6 +54,7 @@ class Check(Declared[Iterable[Finding]]):
     topic: str
     scope: tuple[Scope, ...]
     caused_by: tuple[str, ...]
+    variables: tuple[str, ...] = ()
 
     @property
     def explanation(self) -> str:
@@ -92,14 +93,21 @@ class Summary(Declared[str | TopicLine]):
 
 
 def check(
-    id: str, *, topic: str, scope: Iterable[Scope] = ("run",), caused_by: Iterable[str] = ()
+    id: str,
+    *,
+    topic: str,
+    scope: Iterable[Scope] = ("run",),
+    caused_by: Iterable[str] = (),
+    variables: Iterable[str] = (),
 ) -> Callable[[Callable[..., Iterable[Finding]]], Check]:
     """Declares a pure function that yields findings. Its docstring is what `explain ID` prints.
 
     `scope` lists the values of `--for` that include it. When a check named in `caused_by` reports
-    something at least as severe, this check's findings are shown under it as consequences.
+    something at least as severe, this check's findings are shown under it as consequences. `variables`
+    names those that it reads from `Environment`, beyond the ones that affect GPU work.
     """
-    return lambda function: Check(function, id, topic, tuple(scope), tuple(caused_by))
+    names = (variables,) if isinstance(variables, str) else tuple(variables)
+    return lambda function: Check(function, id, topic, tuple(scope), tuple(caused_by), names)
 
 
 def probe(source: str, *, reads: Reads = "machine") -> Callable[[Callable[..., Fact]], Probe]:

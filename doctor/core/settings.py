@@ -38,6 +38,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     """True when `--python` comes with `--from`, so that it takes the place of the snapshot's."""
     python_is_trusted: bool = True
     """False when a settings file that was merely found names the project's own interpreter."""
+    variables: tuple[str, ...] = ()
+    """The environment variables that plugins' checks ask for."""
     set_aside: tuple[str, ...] = ()
     """What the settings file asks for, and this run does not judge."""
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gpudoctor.facts.host import REDACTED
+from gpudoctor.facts.host import REDACTED, is_private
 
 USER, HOST = "USER", "HOST"
 
@@ -127,7 +127,7 @@ def _each_text(value: Any, change: Callable[[str, str], str], key: str = "") -> 
 
 
 def _may_be_a_secret(variable: str, value: str) -> bool:
-    return not (re.fullmatch(_SETTING, variable) or re.fullmatch(_PLAIN_VALUE, value))
+    return is_private(variable) or not (re.fullmatch(_SETTING, variable) or re.fullmatch(_PLAIN_VALUE, value))
 
 
 def redact(facts: Any, identity: Identity) -> Any:

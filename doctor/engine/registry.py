@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from types import ModuleType
 
+from msgspec.structs import replace
+
 from gpudoctor.core.declare import Check, Probe, Summary
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.settings import Settings
@@ -40,7 +42,7 @@ class Registry:
     broken: dict[str, str] = field(default_factory=dict)
 
     def add(self, item: object) -> None:
-        """Registers a declaration; anything else is passed over."""
+        """Registers a declaration; anything else is ignored."""
         if not isinstance(item, Check | Probe | Summary):
             return
         _ = item.facts  # A bad annotation breaks its own module now, not the run later.
@@ -66,6 +68,10 @@ class Registry:
         for child in pkgutil.iter_modules(getattr(module, "__path__", ())):
             if not child.name.startswith("_"):
                 self.add_module(f"{name}.{child.name}")
+
+    def asking_for_variables(self, settings: Settings) -> Settings:
+        names = {name for check in self.checks.values() for name in check.variables}
+        return replace(settings, variables=tuple(sorted(names)))
 
     def ordered(self) -> list[Check]:
         rank = {topic: index for index, topic in enumerate(TOPICS)}

@@ -56,7 +56,7 @@ def take_snapshot(settings: Settings) -> Snapshot:
     """Reads every fact about this machine."""
     probes = registry.load().probes
     facts = [probe.fact for probe in probes.values() if probe.is_stored]
-    readings = Collection(settings, None).read(facts, probes)
+    readings = Collection(registry.load().asking_for_variables(settings), None).read(facts, probes)
     taken = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
     return Snapshot(__version__, taken, {fact.key: readings[fact.key] for fact in facts})
 
@@ -86,7 +86,7 @@ def load_snapshot(path: Path) -> Snapshot:
 
 
 def decode_snapshot(content: bytes, name: str) -> Snapshot:
-    """Facts that no installed probe knows, such as an absent plugin's, are passed over."""
+    """Facts that no installed probe knows, such as an absent plugin's, are ignored."""
     stored = FORMAT.decode(content, name, StoredSnapshot)
     migrations.fill_in(stored.facts)
     probes = registry.load().probes

@@ -9,8 +9,8 @@ from gpudoctor.core.declare import probe
 from gpudoctor.core.errors import InputError, Unavailable
 from gpudoctor.core.paths import resolved
 from gpudoctor.core.settings import Settings
-from gpudoctor.core.specifiers import canonical
-from gpudoctor.facts.python import Distribution, PythonEnvironment
+from gpudoctor.facts.python import PythonEnvironment
+from gpudoctor.packages import installed
 from gpudoctor.system import import_path, text_files
 from gpudoctor.system.children import Deadline
 from gpudoctor.system.interpreter import (
@@ -36,23 +36,6 @@ _PREFIXES = (
 
 def _matters(name: str) -> bool:
     return name in _NAMES or name.startswith(_PREFIXES)
-
-
-def _distributions(folder: str, names: list[str]) -> Iterator[Distribution]:
-    for entry in names:
-        if entry.endswith((".dist-info", ".egg-info")):
-            name, _, rest = entry.rpartition(".")[0].partition("-")
-            if _matters(name := canonical(name)):
-                info = f"{folder}/{entry}"
-                version = rest.partition("-")[0] or text_files.fields(f"{info}/PKG-INFO").get("Version", "")
-                yield Distribution(name, version, folder, info, text_files.read(f"{info}/INSTALLER")[:20])
-
-
-def _conda_packages(prefix: str, known: set[str]) -> Iterator[Distribution]:
-    for entry in text_files.names(f"{prefix}/conda-meta"):
-        name, *rest = entry.rsplit("-", 2)
-        if len(rest) == 2 and _matters(name := canonical(name)) and name not in known:
-            yield Distribution(name, rest[0], prefix, installer="conda")
 
 
 def _copies(module: str, listings: dict[str, list[str]]) -> Iterator[str]:
@@ -119,8 +102,6 @@ def python_environment(settings: Settings, deadline: Deadline) -> PythonEnvironm
         return PythonEnvironment(executable=str(interpreter), problem=f"is not permitted to read {sites}")
 
     listings = {folder: text_files.names(folder) for folder in _distinct_folders(layout.path)}
-    found = [each for folder, names in listings.items() for each in _distributions(folder, names)]
-    found += _conda_packages(layout.prefix, {each.name for each in found})
     has_pip = any("pip" in names for names in listings.values())
     installer = _installer(layout.prefix, has_pip)
     in_venv = os.path.exists(f"{layout.prefix}/pyvenv.cfg")
@@ -136,7 +117,7 @@ def python_environment(settings: Settings, deadline: Deadline) -> PythonEnvironm
         path=tuple(listings),
         site_packages=layout.site_packages,
         user_site=layout.user_site if layout.user_site in listings else "",
-        distributions=tuple(found),
+        distributions=installed.distributions(listings, layout.prefix, _matters),
         modules=_modules(listings),
         may_start=examined.may_start,
     )

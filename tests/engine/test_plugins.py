@@ -4,6 +4,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import typing
 
 import pytest
 
@@ -56,7 +57,7 @@ def test_the_example_installs_and_runs(tmp_path):
 
 def test_the_helper_runs_one_check_on_given_facts():
     example = runpy.run_path(ROOT / "examples/plugin/gpudoctor_scratch.py")
-    too_small, target = example["scratch_too_small"], api.Target(visible=2, memory=10)
+    too_small, target = example["scratch_too_small"], api.Gpus((api.Gpu(memory=10),) * 2)
     assert [each.id for each in run_check(too_small, example["Scratch"]("/s", 19), target)] == [
         "scratch-too-small"
     ]
@@ -198,3 +199,86 @@ def test_diagnose_leaves_the_callers_stdout_alone(tmp_path):
     )
     command = [sys.executable, "-c", "from gpudoctor.api import diagnose; diagnose(select='x')"]
     assert subprocess.check_output(command, env=environment(plugin(tmp_path, source))) == b"a\nb"
+
+
+@pytest.mark.parametrize(
+    ("code", "ids"),
+    [("", []), ("1 / 0", ["site-loader-broken"]), ("while True: pass", ["site-loader-broken"])],
+)
+def test_a_plugin_runs_the_examined_python_within_the_deadline(empty, tmp_path, code, ids):
+    env = plugin(tmp_path, (ROOT / "examples/plugin/gpudoctor_scratch.py").read_text())
+    empty.write("site_loader.py", code)
+    empty.register("Site_Loader", "1.0")
+    timeout = "5" if "while" in code else "60"
+    flags = (
+        "--python",
+        empty.root,
+        "--select",
+        "site-loader-broken",
+        "--timeout",
+        timeout,
+        "--format",
+        "json",
+    )
+    result = gpudoctor("check", *flags, env=env)
+    assert (result.ids(), result.json["checks"][0]["status"]) == (ids, "fail" if ids else "pass")
+
+
+def test_a_plugin_gets_the_variables_that_it_asks_for_and_no_secret_is_stored(tmp_path):
+    source = "".join(
+        f"@check('{name.lower()}', topic='site', variables={asked})\n"
+        f"def {name}(environment: Environment): yield note(environment.get('{name}'))\n"
+        for name, asked in (("SITE", "['SITE']"), ("SITE_TOKEN", "'SITE_TOKEN'"), ("UNASKED", "[]"))
+    )
+    env = plugin(tmp_path, source) | {"SITE": "north", "SITE_TOKEN": "hunter", "UNASKED": "x"}
+    words = ("check", "--select", "site", "--format", "json")
+    assert [each["summary"] for each in gpudoctor(*words, env=env).json["findings"]] == ["north", "hunter"]
+    gpudoctor("snapshot", "-o", tmp_path / "s.json", env=env)
+    assert "hunter" not in (tmp_path / "s.json").read_text()
+    stored = gpudoctor(*words, "--from", tmp_path / "s.json", env=env).json
+    assert ([each["status"] for each in stored["checks"]], len(stored["unverified"])) == (
+        ["note", "skip", "skip"],
+        2,
+    )
+
+
+def test_a_plugin_sees_a_snapshots_gpus_and_only_the_packages_that_it_records(tmp_path):
+    source = "@check('a', topic='site')\ndef a(gpus: Gpus, python: Python):\n"
+    source += (
+        " yield note(f'{gpus.devices[0].sm} {python.distribution(\"Torch\").version} {python.may_start}')\n"
+    )
+    source += (
+        "@check('b', topic='site')\ndef b(python: Python): yield note(str(python.distribution('requests')))"
+    )
+    result = gpudoctor(
+        "check", "--from", REAL, "--select", "site", "--format", "json", env=plugin(tmp_path, source)
+    )
+    assert [each["summary"] for each in result.json["findings"]] == ["90 2.11.0 False"]
+    assert result.json["checks"][1]["status"] == "skip"
+
+
+def test_a_report_prints_as_the_command_does_and_its_html_is_only_text():
+    stub = REAL.parent / "broken/stub-first.json"
+    printed = gpudoctor("check", "--from", stub).out.replace(f" --from {stub}", "")
+    assert f"{api.diagnose(snapshot=stub)}\n" == printed
+    report = api.Report(exit_code=1, findings=(api.Finding("x", "fail", "<script>", (), ()),), checks=())
+    assert ("&lt;script&gt;" in report._repr_html_(), repr(report).startswith("<Report FAILED")) == (
+        True,
+        True,
+    )
+
+
+def test_every_type_in_a_public_signature_is_public():
+    public = {getattr(api, name) for name in api.__all__}
+    hints = [hint for each in (*public, run_check) for hint in typing.get_type_hints(each).values()]
+    ours = set()
+    while hints:
+        hint = hints.pop()
+        hints += hint if isinstance(hint, list) else typing.get_args(hint)
+        if (
+            isinstance(hint, type)
+            and hint.__module__.startswith("gpudoctor")
+            and not typing.is_typeddict(hint)
+        ):
+            ours.add(hint)
+    assert api.Edit in ours and ours <= public

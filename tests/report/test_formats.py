@@ -69,7 +69,7 @@ def test_sarif_meets_its_published_schema():
 def test_github_gets_one_command_for_each_finding():
     *commands, verdict = render("github", PAGE).splitlines()
     assert [line.split()[0] for line in commands] == ["::error", "::error", "::warning"]
-    assert commands[1].startswith(
+    assert commands[2].startswith(
         "::warning file=a b/c%2Cd%3A%25\\n.mk,line=7,title=hardcoded-cuda-path::Old"
     )
     assert "%250A" in commands[0]

@@ -1,0 +1,30 @@
+"""Lists the distributions of an environment, from the names of their metadata folders."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from gpudoctor.core.specifiers import canonical
+from gpudoctor.facts.python import Distribution
+from gpudoctor.system import text_files
+
+Wanted = Callable[[str], bool]
+
+
+def _in_folder(folder: str, wanted: Wanted) -> Iterator[Distribution]:
+    for entry in text_files.names(folder):
+        if entry.endswith((".dist-info", ".egg-info")):
+            name, _, rest = entry.rpartition(".")[0].partition("-")
+            if wanted(name := canonical(name)):
+                info = f"{folder}/{entry}"
+                version = rest.partition("-")[0] or text_files.fields(f"{info}/PKG-INFO").get("Version", "")
+                yield Distribution(name, version, folder, info, text_files.read(f"{info}/INSTALLER")[:20])
+
+
+def distributions(path: Iterable[str], prefix: str, wanted: Wanted = bool) -> tuple[Distribution, ...]:
+    """Those on the import path, and then conda's other packages."""
+    found = [each for folder in path for each in _in_folder(folder, wanted)]
+    known = {each.name for each in found}
+    for entry in text_files.names(f"{prefix}/conda-meta"):
+        name, *rest = entry.rsplit("-", 2)
+        if len(rest) == 2 and wanted(name := canonical(name)) and name not in known:
+            found.append(Distribution(name, rest[0], prefix, installer="conda"))
+    return tuple(found)
