@@ -62,16 +62,10 @@ def _bad_name(site: ProviderOptions, option: Option, newest: Version) -> Finding
     if problem is None or (site.mixed and (not problem.sure or option.name.startswith(problem.meant or ""))):
         return None
     can_rename = problem.meant and not site.get(problem.meant)
-    edits = (
-        [_rewritten(option.key, problem.meant or "", bare=True)]
-        if can_rename and option.name.encode() == option.key.raw.strip(b"'\"")
-        else []
-    )
-    fix = patch(
-        f"rename it {problem.meant}" if can_rename else f"remove {option.name}",
-        edits,
-        "safe" if problem.sure else "unsafe",
-    )
+    is_literal = option.name.encode() == option.key.raw.strip(b"'\"")
+    edits = [_rewritten(option.key, problem.meant or "", bare=True)] if can_rename and is_literal else []
+    advice = f"rename it {problem.meant}" if can_rename else f"remove {option.name}"
+    fix = patch(advice, edits, "safe" if problem.sure else "unsafe")
     may_be_new = newest > parse_version(table("ort_options")["newest"]) and not problem.sure
     evidence = [
         ("option", quoted(option.key)),
@@ -88,30 +82,21 @@ def _bad_value(site: ProviderOptions, option: Option) -> Finding | None:
     if problem is None or (site.mixed and (option.text == "None" or problem.not_a_number)):
         return None
     edits = _set_to(option, problem.meant) if problem.meant else []
-    fix = patch(
-        f"write {problem.meant}" if problem.meant else f"correct or remove {option.name}",
-        edits,
-        "safe" if problem.sure else "unsafe",
-    )
-    return fail(
-        problem.text,
-        evidence=[("value", quoted(option.value)), _FALLS_BACK],
-        fixes=[fix],
-        location=option.key.location,
-    )
+    advice = f"write {problem.meant}" if problem.meant else f"correct or remove {option.name}"
+    fix = patch(advice, edits, "safe" if problem.sure else "unsafe")
+    evidence = [("value", quoted(option.value)), _FALLS_BACK]
+    return fail(problem.text, evidence=evidence, fixes=[fix], location=option.key.location)
 
 
 def _too_new(option: Option, versions: list[tuple[Version, tuple[str, str]]]) -> Finding | None:
-    for version, evidence in versions if not option.version_tested else ():
+    if option.version_tested:
+        return None
+    for version, origin in versions:
         if problem := known.age_problem(option.name, version):
             since = (known.spec_of(option.name) or {})["since"]
             fix = Fix(f"move to onnxruntime-gpu {since} or later, or remove {option.name}")
-            return fail(
-                problem.text,
-                evidence=[("option", quoted(option.key)), evidence, _FALLS_BACK],
-                fixes=[fix],
-                location=option.key.location,
-            )
+            evidence = [("option", quoted(option.key)), origin, _FALLS_BACK]
+            return fail(problem.text, evidence=evidence, fixes=[fix], location=option.key.location)
     return None
 
 
@@ -146,21 +131,14 @@ def _invalid(flow: Flow, python: PythonEnvironment | None) -> Iterator[Finding]:
         versions = _versions(flow, python, site.at.path)
         newest = max((version for version, _ in versions), default=())
         for option in site.options:
-            if (
-                found := _bad_name(site, option, newest)
-                or _too_new(option, versions)
-                or _bad_value(site, option)
-            ):
+            found = _bad_name(site, option, newest) or _too_new(option, versions) or _bad_value(site, option)
+            if found:
                 yield found
         yield from _conflicts(site)
     for fault in flow.all(ProviderListFault):
         fix = patch("correct the name", fault.edits, "safe") if fault.edits else Fix(_PROVIDERS_ADVICE)
-        yield fail(
-            fault.problem,
-            evidence=[("call", quoted(fault.at)), _FALLS_BACK],
-            fixes=[fix],
-            location=fault.at.location,
-        )
+        evidence = [("call", quoted(fault.at)), _FALLS_BACK]
+        yield fail(fault.problem, evidence=evidence, fixes=[fix], location=fault.at.location)
 
 
 @check("ort-provider-option-invalid", topic="inference", scope=RUN)
@@ -184,9 +162,8 @@ def ort_provider_option_invalid(
 
 
 def _with(flow: Flow, name: str) -> Iterator[tuple[ProviderOptions, Option]]:
-    return (
-        (site, option) for site in flow.all(ProviderOptions) for option in site.options if option.name == name
-    )
+    for site in flow.all(ProviderOptions):
+        yield from ((site, option) for option in site.options if option.name == name)
 
 
 def _too_low(site: ProviderOptions, option: Option) -> Iterator[Finding]:
@@ -231,21 +208,18 @@ def ort_arena_limit_too_high(flow: Flow, target: Target | None) -> Iterator[Find
 
     Lower it to what this process may take.
     """
-    memory = target.memory if target else None
+    if not (target and (memory := target.memory)):
+        return
+    lowered = str(memory * 9 // 10 // MIB * MIB)
     yield from once(
         warn(
             f"gpu_mem_limit is {format_size(limit)}, and the GPU has {format_size(memory)}",
             evidence=[("limit", quoted(option.value))],
-            fixes=[
-                patch(
-                    "lower gpu_mem_limit to nine tenths of the GPU",
-                    _set_to(option, str(memory * 9 // 10 // MIB * MIB)),
-                )
-            ],
+            fixes=[patch("lower gpu_mem_limit to nine tenths of the GPU", _set_to(option, lowered))],
             location=option.key.location,
         )
         for _, option in _with(flow, "gpu_mem_limit")
-        if memory and memory < (limit := known.whole_number(option.text) or 0) < _NO_LIMIT
+        if memory < (limit := known.whole_number(option.text) or 0) < _NO_LIMIT
     )
 
 

@@ -15,14 +15,7 @@ from gpudoctor.facts.guards import Truth
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import ProjectBuild
 from gpudoctor.facts.python import PythonEnvironment
-from gpudoctor.facts.sites import (
-    ApiShim,
-    ApiUse,
-    CudnnVersionRead,
-    CxxStandard,
-    Include,
-    ToolkitIncludeFlag,
-)
+from gpudoctor.facts.sites import ApiShim, ApiUse, CudnnVersionRead, CxxStandard, Include, ToolkitIncludeFlag
 from gpudoctor.facts.toolchain import Toolkit
 
 _TITLES = {"cuda": "CUDA", "cudnn": "cuDNN", "torch": "torch"}
@@ -68,12 +61,11 @@ def _removed(
         names = [
             f"{name} with {row.arguments} arguments" if row.arguments else name for name, row in rows.items()
         ]
+        when = " when its build option is on" if is_optional else ""
         yield finding(
             "warn" if is_optional else "fail",
             f"{listed(names)} {'was' if len(rows) == 1 else 'were'} removed in {_TITLES[library]} {since}",
-            evidence=[
-                ("result", f"the file does not compile{' with the option that it is under' * is_optional}")
-            ],
+            evidence=[("result", f"the file does not compile{when}")],
             fixes=[*fixes, *(Fix(row.advice) for row in rows.values() if not row.rename)],
             location=line[0].at.location,
         )
@@ -147,9 +139,8 @@ def cxx_standard_too_old(
         if line[0].for_torch and _torch(python) >= _TORCH_NEEDS_CXX17:
             reason = f"torch {format_version(_torch(python))} needs C++17"
         elif user := next((each.at for each in includes if _is_under(each.at.path, at.path)), None):
-            reason = (
-                f"{user.path}:{user.line} has {user.text}, which needs C++17 in {release(_toolkit(build))}"
-            )
+            cuda = release(_toolkit(build))
+            reason = f"{user.path}:{user.line} has {user.text}, which needs C++17 in {cuda}"
         else:
             continue
         yield finding(
@@ -172,22 +163,15 @@ def cccl_headers_moved(project: Project, build: ProjectBuild) -> Iterator[Findin
     toolkit = _toolkit(build)
     includes = _uses_cccl(project, build) if toolkit.version >= _CCCL_3 else []
     on_host = [site.at for site in includes if site.at.path.endswith((".cpp", ".cc", ".cxx"))]
-    found = next(
-        (folder for folder in toolkit.include_dirs if folder.endswith("/cccl") and is_plain(folder)), None
-    )
+    folders = (folder for folder in toolkit.include_dirs if folder.endswith("/cccl"))
+    found = next(filter(is_plain, folders), None)
     for flag in (site.at for site in project.all(ToolkitIncludeFlag)):
         if user := next((each for each in on_host if _is_under(each.path, flag.path)), None):
             added = f"-I{found} ".encode() if found else flag.raw.rstrip(b"/") + b"/cccl "
             yield fail(
                 f"{release(toolkit)} keeps Thrust and CUB in include/cccl, where g++ does not look",
                 evidence=[("flag", flag.text), ("needed by", f"{user.path}:{user.line} {user.text}")],
-                fixes=[
-                    Fix(
-                        "Search include/cccl too",
-                        "safe",
-                        edits=(flag.preceded_by(added),),
-                    )
-                ],
+                fixes=[Fix("Search include/cccl too", "safe", edits=(flag.preceded_by(added),))],
                 location=flag.location,
             )
 
@@ -199,7 +183,9 @@ def cudnn_version_header_moved(project: Project, build: ProjectBuild) -> Iterato
     The build then finds an empty version, and refuses cuDNN or goes on without it. The fix reads
     cudnn_version.h.
     """
-    for site in project.all(CudnnVersionRead) if (*build.cudnn, 0) >= _CUDNN_VERSION_HEADER else ():
+    if (*build.cudnn, 0) < _CUDNN_VERSION_HEADER:
+        return
+    for site in project.all(CudnnVersionRead):
         if build.circumstances().reach(site.guard):
             yield fail(
                 "CUDNN_MAJOR is read from cudnn.h, but cuDNN 8 moved it to cudnn_version.h",

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gpudoctor.checks.project.sites import severity
 from gpudoctor.checks.remedies import arch_edits as edits
 from gpudoctor.checks.remedies.arch_edits import Wanted
+from gpudoctor.checks.toolchain.machine_findings import is_dropped, supported_archs
 from gpudoctor.core.archs import Code, serves
 from gpudoctor.core.findings import Finding, Fix, finding
 from gpudoctor.core.wording import listed
@@ -47,8 +48,7 @@ class _Judged(NamedTuple):
 def _refusal(toolkit: Toolkit, code: Code) -> str | None:
     if toolkit.accepts(code) or not toolkit.sms:
         return None
-    span = toolkits.lifetime(f"sm_{code.sm}")
-    if code.sm < toolkit.sms[0] or (span and span[1] and span[1] < toolkit.version[:2]):
+    if is_dropped(toolkit, code):
         return TOO_OLD
     return TOO_NEW if toolkit.nvcc or toolkits.is_tabled(toolkit.version) else None
 
@@ -72,9 +72,8 @@ def _judge(archs: ArchList, project: Project, build: ProjectBuild, options: dict
     by_default = replace(
         now, declared=frozenset(options), switched_on=frozenset(filter(options.get, options))
     )
-    return _Judged(
-        archs, toolkit, now.truth(archs.guard), refused, by_default.truth(archs.guard) == Truth.OFF
-    )
+    is_optional = by_default.truth(archs.guard) == Truth.OFF
+    return _Judged(archs, toolkit, now.truth(archs.guard), refused, is_optional)
 
 
 def _files(project: Project, build: ProjectBuild) -> Iterator[list[_Judged]]:
@@ -141,20 +140,16 @@ def _refusals(judged: _Judged, id: str, fix: Fix, project: Project) -> Iterator[
     toolkit = judged.toolkit
     assert toolkit
     entries = [judged.archs.entries[index] for index, each in judged.refused.items() if each == id]
-    name = "The base image's " * (judged.archs.cuda is not None) + release(toolkit)
+    name = release(toolkit) if judged.archs.cuda is None else f"The base image's {release(toolkit)}"
     for _, group in groupby(entries, lambda entry: entry.at.line):
         line = list(group)
+        evidence = [("asks for", " ".join(entry.at.text for entry in line)), supported_archs(toolkit)]
+        if judged.is_optional:
+            evidence.append(("only with", "a build option that is off by default"))
         yield finding(
             "warn" if judged.is_optional else severity(project, line[0].at.path),
             f"{name} {'no longer builds for' if id == TOO_OLD else 'does not know'} {_names(line)}",
-            evidence=[
-                ("asks for", " ".join(entry.at.text for entry in line)),
-                (
-                    "toolkit",
-                    f"{toolkit.nvcc or release(toolkit)} builds for {' '.join(map(str, toolkit.sms))}",
-                ),
-                *[("only with", "a build option that is off by default")] * judged.is_optional,
-            ],
+            evidence=evidence,
             fixes=[fix],
             location=line[0].at.location,
         )
@@ -212,12 +207,9 @@ def unserved_findings(
         built = [code for each in live for code in each.kept]
         appended = {each.archs.variable for each in live if each.archs.appends}
         # What is appended here may be added to a list that an including file began.
-        built += [
-            code
-            for each in shared
-            if each.archs.variable in appended and not each.archs.appends
-            for code in each.kept
-        ]
+        for each in shared:
+            if each.archs.variable in appended and not each.archs.appends:
+                built += each.kept
         missed = [sm for sm in target.archs if not serves(built, sm)]
         if missed and not all(code.sm in _JETSON for code in built):
             main = max(live, key=lambda each: (each.truth or 0, not each.archs.appends, each.archs.at.start))

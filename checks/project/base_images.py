@@ -23,19 +23,20 @@ def _evidence(image: BaseImage) -> tuple[str, str]:
 
 def images_too_new_for_driver(project: Project | None, target: Target) -> Iterator[Finding]:
     """`driver-too-old`. A newer minor version is only noted: its programs run, if the container starts."""
-    for image in _images(project) if target.driver_cuda else ():
+    if not target.driver_cuda:
+        return
+    for image in _images(project):
         if image.cuda > target.driver_cuda[:2]:
             newest = format_version(target.driver_cuda[:2])
             works = image.cuda[0] == target.driver_cuda[0] and image.cuda >= _FORWARD_COMPATIBLE
-            result = (
-                "the container may refuse to start (NVIDIA_REQUIRE_CUDA)"
-                if works
-                else "CUDA fails with error 35"
-            )
+            may_not_start = "the container may refuse to start (NVIDIA_REQUIRE_CUDA)"
             yield finding(
                 "note" if works else "fail",
                 f"The base image's CUDA {format_version(image.cuda)} is newer than the driver's {newest}",
-                evidence=[_evidence(image), ("result", result)],
+                evidence=[
+                    _evidence(image),
+                    ("result", may_not_start if works else "CUDA fails with error 35"),
+                ],
                 fixes=[Fix(f"Start from an image with CUDA {newest} or older, or upgrade the driver")],
                 location=image.at.location,
             )

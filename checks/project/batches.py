@@ -13,9 +13,8 @@ from gpudoctor.facts.target import Target
 
 
 def _largest_divisor(whole: int, most: int, multiple_of: int) -> int:
-    divisors = {
-        each for low in range(1, isqrt(whole) + 1) if whole % low == 0 for each in (low, whole // low)
-    }
+    small = [each for each in range(1, isqrt(whole) + 1) if whole % each == 0]
+    divisors = {*small, *(whole // each for each in small)}
     fitting = [each for each in divisors if each <= most] or [1]
     return max([each for each in fitting if each % multiple_of == 0] or fitting)
 
@@ -72,12 +71,9 @@ def _resized(project: Project, batch: BatchSize, most: int, gpus: int, cut: Cut 
     result = batch.effective or size * now * counted
     if result == effective:
         outcome = f"the effective batch stays {effective}"
-    elif steps:
-        outcome = f"the effective batch cannot be kept: {effective} becomes {result}"
     else:
-        outcome = (
-            f"the effective batch cannot be kept without gradient accumulation: {effective} becomes {result}"
-        )
+        unless = "" if steps else " without gradient accumulation"
+        outcome = f"the effective batch cannot be kept{unless}: {effective} becomes {result}"
     action = " and ".join(changes) or "add gradient accumulation, or lower the learning rate"
     summary = f"{action[0].upper()}{action[1:]}; {outcome}"
     if not changes:
@@ -99,9 +95,8 @@ def _for_fewer_gpus(project: Project, batch: BatchSize, cut: Cut) -> Finding:
         summary = f"The batch of {batch.size} was shared by {was} GPUs, and now lands on {now}"
         fix = _resized(project, batch, share, now, cut)
     else:
-        summary = (
-            f"The batch of {batch.size} was set for {was} GPUs, and there {'is' if now == 1 else 'are'} {now}"
-        )
+        verb = "is" if now == 1 else "are"
+        summary = f"The batch of {batch.size} was set for {was} GPUs, and there {verb} {now}"
         fix = Fix(
             f"If {batch.setting} is the total, set it to {share}; if it is per GPU, accumulate gradients"
         )

@@ -21,13 +21,12 @@ def _missing(imports: list[CaffeImport], folder: str | None, project: Project) -
     evidence = [("imported by", plural(len(imports), "file")), *([("lives in", folder)] if folder else [])]
     if setter:
         evidence.append(("unless", f"it is run through {setter.at.path}, which extends the path"))
+    fix = _prepend(folder) if folder else Fix("Put the `python` folder of a Caffe checkout on PYTHONPATH")
     return finding(
         "warn" if setter else "fail",
         f"Python will not find `{module}`: its folder is not on PYTHONPATH",
         evidence=evidence,
-        fixes=[
-            _prepend(folder) if folder else Fix("Put the `python` folder of a Caffe checkout on PYTHONPATH")
-        ],
+        fixes=[fix],
         location=imports[0].at.location,
     )
 
@@ -42,14 +41,12 @@ def pythonpath_missing_caffe(project: Project, pycaffe: Pycaffe) -> Iterator[Fin
     """
     by_folder: dict[str | None, list[CaffeImport]] = {}
     for site in project.all(CaffeImport):
-        above = posixpath.dirname(posixpath.dirname(posixpath.join(project.root, site.at.path)))
+        own_folder = posixpath.dirname(posixpath.join(project.root, site.at.path))
+        above = posixpath.dirname(own_folder)
         if site.module != "caffe":
             if not pycaffe.searches_current_folder and above not in pycaffe.search_path:
                 by_folder.setdefault(above, []).append(site)
-        elif (
-            not pycaffe.importable
-            and posixpath.dirname(posixpath.join(project.root, site.at.path)) != pycaffe.folder
-        ):
+        elif not pycaffe.importable and own_folder != pycaffe.folder:
             by_folder.setdefault(pycaffe.folder, []).append(site)
     for folder, imports in by_folder.items():
         yield _missing(imports, folder, project)
@@ -86,12 +83,6 @@ def caffe_samplebbox_rounding(project: Project) -> Iterator[Finding]:
         yield warn(
             "SampleBBox does not clamp a box's sides, so training can abort with `Check failed: a <= b`",
             evidence=[("computes", at.text)],
-            fixes=[
-                Fix(
-                    "Clamp both sides to 1",
-                    "unsafe",
-                    edits=(at.followed_by(site.clamp),),
-                )
-            ],
+            fixes=[Fix("Clamp both sides to 1", "unsafe", edits=(at.followed_by(site.clamp),))],
             location=at.location,
         )

@@ -21,10 +21,8 @@ def _estimate(known: tuple[int, int], target: Target) -> tuple[int, str]:
     # A card sold as 8 GiB reports a little less, and the user names it by what it was sold as.
     sold_as = max(round(target.memory / GIB) * GIB, target.memory)
     fits = max(batch * sold_as // max(memory, 1), 1)
-    return (
-        fits,
-        f"{batch} fits in {format_size(memory)}, so about {fits} in this GPU's {format_size(target.memory)}",
-    )
+    scaled = f"about {fits} in this GPU's {format_size(target.memory)}"
+    return fits, f"{batch} fits in {format_size(memory)}, so {scaled}"
 
 
 @check("batch-too-large", topic="project", scope=RUN, caused_by=("gpu-oom-workload",))

@@ -20,6 +20,7 @@ from gpudoctor.facts.sites import CudaFolder, Include, LinkFlag, ToolkitIncludeF
 from gpudoctor.facts.toolchain import WATCHED_LIBRARIES, Toolkit
 
 HARDCODED = "hardcoded-cuda-path"
+_TOOLKIT_CAUSES = ("cuda-home-not-set", "toolkit-dev-headers-missing")
 _WITH_OWN_ID = ("nvidia-ml", "cuda", "cudart", "cudnn")
 
 
@@ -36,7 +37,7 @@ def _driver_folders(line: list[CudaFolder], build: ProjectBuild) -> Finding:
     what = line[0].root if len(line) == 1 else f"any of {plural(len(line), 'driver folder')}"
     return finding(
         "warn" if needed else "note",
-        f"This machine does not have {what}" + ", but the build does not need it" * (not needed),
+        f"This machine does not have {what}" + ("" if needed else ", but the build does not need it"),
         evidence=[("names", " ".join(site.root for site in line))],
         fixes=[
             Fix("Link against the toolkit's stubs, which outlast driver upgrades, and drop these folders")
@@ -71,24 +72,17 @@ def _move(line: list[CudaFolder], project: Project, build: ProjectBuild) -> Fix:
 
 def _toolkit_folders(line: list[CudaFolder], project: Project, build: ProjectBuild) -> Finding:
     first = line[0]
-    breaks = (
-        any(site.role != "search" for site in line) and build.circumstances().truth(first.guard) != Truth.OFF
-    )
+    is_optional = build.circumstances().truth(first.guard) == Truth.OFF
+    breaks = not is_optional and any(site.role != "search" for site in line)
+    in_use = f"{release(build.toolkit)} at {build.toolkit.root}" if build.toolkit else "no toolkit"
     summary = f"This machine does not have {listed(dict.fromkeys(site.root for site in line))}"
     if version := build.clashing.get(first.root):
-        summary = (
-            f"{first.root} is another toolkit (CUDA {format_version(version[:2])}) than the one that compiles"
-        )
+        cuda = format_version(version[:2])
+        summary = f"{first.root} is another toolkit (CUDA {cuda}) than the one that compiles"
     return finding(
         severity(project, first.at.path) if breaks else "warn",
         summary,
-        evidence=[
-            ("names", " ".join(site.at.text for site in line)),
-            (
-                "in use",
-                f"{release(build.toolkit)} at {build.toolkit.root}" if build.toolkit else "no toolkit",
-            ),
-        ],
+        evidence=[("names", " ".join(site.at.text for site in line)), ("in use", in_use)],
         fixes=[_move(line, project, build)],
         location=first.at.location,
     )
@@ -118,12 +112,11 @@ def _folder_for(name: str, context: BuildContext, build: ProjectBuild) -> str | 
     """The folder that is all the linker lacks, unless it would mix two toolkits."""
     fixes = machine_findings.library_missing(context, name).fixes
     folder = next((fix.env[0].value for fix in fixes if fix.env and not fix.commands), None)
-    others = (
-        [each for each in context.toolchain.toolkits if each != build.toolkit] if context.toolchain else []
+    installed = context.toolchain.toolkits if context.toolchain else ()
+    in_other = any(
+        folder in (*each.library_dirs, *each.stub_dirs) for each in installed if each != build.toolkit
     )
-    mixes = name not in DRIVER_LIBRARIES and any(
-        folder in (*each.library_dirs, *each.stub_dirs) for each in others
-    )
+    mixes = in_other and name not in DRIVER_LIBRARIES
     return folder if folder and is_plain(folder) and not mixes else None
 
 
@@ -150,12 +143,8 @@ def _link_fixes(flags: list[LinkFlag], context: BuildContext, build: ProjectBuil
 def _unresolved(
     names: tuple[str, ...], project: Project, context: BuildContext, build: ProjectBuild
 ) -> Iterator[Finding]:
-    now = build.circumstances()
-    flags = [
-        flag
-        for flag in build.unresolved
-        if now.reach(flag.guard) and build.circumstances("exists").reach(flag.guard)
-    ]
+    now, on_disk = build.circumstances(), build.circumstances("exists")
+    flags = [flag for flag in build.unresolved if now.reach(flag.guard) and on_disk.reach(flag.guard)]
     fixes = _link_fixes([flag for flag in flags if flag not in build.resolved_once_moved], context, build)
     for flag in flags:
         is_optional = now.truth(flag.guard) == Truth.OFF
@@ -196,12 +185,7 @@ def ld_missing_libcuda(project: Project, context: BuildContext, build: ProjectBu
     return _unresolved(("cuda",), project, context, build)
 
 
-@check(
-    "ld-missing-cudart",
-    topic="project",
-    scope=("build",),
-    caused_by=("cuda-home-not-set", "toolkit-dev-headers-missing"),
-)
+@check("ld-missing-cudart", topic="project", scope=("build",), caused_by=_TOOLKIT_CAUSES)
 def ld_missing_cudart(
     context: BuildContext, project: Project | None, build: ProjectBuild | None
 ) -> Iterator[Finding]:
@@ -225,12 +209,7 @@ def ld_missing_cudnn(project: Project, context: BuildContext, build: ProjectBuil
     return _unresolved(("cudnn",), project, context, build)
 
 
-@check(
-    "ld-missing-cuda-library",
-    topic="project",
-    scope=("build",),
-    caused_by=("cuda-home-not-set", "toolkit-dev-headers-missing"),
-)
+@check("ld-missing-cuda-library", topic="project", scope=("build",), caused_by=_TOOLKIT_CAUSES)
 def ld_missing_cuda_library(
     project: Project, context: BuildContext, build: ProjectBuild
 ) -> Iterator[Finding]:

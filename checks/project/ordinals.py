@@ -37,9 +37,7 @@ class Cut(NamedTuple):
         if not self.choice.in_tuple or len(self.numbers) > 1:
             return edit
         quote = re.sub(rb"[^\"']", b"", self.choice.at.raw)[:1]
-        return Edit(
-            edit.path, edit.sha256, edit.start, edit.end + len(quote), b"%d%s," % (self.numbers[0], quote)
-        )
+        return replace(edit, end=edit.end + len(quote), replacement=b"%d%s," % (self.numbers[0], quote))
 
 
 def _limit(choice: GpuChoice, target: Target) -> int | None:
@@ -73,7 +71,9 @@ def cuts(project: Project, target: Target) -> dict[GpuChoice, Cut]:
 
 def moved_in_range(late: LateVisibleDevices, too_high: list[Cut]) -> tuple[Edit, ...]:
     """The one repair for a CUDA_VISIBLE_DEVICES that is both too late and out of range."""
-    for cut in too_high if late.edits else ():
+    if not late.edits:
+        return ()
+    for cut in too_high:
         (added, removed), at = late.edits, cut.choice.at
         if at.path == removed.path and removed.start <= at.start < removed.end:
             text = added.replacement.replace(at.raw, cut.edit.replacement)
@@ -86,7 +86,7 @@ def _asked(cut: Cut) -> str:
     if choice.kind == "count":
         return f"{choice.setting} asks for {choice.size} GPUs"
     missing = [number for number in choice.numbers if number >= cut.limit]
-    return f"{choice.setting} names GPU{'s' * (len(missing) > 1)} {listed(missing)}"
+    return f"{choice.setting} names {'GPUs' if len(missing) > 1 else 'GPU'} {listed(missing)}"
 
 
 def _breaks(cut: Cut) -> bool:
@@ -97,6 +97,7 @@ def _breaks(cut: Cut) -> bool:
 
 def ordinal_findings(project: Project, target: Target, flow: Flow | None) -> Iterator[Finding]:
     found = cuts(project, target)
+    set_too_late = flow.all(LateVisibleDevices) if flow else []
     for choices in by_line(found):
         line = [found[choice] for choice in choices]
         first = next(filter(_breaks, line), line[0])
@@ -112,7 +113,7 @@ def ordinal_findings(project: Project, target: Target, flow: Flow | None) -> Ite
         changes = (f"{','.join(map(str, cut.numbers))} for {cut.choice.setting}" for cut in line)
         flags = [cut.choice.needs_several for cut in line if cut.size == 1]
         edits = (*(cut.edit for cut in line), *(flag.replaced(b"") for flag in flags if flag))
-        for late in flow.all(LateVisibleDevices) if flow else ():
+        for late in set_too_late:
             edits = moved_in_range(late, line) or edits
         fix = Fix(f"Use {listed(dict.fromkeys(changes))}", "unsafe", edits=edits)
         if any(cut.choice.in_turn for cut in line):  # A shorter loop would drop some of the jobs.

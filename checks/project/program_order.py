@@ -30,16 +30,12 @@ def cuda_visible_devices_set_too_late(
     Set the variable before the first CUDA call, or in the shell.
     """
     too_high = list(cuts(project, target).values()) if project and target else []
+    advice = "set CUDA_VISIBLE_DEVICES before anything uses CUDA"
     yield from once(
         warn(
             "CUDA_VISIBLE_DEVICES is set after CUDA has read it, so it does not choose the GPUs",
             evidence=[("started", quoted(site.started)), ("set", quoted(site.at))],
-            fixes=[
-                patch(
-                    "set CUDA_VISIBLE_DEVICES before anything uses CUDA",
-                    moved_in_range(site, too_high) or site.edits,
-                )
-            ],
+            fixes=[patch(advice, moved_in_range(site, too_high) or site.edits)],
             location=site.at.location,
         )
         for site in flow.all(LateVisibleDevices)

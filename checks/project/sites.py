@@ -24,10 +24,9 @@ def by_line(sites: Iterable[SomeSite]) -> list[list[SomeSite]]:
 def severity(project: Project, path: str) -> Status:
     """A fault only warns in a file that the project's own build does not read."""
     is_side_package = path.endswith("/setup.py") and "setup.py" in project.sources
-    is_spent_template = (
-        path.endswith((".example", ".template")) and path.rpartition(".")[0] in project.sources
-    )
-    return "warn" if is_side_package or is_spent_template else "fail"
+    is_template = path.endswith((".example", ".template"))
+    is_copied_template = is_template and path.rpartition(".")[0] in project.sources
+    return "warn" if is_side_package or is_copied_template else "fail"
 
 
 def is_plain(path: str) -> bool:

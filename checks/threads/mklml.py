@@ -34,9 +34,8 @@ def _in_python(lacks: list[MissingLibrary], python: PythonEnvironment, settings:
     if paddle := python.distribution("paddlepaddle-gpu", "paddlepaddle"):
         commands = wheels.reinstall(python, f"{paddle.name}=={paddle.version}")
         if paddle.name == "paddlepaddle":
-            fixes.append(
-                Fix(f"Reinstall {paddle}, whose wheel carries it in paddle/libs", "safe", commands=commands)
-            )
+            advice = f"Reinstall {paddle}, whose wheel carries it in paddle/libs"
+            fixes.append(Fix(advice, "safe", commands=commands))
         else:  # Most of these builds are not on PyPI.
             fixes.append(Fix(f"Reinstall {paddle}, adding the index that it came from", commands=commands))
     return (warn if settings.require and "paddle" not in settings.require else fail)(
@@ -49,9 +48,8 @@ def _in_python(lacks: list[MissingLibrary], python: PythonEnvironment, settings:
 def _in_project(lacks: list[MissingLibrary], binaries: ProjectBinaries, on_windows: bool) -> Finding:
     source = "from third_party/install/mklml/lib of the Paddle Inference package"
     if on_windows:
-        fixes = missing_libraries.copy_beside(lacks) or [
-            Fix(f"Put mklml.dll and libiomp5md.dll, {source}, beside the program")
-        ]
+        advice = f"Put mklml.dll and libiomp5md.dll, {source}, beside the program"
+        fixes = missing_libraries.copy_beside(lacks) or [Fix(advice)]
     else:
         advice = f"Put libmklml_intel.so and libiomp5.so, {source}, in a folder on LD_LIBRARY_PATH"
         fixes = _on_library_path(lacks) or [Fix(advice)]

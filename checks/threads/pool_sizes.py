@@ -67,22 +67,20 @@ def capped(chosen: Sequence[Pool], size: int, environment: Environment) -> list[
         pool.variable: size for pool in over if pool.variable and pool.variable not in (OMP, MKL, OPENBLAS)
     }
     fixes = [setting(sizes)] if sizes else []
-    return fixes + [IN_CODE] * any(pool.library == "onnxruntime" for pool in over)
+    return [*fixes, IN_CODE] if any(pool.library == "onnxruntime" for pool in over) else fixes
 
 
 def cpus_text(cpus: Cpus) -> str:
     if cpus.quota and cpus.quota < cpus.affinity:
         return f"a quota of {cpus.quota:.3g} of {plural(cpus.online, 'CPU')}"
-    return (
-        f"{cpus.affinity} of {cpus.online} CPUs"
-        if cpus.affinity < cpus.online
-        else plural(cpus.online, "CPU")
-    )
+    if cpus.affinity < cpus.online:
+        return f"{cpus.affinity} of {cpus.online} CPUs"
+    return plural(cpus.online, "CPU")
 
 
 def evidence(chosen: Iterable[Pool], pools: Pools) -> Iterator[tuple[str, str]]:
     for pool in chosen:
         source = f"from {pool.variable}" if pool.is_set else "its default"
-        yield "pool", f"{pool}: {source}{', read back' * pool.measured}"
+        yield "pool", f"{pool}: {source}" + (", read back" if pool.measured else "")
     if pools.ranks > 1:
         yield "ranks", f"{pools.ranks} on this machine ({pools.ranks_variable}), each with pools of its own"

@@ -97,16 +97,11 @@ def _over_address_space(cpus: Cpus, pools: Pools, cure: list[Fix]) -> Iterator[F
     every = pool_sizes.distinct(pools.pools)
     wanted = pool_sizes.mapped(every, cpus)
     if cpus.address_space is not None and wanted > cpus.address_space:
+        limit = f"RLIMIT_AS is {format_size(cpus.address_space)}; a stack is {format_size(cpus.stack)}"
         yield finding(
             "fail" if pool_sizes.mapped(_certain(every), cpus) > cpus.address_space else "warn",
             f"The threads' stacks and buffers need {format_size(wanted)} of address space, over the limit",
-            evidence=[
-                (
-                    "limit",
-                    f"RLIMIT_AS is {format_size(cpus.address_space)}; a stack is {format_size(cpus.stack)}",
-                ),
-                *pool_sizes.evidence(every, pools),
-            ],
+            evidence=[("limit", limit), *pool_sizes.evidence(every, pools)],
             fixes=[*cure, Fix("Lift the limit: ulimit -v unlimited")],
         )
 
@@ -131,26 +126,20 @@ def thread_limit_exceeded(cpus: Cpus, pools: Pools, environment: Environment) ->
     is_crowded = cpus.address_space is not None or any(limit.room < _OWN_TASKS for limit in tightest)
     is_oversized = cpus.stack > min(_PLAUSIBLE_STACK, (cpus.address_space or math.inf) / 2)
     if not found and cpus.thread_error and not _is_blocked(cpus) and (is_oversized or not is_crowded):
-        yield fail(
-            "No thread can start",
-            evidence=[
-                ("result", f"pthread_create failed with {cpus.thread_error}"),
-                ("stack", format_size(cpus.stack)),
-            ],
-            fixes=[
-                Fix("Lower each thread's stack: ulimit -s 8192")
-                if is_oversized
-                else Fix(
-                    "End some processes, or raise kernel.threads-max, kernel.pid_max or the container's limit"
-                )
-            ],
-        )
+        if is_oversized:
+            advice = "Lower each thread's stack: ulimit -s 8192"
+        else:
+            advice = (
+                "End some processes, or raise kernel.threads-max, kernel.pid_max or the container's limit"
+            )
+        result = f"pthread_create failed with {cpus.thread_error}"
+        evidence = [("result", result), ("stack", format_size(cpus.stack))]
+        yield fail("No thread can start", evidence=evidence, fixes=[Fix(advice)])
 
 
 def _is_pinned_outside(pool: Pool, cpus: Cpus) -> bool:
-    return (
-        pool.library == "onnxruntime" and not pool.is_set and pool.threads > 1 and cpus.affinity < cpus.online
-    )
+    pins_threads = pool.library == "onnxruntime" and not pool.is_set and pool.threads > 1
+    return pins_threads and cpus.affinity < cpus.online
 
 
 @check("thread-oversubscription", topic="threads", caused_by=["thread-limit-exceeded"])
@@ -201,10 +190,7 @@ def ort_affinity_outside_cpuset(cpus: Cpus, pools: Pools, environment: Environme
         yield warn(
             f"onnxruntime spreads its threads over all {cpus.online} CPUs, but this job has {cpus.affinity}",
             evidence=[
-                (
-                    "allowed",
-                    f"{plural(cpus.affinity, 'CPU')}, by {bound}",
-                ),
+                ("allowed", f"{plural(cpus.affinity, 'CPU')}, by {bound}"),
                 *pool_sizes.evidence([pool], pools),
                 ("result", result),
             ],

@@ -34,14 +34,15 @@ def thread_variable_invalid(environment: Environment, cpus: Cpus, pools: Pools) 
         if is_invalid(environment, name):
             size = pool_sizes.right_size(pools, cpus)
 
+            fix = (
+                pool_sizes.setting(pool_sizes.openmp_sizes(size, environment))
+                if name == OMP
+                else _unset(name)
+            )
             yield warn(
                 f"{name} is not a number of threads, so it does not limit them",
                 evidence=[("set", f"{name}={environment.get(name)!r}")],
-                fixes=[
-                    pool_sizes.setting(pool_sizes.openmp_sizes(size, environment))
-                    if name == OMP
-                    else _unset(name)
-                ],
+                fixes=[fix],
             )
 
 
@@ -77,13 +78,8 @@ def thread_variables_conflict(
     for name, ceiling in _CEILINGS.items():
         wanted, most = count(environment, name), count(environment, ceiling)
         if wanted and most and wanted > most:
-            yield conflict(
-                "warn",
-                f"{name} asks for more than {ceiling} allows",
-                name,
-                ceiling,
-                pool_sizes.setting({name: most}),
-            )
+            summary = f"{name} asks for more than {ceiling} allows"
+            yield conflict("warn", summary, name, ceiling, pool_sizes.setting({name: most}))
 
 
 @check("paddle-omp-num-threads", topic="threads")
@@ -104,22 +100,14 @@ def paddle_omp_num_threads(
     evidence = [("set", f"{OMP}={threads}")]
     single = [pool_sizes.setting(pool_sizes.openmp_sizes(1, environment))]
     if paddle and not paddle.uses_mklml:
-        yield warn(
-            "Paddle is built without MKL, and may fail with several threads",
-            evidence=evidence,
-            fixes=single,
-        )
+        summary = "Paddle is built without MKL, and may fail with several threads"
+        yield warn(summary, evidence=evidence, fixes=single)
     elif pools.ranks > 1:
-        yield warn(
-            f"Paddle's {pools.ranks} ranks each start {threads} threads",
-            evidence=evidence,
-            fixes=single,
-        )
+        summary = f"Paddle's {pools.ranks} ranks each start {threads} threads"
+        yield warn(summary, evidence=evidence, fixes=single)
     else:
-        fixes = [Fix(f"Set {OMP} to 1 for data-parallel training")]
-        yield note(
-            f"Paddle will print a warning about {OMP}, which is harmless here", evidence=evidence, fixes=fixes
-        )
+        summary = f"Paddle will print a warning about {OMP}, which is harmless here"
+        yield note(summary, evidence=evidence, fixes=[Fix(f"Set {OMP} to 1 for data-parallel training")])
 
 
 @check("duplicate-openmp-runtime", topic="threads")
@@ -138,7 +126,8 @@ def duplicate_openmp_runtime(
     copies = libraries.openmp if libraries else ()
     is_silenced = (environment.get(_DUPLICATES_OK) or "").strip().lower() in ("true", "1", "yes", "on")
     evidence = [("copy", copy.path) for copy in copies if copies[1:]]
-    evidence += [("set", f"{_DUPLICATES_OK}={environment.get(_DUPLICATES_OK)}")] * is_silenced
+    if is_silenced:
+        evidence.append(("set", f"{_DUPLICATES_OK}={environment.get(_DUPLICATES_OK)}"))
     keep_one = Fix("Take the packages that bring them from one source, so that they share a runtime")
     if len({copy.soname for copy in copies}) > 1:
         result = "may hang or miscompute" if is_silenced else "aborts"

@@ -48,12 +48,8 @@ def cudaarchs_invalid(context: BuildContext) -> Iterator[Finding]:
     _, toolkit = plan.working(context)
     entries = arch_lists.entries_of(arch_lists.CMAKE, context)
     wrong = [entry for entry, codes in entries.items() if not codes]
-    if (
-        len(entries) == 1
-        and wrong
-        and wrong[0] in _CMAKE_KEYWORDS
-        and (wrong != ["native"] or context.sees_gpu)
-    ):
+    is_keyword = len(entries) == 1 and wrong and wrong[0] in _CMAKE_KEYWORDS
+    if is_keyword and (wrong != ["native"] or context.sees_gpu):
         return
     if wrong and context.may_build("cmake"):
         reason = "needs a visible GPU" if wrong == ["native"] else "CMake does not take for an architecture"
@@ -85,10 +81,7 @@ def compiler_oom_killed(context: BuildContext) -> Iterator[Finding]:
             yield warn(
                 f"{jobs} compilers at once may not fit in {format_size(room)} of free memory",
                 evidence=[
-                    (
-                        "jobs",
-                        f"{name}={given}" if given else f"ninja's default for {context.host.cpus} CPUs",
-                    ),
+                    ("jobs", f"{name}={given}" if given else f"ninja's default for {context.host.cpus} CPUs"),
                     ("needs", f"about {format_size(plan.memory_per_job(context))} each, or more"),
                 ],
                 fixes=plan.env_fix(f"Lower {name}", plan.job_changes(context)),
@@ -109,7 +102,7 @@ def trial_build_failed(trial: TrialBuild, context: BuildContext) -> Iterator[Fin
             grave if context.wanted and context.toolchain else "note",
             f"Building a small CUDA program, nvcc {trial.problem}",
             evidence=[("nvcc", trial.nvcc), *(("said", line) for line in trial.errors)],
-            fixes=[Fix("Allow it longer with --timeout")] * trial.timed_out,
+            fixes=[Fix("Allow it longer with --timeout")] if trial.timed_out else [],
         )
 
 

@@ -41,9 +41,8 @@ def _picked(compiler: Compiler, chooser: str) -> tuple[str, str]:
 def _install_gcc(context: BuildContext, toolkit: Toolkit, major: int | None) -> Fix:
     if toolkit.layout == "conda":
         spec = f"gxx={major}" if major else "gxx"
-        return Fix(
-            f"Install {spec} in the conda environment", "safe", commands=conda_install(toolkit.root, spec)
-        )
+        commands = conda_install(toolkit.root, spec)
+        return Fix(f"Install {spec} in the conda environment", "safe", commands=commands)
     if major is None:
         commands = system_install(context.host, apt="g++", dnf="gcc-c++", zypper="gcc-c++", pacman="gcc")
         return Fix("Install g++", "safe", commands=commands)
@@ -92,10 +91,13 @@ def _unsupported(context: BuildContext, family: str) -> Iterator[Finding]:
             limit = plan.newest_accepted(toolkit, compiler)
             later = toolkits.first_accepting(family, compiler.version[0])
             gcc = toolkit.max_gcc or toolkits.newest_compiler(toolkit.version, "gcc")
+            evidence = [_picked(compiler, chooser)]
+            if forced:
+                evidence.append(("forced", f"-{_OVERRIDE} is set"))
             yield finding(
                 "warn" if forced else status,
                 f"{plan.release(toolkit)} takes {family} up to {limit}, and gets {plan.describe(compiler)}",
-                evidence=[_picked(compiler, chooser), *[("forced", f"-{_OVERRIDE} is set")] * forced],
+                evidence=evidence,
                 fixes=[*_fixes(context, gcc), *([install_toolkit(context, later)] if later else [])],
             )
 

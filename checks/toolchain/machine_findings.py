@@ -13,14 +13,14 @@ from gpudoctor.core.wording import listed
 from gpudoctor.data import arch_lists, toolkits
 from gpudoctor.data import build_plan as plan
 from gpudoctor.facts.build_context import BuildContext
+from gpudoctor.facts.project_build import DRIVER_LIBRARIES
 from gpudoctor.facts.toolchain import Library, Toolkit
 
-_DRIVER_LIBRARIES = ("cuda", "nvidia-ml")
 _LINK_FOLDER = "/usr/local/lib"
 _MOST_COPIES_SHOWN = 4
 
 
-def _dropped(toolkit: Toolkit, code: Code) -> bool:
+def is_dropped(toolkit: Toolkit, code: Code) -> bool:
     span = toolkits.lifetime(f"sm_{code.sm}")
     return code.sm < toolkit.sms[0] or bool(span and span[1] and span[1] < toolkit.version[:2])
 
@@ -31,7 +31,7 @@ def _judged(context: BuildContext) -> Toolkit | None:
     return toolkit if context.wanted and knowable else None
 
 
-def _builds_for(toolkit: Toolkit) -> tuple[str, str]:
+def supported_archs(toolkit: Toolkit) -> tuple[str, str]:
     return "toolkit", f"{toolkit.nvcc or plan.release(toolkit)} builds for {' '.join(map(str, toolkit.sms))}"
 
 
@@ -40,14 +40,14 @@ def _variables(context: BuildContext, toolkit: Toolkit, old: bool) -> Iterator[F
         refused = [
             entry
             for entry, codes in arch_lists.entries_of(name, context).items()
-            if codes and not toolkit.accepts(codes[0]) and _dropped(toolkit, codes[0]) == old
+            if codes and not toolkit.accepts(codes[0]) and is_dropped(toolkit, codes[0]) == old
         ]
         if refused and context.may_build(system):
             changes = plan.arch_changes(context, plan.best_toolkit(context) or toolkit, name)
             verb = "no longer builds for" if old else "does not know"
             yield fail(
                 f"{name} asks for {listed(refused)}, which {plan.release(toolkit)} {verb}",
-                evidence=[("set", f"{name}={context.environment.get(name)}"), _builds_for(toolkit)],
+                evidence=[("set", f"{name}={context.environment.get(name)}"), supported_archs(toolkit)],
                 fixes=plan.env_fix(f"Keep {name} to what the toolkit builds", changes),
             )
 
@@ -64,7 +64,7 @@ def archs_too_old(context: BuildContext) -> Iterator[Finding]:
             yield fail(
                 f"{plan.release(toolkit)} cannot build for the GPU, which is sm_{sm}",
                 evidence=[
-                    _builds_for(toolkit),
+                    supported_archs(toolkit),
                     *([("last", f"CUDA {format_version(last)}")] if last else []),
                 ],
                 fixes=[*plan.switch_toolkit(context), install_toolkit(context, last or ())],
@@ -83,7 +83,7 @@ def archs_too_new(context: BuildContext) -> Iterator[Finding]:
             how = "runs there as it is" if code.kind == "cubin" else "the driver compiles at first use"
             yield warn(
                 f"{plan.release(toolkit)} does not know the GPU, so a build for `native` or sm_{sm} fails",
-                evidence=[_builds_for(toolkit), ("nearest", f"{code}, which {how}")],
+                evidence=[supported_archs(toolkit), ("nearest", f"{code}, which {how}")],
                 fixes=[
                     *plan.env_fix(f"Build for {code}", changes),
                     *([install_toolkit(context, span[0])] if span else []),
@@ -96,12 +96,13 @@ def _state(copy: Library) -> str:
         return f"{copy.path} {copy.problem}"
     if not copy.linkable:
         return f"{copy.path} has a version in its name, which -l does not take"
-    return f"{copy.path} is {'a stub ' * copy.stub}in a folder that the linker does not search"
+    what = "is a stub" if copy.stub else "is"
+    return f"{copy.path} {what} in a folder that the linker does not search"
 
 
 def _candidates(context: BuildContext, name: str, copies: list[Library]) -> list[Library]:
     """The copies worth linking, best first: stubs for the driver's libraries, and real files for the rest."""
-    best, driver = plan.best_toolkit(context), name in _DRIVER_LIBRARIES
+    best, driver = plan.best_toolkit(context), name in DRIVER_LIBRARIES
     found = context.toolchain.toolkits if context.toolchain else ()
     owners = {folder: each for each in reversed(found) for folder in (*each.stub_dirs, *each.library_dirs)}
     # Another toolkit's cudart or cuBLAS would not match the headers.

@@ -189,9 +189,8 @@ def cuda_toolkits_disagree(context: BuildContext) -> Iterator[Finding]:
     first of CUDACXX, CUDA_HOME, CUDA_PATH and PATH.
     """
     toolchain, _ = plan.working(context)
-    named = {
-        each: [way for way in each.via if way != DEFAULT_ROOT] for each in toolchain.toolkits if each.version
-    }
+    working = [each for each in toolchain.toolkits if each.version]
+    named = {each: [way for way in each.via if way != DEFAULT_ROOT] for each in working}
     named = {toolkit: ways for toolkit, ways in named.items() if ways}
     if len({toolkit.version[:2] for toolkit in named}) > 1:
         yield warn(

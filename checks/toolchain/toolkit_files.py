@@ -30,9 +30,8 @@ def _ways_to(header: str) -> tuple[str, ...]:
 
 
 def _searched(toolkit: Toolkit) -> tuple[str, str]:
-    return "searched", " ".join([*toolkit.include_dirs, "and the compiler's own folders"]).removeprefix(
-        "and "
-    )
+    own = "the compiler's own folders"
+    return "searched", f"{' '.join(toolkit.include_dirs)} and {own}" if toolkit.include_dirs else own
 
 
 @check("toolkit-dev-headers-missing", topic="toolchain", scope=("build",), caused_by=["nvcc-broken"])
@@ -47,13 +46,11 @@ def toolkit_dev_headers_missing(context: BuildContext) -> Iterator[Finding]:
     _, toolkit = plan.working(context)
     # Before CUDA 9, host_config.h was not under crt.
     if essential := [each for each in _ESSENTIAL if each not in toolkit.headers and toolkit.version >= (9,)]:
+        install = install_parts(context, toolkit, [_ESSENTIAL[header] for header in essential])
         yield fail(
             f"The compiler will not find {listed(essential)}",
             evidence=[_searched(toolkit)],
-            fixes=[
-                *plan.switch_toolkit(context),
-                install_parts(context, toolkit, map(_ESSENTIAL.__getitem__, essential)),
-            ],
+            fixes=[*plan.switch_toolkit(context), install],
         )
     places = {
         header: place
@@ -63,14 +60,15 @@ def toolkit_dev_headers_missing(context: BuildContext) -> Iterator[Finding]:
     }
     if places:
         sure = any(context.surely_includes(way) for header in places for way in _ways_to(header))
+        extent = "" if sure else ", for the parts that include them"
         yield finding(
             "fail" if sure else "warn",
-            f"The compiler will not find {listed(places)}" + ", for the parts that include them" * (not sure),
+            f"The compiler will not find {listed(places)}{extent}",
             evidence=[
                 *(("needed", f"{name} at {at.path}:{at.line}") for name, at in places.items()),
                 _searched(toolkit),
             ],
-            fixes=[install_parts(context, toolkit, map(_OPTIONAL.__getitem__, places))],
+            fixes=[install_parts(context, toolkit, [_OPTIONAL[header] for header in places])],
             location=next(iter(places.values())),
         )
 
@@ -94,10 +92,9 @@ def cccl_headers_missing(context: BuildContext) -> Iterator[Finding]:
     missing = [header for header in needed if header not in toolkit.headers]
     place = next(filter(None, map(needed.get, missing)), None)
     if place or ("nv/target" in missing and context.cuda_sources is None):
+        sure = any(context.surely_includes(_BY_WAY_OF.get(each, each)) for each in missing)
         yield finding(
-            "fail"
-            if any(context.surely_includes(_BY_WAY_OF.get(each, each)) for each in missing)
-            else "warn",
+            "fail" if sure else "warn",
             "The toolkit lacks CCCL, which Thrust, CUB and cuda_fp16.h need",
             evidence=[("missing", listed(missing)), _searched(toolkit)],
             fixes=[install_part(context, toolkit, "cccl")],
@@ -151,15 +148,12 @@ def ld_stub_soname_missing(context: BuildContext) -> Iterator[Finding]:
         if place and stub and all(each.stub or each.problem for each in copies):
             link = ("ln", "-sfn", stub.path, f"{_LINK_FOLDER}/lib{name}.so.1")
             commands = (Command(("mkdir", "-p", _LINK_FOLDER), root=True), Command(link, root=True))
+            rpath = Fix(
+                f"Link with -Wl,-rpath-link,{_LINK_FOLDER}, after making that folder", commands=commands
+            )
             yield warn(
                 f"With only a stub here, a program that links to a library using -l{name} will not link",
                 evidence=[("stub", stub.path), ("missing", f"lib{name}.so.1")],
-                fixes=[
-                    Fix(f"Add -l{name} to the program's own link too"),
-                    Fix(
-                        f"Link with -Wl,-rpath-link,{_LINK_FOLDER}, after making that folder",
-                        commands=commands,
-                    ),
-                ],
+                fixes=[Fix(f"Add -l{name} to the program's own link too"), rpath],
                 location=place,
             )

@@ -47,9 +47,8 @@ def torch_cuda_version_mismatch(context: BuildContext) -> Iterator[Finding]:
         return
     fixes = [install_toolkit(context), Fix(f"Install a torch that was built with CUDA {toolkit.version[0]}")]
     if (best := plan.best_toolkit(context)) and best.version[0] == torch.cuda[0]:
-        fixes[:0] = plan.env_fix(
-            f"Build with {plan.release(best)} in {best.root}", plan.toolkit_changes(context, best)
-        )
+        changes = plan.toolkit_changes(context, best)
+        fixes[:0] = plan.env_fix(f"Build with {plan.release(best)} in {best.root}", changes)
     yield fail(summary, evidence=evidence, fixes=fixes)
 
 
@@ -66,12 +65,10 @@ def torch_unknown_cuda_arch(context: BuildContext) -> Iterator[Finding]:
     if list(entries) == ["native"] and torch.takes_native:
         return
     if unknown := [entry for entry in entries if not arch_lists.torch_knows(entry, torch)]:
+        given = context.environment.get(arch_lists.TORCH) or ""
         yield fail(
             f"torch {torch.version} does not know {listed(map(repr, unknown))} in {arch_lists.TORCH}",
-            evidence=[
-                ("set", context.environment.get(arch_lists.TORCH) or ""),
-                ("known", " ".join(torch.archs)),
-            ],
+            evidence=[("set", given), ("known", " ".join(torch.archs))],
             fixes=_set_archs(context),
         )
 

@@ -75,9 +75,8 @@ def _value(subject: Subject, name: str, digits: str) -> Numbers | None:
     if first < 100:
         return numbers if re.search("(?i)major|split", name) else (first, 0)
     if subject == "cudnn":
-        return (
-            (first // 10000, first % 10000 // 100) if first >= 90000 else (first // 1000, first % 1000 // 100)
-        )
+        per_major = 10000 if first >= 90000 else 1000
+        return first // per_major, first % per_major // 100
     return (first // 1000, first % 1000 // 10) if first >= 1000 else None
 
 

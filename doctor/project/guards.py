@@ -45,7 +45,7 @@ def _cpp_directives(code: bytes) -> Iterator[Directive]:
         ):
             text = "1"  # An include guard.
         elif word.endswith(b"def"):
-            text = f"{'!' * (word == b'ifndef')}defined({text})"
+            text = f"!defined({text})" if word == b"ifndef" else f"defined({text})"
         yield match.end(), _STEPS.get(word, "if"), text
 
 
@@ -65,11 +65,8 @@ def _make_directives(code: bytes) -> Iterator[Directive]:
         word, text = match[2] or match[3], match[4].decode("latin-1").strip()
         if word.endswith(b"eq"):
             text = _make_equality(text)
-        yield (
-            match.end(),
-            "elif" if match[1] else _STEPS.get(word, "if"),
-            "!" * word.startswith(b"ifn") + text,
-        )
+        step: Step = "elif" if match[1] else _STEPS.get(word, "if")
+        yield match.end(), step, f"!{text}" if word.startswith(b"ifn") else text
 
 
 def _cmake_directives(code: bytes) -> Iterator[Directive]:

@@ -27,19 +27,8 @@ _BY_STEM: dict[str, Language] = {
 _TEMPLATE_SUFFIXES = (".in", ".example", ".template")
 # Makefile.orig is a backup and Dockerfile.md a page, where Makefile.config is a makefile.
 _NOT_SOURCE = {
-    "md",
-    "rst",
-    "txt",
-    "html",
-    "bak",
-    "orig",
-    "rej",
-    "old",
-    "swp",
-    "patch",
-    "diff",
-    "dockerignore",
-}
+    "md", "rst", "txt", "html", "bak", "orig", "rej", "old", "swp", "patch", "diff", "dockerignore",
+}  # fmt: skip
 _SHEBANG = re.compile(rb"#![^\n]*?\b(?:(python)[\d.]*|(?:ba|z|da|k)?sh)\b")
 
 

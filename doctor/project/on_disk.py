@@ -37,11 +37,9 @@ class _Snapshot(_Disk):
     def _real(self, path: str) -> str:
         default = next((each for each in self.toolchain.toolkits if DEFAULT_ROOT in each.via), None)
         path = path.rstrip("/")
-        return (
-            default.root + path[len(DEFAULT_ROOT) :]
-            if default and f"{path}/".startswith(f"{DEFAULT_ROOT}/")
-            else path
-        )
+        if default and f"{path}/".startswith(f"{DEFAULT_ROOT}/"):
+            return default.root + path.removeprefix(DEFAULT_ROOT)
+        return path
 
     def exists(self, path: str) -> bool:
         return any(f"{each}/".startswith(f"{self._real(path)}/") for each in self.paths)
@@ -77,11 +75,8 @@ def _clashing(project: Project, toolkit: Toolkit, toolchain: Toolchain) -> dict[
         return any(each.linkable and each.folder in owner.library_dirs for each in toolchain.copies(name))
 
     linked = {flag.name for flag in project.all(LinkFlag) if has(toolkit, flag.name)}
-    named = {
-        site.root: _toolkit_at(site.root, toolchain)
-        for site in project.all(CudaFolder)
-        if site.role == "flag"
-    }
+    roots = [site.root for site in project.all(CudaFolder) if site.role == "flag"]
+    named = {root: _toolkit_at(root, toolchain) for root in roots}
     return {
         root: other.version
         for root, other in named.items()
@@ -161,16 +156,11 @@ def _unresolved(
 
 def look_up(project: Project, context: BuildContext, from_snapshot: bool) -> ProjectBuild:
     toolchain = context.toolchain
-    build = ProjectBuild(
-        toolkit=context.toolkit, switched_on=frozenset(each.name for each in project.all(SwitchedOn))
-    )
+    switched_on = frozenset(each.name for each in project.all(SwitchedOn))
+    build = ProjectBuild(toolkit=context.toolkit, switched_on=switched_on)
     roots = _named_roots(project, context, build)
-    if (
-        toolchain
-        and len(roots) == 1
-        and (pinned := _toolkit_at(min(roots), toolchain))
-        and not pinned.problem
-    ):
+    pinned = _toolkit_at(min(roots), toolchain) if toolchain and len(roots) == 1 else None
+    if pinned and not pinned.problem:
         build = replace(build, toolkit=pinned)
     elif toolchain and not roots and build.toolkit and build.toolkit.version and project.has_cuda_sources:
         build = replace(build, clashing=_clashing(project, build.toolkit, toolchain))
@@ -192,6 +182,5 @@ def look_up(project: Project, context: BuildContext, from_snapshot: bool) -> Pro
         return build
     unresolved = _unresolved(project, build, toolchain, disk, moved=False)
     still = _unresolved(project, build, toolchain, disk, moved=True) if unresolved else []
-    return replace(
-        build, unresolved=tuple(unresolved), resolved_once_moved=frozenset(unresolved) - frozenset(still)
-    )
+    resolved = frozenset(unresolved) - frozenset(still)
+    return replace(build, unresolved=tuple(unresolved), resolved_once_moved=resolved)

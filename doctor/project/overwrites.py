@@ -41,19 +41,14 @@ def _target(source: Source, statement: Statement) -> object:
     """In Python, the indentation tells the scope, and the subscript which item is set."""
     if source.language != "python":
         return statement.variable
-    return (
-        source.code[source.line_start(statement.start) : statement.end]
-        .partition(b"=")[0]
-        .strip(b"\r")
-        .rstrip()
-    )
+    line = source.code[source.line_start(statement.start) : statement.end]
+    return line.partition(b"=")[0].strip(b"\r").rstrip()
 
 
 def is_overwritten(source: Source, statement: Statement) -> bool:
     plain, harmless = _PLAIN.get(source.language), _READS_NOTHING.get(source.language)
-    as_plain = statement.text.replace(b"?=", b"=").replace(
-        b"CACHE", b""
-    )  # A default is replaced as any value.
+    # A default value can be overwritten like any other.
+    as_plain = statement.text.replace(b"?=", b"=").replace(b"CACHE", b"")
     if not (statement.variable and plain and plain.fullmatch(as_plain)):
         return False
     name = re.compile(rb"\b%s(?!\w)" % re.escape(statement.variable.encode()))

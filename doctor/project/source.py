@@ -142,8 +142,5 @@ class Source:
     def span(self, start: int, end: int) -> Span:
         return Span(self.path, self.sha256, start, end, self.line_of(start), self.content[start:end])
 
-    def span_of(self, node: "Node") -> Span:
-        return self.span(node.start_byte, node.end_byte)
-
     def edit(self, start: int, end: int, replacement: bytes) -> Edit:
         return Edit(self.path, self.sha256, start, end, replacement)

@@ -83,9 +83,8 @@ class Calls:
         keywords = Mapping(bound.keywords.entries[:])
         operations.update(keywords, call.keywords)
         complete = call.complete and bound.complete
-        return self.call(
-            Invocation(bound.callee, bound.arguments + call.arguments, keywords, call.place, complete)
-        )
+        arguments = bound.arguments + call.arguments
+        return self.call(Invocation(bound.callee, arguments, keywords, call.place, complete))
 
     def _outside(self, call: Invocation) -> Value:
         frame = self.state.frame
@@ -93,13 +92,9 @@ class Calls:
             return Partial(replace(call, callee=call.arguments[0], arguments=call.arguments[1:]))
         if call.arguments and call.path in _WRAPPERS:
             return call.arguments[0]
-        if (
-            call.path == "super"
-            and frame.closure
-            and frame.closure.owner
-            and isinstance(frame.this, Instance)
-        ):
-            return Super(frame.this, frame.closure.owner)
+        owner = frame.closure.owner if frame.closure else None
+        if call.path == "super" and owner and isinstance(frame.this, Instance):
+            return Super(frame.this, owner)
         call = self.interpreter.cpp.emplaced(call)
         if (known := operations.library_call(call)) is not None:
             return known

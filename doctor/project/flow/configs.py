@@ -51,12 +51,8 @@ class Reader:
         for pair in pairs:
             key, value = (self._value(pair.child_by_field_name(field)) for field in ("key", "value"))
             if isinstance(key, Constant) and key.value == _MERGE_KEY:
-                entries[:0] = [
-                    e
-                    for each in items_of(value) or [value]
-                    if isinstance(each, Mapping)
-                    for e in each.entries
-                ]
+                merged = [each for each in items_of(value) or [value] if isinstance(each, Mapping)]
+                entries[:0] = [entry for each in merged for entry in each.entries]
             else:
                 entries.append(Entry(key, value, self._place(pair)))
         return Mapping(list({getattr(entry.key, "value", entry): entry for entry in entries}.values()))
@@ -68,6 +64,5 @@ class Reader:
         if tree.type != "plain_scalar":
             return Constant(spelling[1:-1], self._place(tree))
         amount = number(spelling) if re.fullmatch(r"[-+]?\d[\d_.eE+-]*|0x[\da-fA-F]+", spelling) else None
-        return Constant(
-            _WORDS.get(spelling.lower(), spelling) if amount is None else amount, self._place(tree)
-        )
+        value = _WORDS.get(spelling.lower(), spelling) if amount is None else amount
+        return Constant(value, self._place(tree))

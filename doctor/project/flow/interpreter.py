@@ -104,18 +104,16 @@ class Interpreter:
         callee = self.run(node.callee)
         deciding, self._deciding = self._deciding, False
         items, pairs = self._spread(node.arguments)
-        result = self.calls.call(
-            Invocation(callee, items.items, pairs, self.place(node), items.exact and pairs.exact)
-        )
+        complete = items.exact and pairs.exact
+        result = self.calls.call(Invocation(callee, items.items, pairs, self.place(node), complete))
         self._deciding = deciding
         # A function may return a variable that another thread changes.
         return Outside() if deciding and path_of(callee) not in FORKS else result
 
     def _operation(self, node: s.Operation) -> Value:
         operands = [self.run(each) for each in node.operands]
-        if node.operator in operations.ARITHMETIC and (
-            array := next((each for each in operands if each.on_gpu), None)
-        ):
+        array = next((each for each in operands if each.on_gpu), None)
+        if array and node.operator in operations.ARITHMETIC:
             return self.calls.special(array, "__arithmetic__", [], self.place(node))
         return operations.apply(node.operator, operands, self.place(node))
 

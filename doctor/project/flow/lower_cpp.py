@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from tree_sitter import Node as Tree
 
 from gpudoctor.project.flow import syntax as s
-from gpudoctor.project.flow.trees import extent, number, parts, text
+from gpudoctor.project.flow.trees import extent, for_types, number, parts, text
 from gpudoctor.project.source import Source
 
 KERNEL_LAUNCH = "launch__"
@@ -46,9 +46,8 @@ def _definitions(tree: Tree, owner: str) -> Iterator[s.Node]:
         elif part.type == "preproc_function_def" and _ACTING_MACRO.search(_text(part, "value")):
             yield _macro(part)
         elif part.type == "preproc_def" and (value := number(_text(part, "value").strip())) is not None:
-            yield s.Declare(
-                *extent(part), _text(part, "name"), s.TypeName(""), None, s.Literal(*extent(part), value)
-            )
+            literal = s.Literal(*extent(part), value)
+            yield s.Declare(*extent(part), _text(part, "name"), s.TypeName(""), None, literal)
         else:
             yield from _definitions(part, owner)
 
@@ -151,22 +150,18 @@ def _parameter(tree: Tree) -> s.Parameter:
 def _function(tree: Tree, owner: str = "") -> s.Function:
     declarator, body = _function_declarator(tree), tree.child_by_field_name("body")
     listed = parts(declarator.child_by_field_name("parameters")) if declarator else []
-    is_named = declarator and tree.type != "lambda_expression"
-    qualifier, _, name = _dotted(
-        _text(declarator, "declarator") if declarator and is_named else ""
-    ).rpartition(".")
+    full_name = _text(declarator, "declarator") if declarator and tree.type != "lambda_expression" else ""
+    qualifier, _, name = _dotted(full_name).rpartition(".")
+    owner = qualifier.rpartition(".")[2] or owner
 
     def lowered() -> s.Node:
-        members = [
-            each for part in parts(tree) if part.type == "field_initializer_list" for each in parts(part)
-        ]
+        lists = [part for part in parts(tree) if part.type == "field_initializer_list"]
+        members = [member for each in lists for member in parts(each)]
         return s.Block(*extent(tree), [*map(_initializer, members), _field(tree, "body")])
 
     opening = body.start_byte + 1 if body and body.type == "compound_statement" else None
     parameters = [_parameter(each) for each in listed if text(each) != "void"]
-    return s.Function(
-        *extent(tree), name, parameters, lowered, opening, qualifier.rpartition(".")[2] or owner
-    )
+    return s.Function(*extent(tree), name, parameters, lowered, opening, owner)
 
 
 def _initializer(tree: Tree) -> s.Node:
@@ -231,10 +226,8 @@ def _operation(tree: Tree) -> s.Node:
 
 def _assignment(tree: Tree) -> s.Node:
     target = lower(parts(tree)[0])
-    is_plain = _text(tree, "operator") == "="
-    return s.Assign(
-        *extent(tree), target, _last(tree) if is_plain else s.Operation(*extent(tree), "", _all(tree))
-    )
+    value = _last(tree) if _text(tree, "operator") == "=" else s.Operation(*extent(tree), "", _all(tree))
+    return s.Assign(*extent(tree), target, value)
 
 
 def _block(tree: Tree, statements: list[Tree] | None = None) -> s.Node:
@@ -276,10 +269,8 @@ def _loop(tree: Tree) -> s.Node:
     if tree.type == "for_range_loop":
         name = s.Name(*extent(tree), _text(tree, "declarator").lstrip("&* "))
         declared = s.Declare(*extent(tree), name.name, s.TypeName(""))
-        return s.Block(
-            *extent(tree),
-            [declared, s.Loop(*extent(tree), name, _field(tree, "right"), _field(tree, "body"))],
-        )
+        loop = s.Loop(*extent(tree), name, _field(tree, "right"), _field(tree, "body"))
+        return s.Block(*extent(tree), [declared, loop])
     body = s.Block(*extent(tree), [_field(tree, "body"), _field(tree, "update")])
     loop = s.Loop(*extent(tree), None, _field(tree, "condition"), body)
     return s.Block(*extent(tree), [_field(tree, "initializer"), loop])
@@ -288,10 +279,6 @@ def _loop(tree: Tree) -> s.Node:
 def _number(tree: Tree) -> s.Node:
     value = number(text(tree))
     return s.Block(*extent(tree), []) if value is None else s.Literal(*extent(tree), value)
-
-
-def _each(types: str, handler: Callable[[Tree], s.Node]) -> dict[str, Callable[[Tree], s.Node]]:
-    return dict.fromkeys(types.split(), handler)
 
 
 _HANDLERS: dict[str, Callable[[Tree], s.Node]] = {
@@ -307,15 +294,15 @@ _HANDLERS: dict[str, Callable[[Tree], s.Node]] = {
     "throw_statement": lambda t: s.Leave(*extent(t), None, raises=True),
     "try_statement": lambda t: _field(t, "body"),
     "case_statement": lambda t: s.Choice(*extent(t), s.Block(*extent(t), []), _block(t), None),
-    **_each("identifier qualified_identifier template_function type_identifier template_type", _name),
-    **_each("this true false null", _name),
-    **_each("expression_statement parenthesized_expression pointer_expression cast_expression", _last),
-    **_each("condition_clause else_clause subscript_argument_list", _last),
-    **_each("new_expression compound_literal_expression", _construction),
-    **_each("binary_expression unary_expression", _operation),
-    **_each("assignment_expression update_expression", _assignment),
-    **_each("compound_statement preproc_else", _block),
-    **_each("if_statement conditional_expression", _if),
-    **_each("preproc_if preproc_ifdef preproc_elif", _preprocessor_if),
-    **_each("for_statement for_range_loop while_statement do_statement", _loop),
+    **for_types("identifier qualified_identifier template_function type_identifier template_type", _name),
+    **for_types("this true false null", _name),
+    **for_types("expression_statement parenthesized_expression pointer_expression cast_expression", _last),
+    **for_types("condition_clause else_clause subscript_argument_list", _last),
+    **for_types("new_expression compound_literal_expression", _construction),
+    **for_types("binary_expression unary_expression", _operation),
+    **for_types("assignment_expression update_expression", _assignment),
+    **for_types("compound_statement preproc_else", _block),
+    **for_types("if_statement conditional_expression", _if),
+    **for_types("preproc_if preproc_ifdef preproc_elif", _preprocessor_if),
+    **for_types("for_statement for_range_loop while_statement do_statement", _loop),
 }

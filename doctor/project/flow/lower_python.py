@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tree_sitter import Node as Tree
 
 from gpudoctor.project.flow import syntax as s
-from gpudoctor.project.flow.trees import extent, number, parts, text
+from gpudoctor.project.flow.trees import extent, for_types, number, parts, text
 
 _CONSTANTS = {"true": True, "false": False, "none": None}
 _COPIES_DICT = re.compile(r"\{\s*(\w+):\s*(?:str\()?(\w+)\)?\s+for\s+\1,\s*\2\s+in\s+[\w.]+\.items\(\)\s*\}")
@@ -187,10 +187,6 @@ def _class(tree: Tree) -> s.Node:
     return s.Class(*extent(tree), _name(tree), _all(bases), _all(body))
 
 
-def _each(types: str, handler: Callable[[Tree], s.Node]) -> dict[str, Callable[[Tree], s.Node]]:
-    return dict.fromkeys(types.split(), handler)
-
-
 _HANDLERS: dict[str, Callable[[Tree], s.Node]] = {
     "identifier": lambda t: s.Name(*extent(t), text(t)),
     "attribute": lambda t: s.Member(*extent(t), _field(t, "object"), _name(t, "attribute")),
@@ -216,19 +212,21 @@ _HANDLERS: dict[str, Callable[[Tree], s.Node]] = {
     "raise_statement": lambda t: s.Leave(*extent(t), None, raises=True),
     "decorated_definition": _decorated,
     "class_definition": _class,
-    **_each("true false none", lambda t: s.Literal(*extent(t), _CONSTANTS[t.type])),
-    **_each("integer float", _number),
-    **_each("module block", lambda t: s.Block(*extent(t), _all(t))),
-    **_each("expression_statement parenthesized_expression await as_pattern_target", _inner),
-    **_each("list_splat dictionary_splat", lambda t: s.Spread(*extent(t), _inner(t))),
-    **_each(
+    **for_types("true false none", lambda t: s.Literal(*extent(t), _CONSTANTS[t.type])),
+    **for_types("integer float", _number),
+    **for_types("module block", lambda t: s.Block(*extent(t), _all(t))),
+    **for_types("expression_statement parenthesized_expression await as_pattern_target", _inner),
+    **for_types("list_splat dictionary_splat", lambda t: s.Spread(*extent(t), _inner(t))),
+    **for_types(
         "list tuple set expression_list pattern_list tuple_pattern", lambda t: s.Listing(*extent(t), _all(t))
     ),
-    **_each("binary_operator boolean_operator unary_operator not_operator comparison_operator", _operation),
-    **_each(
+    **for_types(
+        "binary_operator boolean_operator unary_operator not_operator comparison_operator", _operation
+    ),
+    **for_types(
         "list_comprehension set_comprehension dictionary_comprehension generator_expression", _comprehension
     ),
-    **_each("global_statement nonlocal_statement", lambda t: s.Outer(*extent(t), [*map(text, parts(t))])),
-    **_each("import_statement import_from_statement", _import),
-    **_each("function_definition lambda", _function),
+    **for_types("global_statement nonlocal_statement", lambda t: s.Outer(*extent(t), [*map(text, parts(t))])),
+    **for_types("import_statement import_from_statement", _import),
+    **for_types("function_definition lambda", _function),
 }

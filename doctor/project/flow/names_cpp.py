@@ -29,33 +29,12 @@ if TYPE_CHECKING:
 
 # A copy of one of these in the project is still the library, whose calls the rules know by name.
 _LIBRARIES = {
-    "std",
-    "boost",
-    "cv",
-    "google",
-    "thread",
-    "Caffe",
-    "Net",
-    "Solver",
-    "SGDSolver",
-    "Blob",
-    "InternalThread",
-}
+    "std", "boost", "cv", "google", "thread", "Caffe", "Net", "Solver", "SGDSolver", "Blob", "InternalThread",
+}  # fmt: skip
 _PLAIN_TYPES = {
-    "",
-    "auto",
-    "bool",
-    "int",
-    "unsigned",
-    "long",
-    "size_t",
-    "float",
-    "double",
-    "char",
-    "void",
-    "string",
+    "", "auto", "bool", "int", "unsigned", "long", "size_t", "float", "double", "char", "void", "string",
     "std.string",
-}
+}  # fmt: skip
 _FUNCTION_TYPES = {"std.function", "function", "boost.function"}
 _MAX_FILES_PER_NAME = 4
 
@@ -84,10 +63,8 @@ class CppNames:
         found = self._qualified(qualifiers[-1], last) if is_ours and qualifiers else None
         if is_ours and not qualifiers and frame.closure and frame.closure.owner:
             found = self._own(frame.this or frame.closure.owner, last)
-        if is_ours:
-            found = (
-                found or self._global(last) or self.find_class(last) or self._free_function(qualifiers, last)
-            )
+        if is_ours and not found:
+            found = self._global(last) or self.find_class(last) or self._free_function(qualifiers, last)
         return found or globals_.setdefault(name, Outside(name))
 
     def _free_function(self, qualifiers: list[str], name: str) -> Closure | None:
@@ -153,9 +130,8 @@ class CppNames:
                     for position, declared in enumerate(node.parameters):
                         if isinstance(declared.default, s.Literal):
                             default = s.Literal(function.start, function.start, declared.default.value)
-                            function.parameters[position] = replace(
-                                function.parameters[position], default=default
-                            )
+                            parameter = function.parameters[position]
+                            function.parameters[position] = replace(parameter, default=default)
 
     def closure(self, source: Source, node: s.Function) -> Closure:
         owner = (self.find_class(node.owner) or Class(node.owner, [])) if node.owner else None
@@ -166,12 +142,10 @@ class CppNames:
             self._classes[name] = None
             for source, node in self._definitions(name):
                 if isinstance(node, s.Class):
-                    fields = {
-                        each.name: Place(source, each) for each in node.body if isinstance(each, s.Declare)
-                    }
-                    self._classes[name] = Class(
-                        name, [self.interpreter.run(base) for base in node.bases], fields
-                    )
+                    declared = [each for each in node.body if isinstance(each, s.Declare)]
+                    fields = {each.name: Place(source, each) for each in declared}
+                    bases = [self.interpreter.run(base) for base in node.bases]
+                    self._classes[name] = Class(name, bases, fields)
                     break
         return self._classes[name]
 
@@ -180,7 +154,9 @@ class CppNames:
         if name in this.members:
             return this.members[name]
         kind = this.of if isinstance(this, Instance) else this
-        for each in kind.lineage if isinstance(kind, Class) else ():
+        if not isinstance(kind, Class):
+            return None
+        for each in kind.lineage:
             if isinstance(each, Class) and name in each.fields:
                 return self._late(each.fields[name], this.members)
             if isinstance(each, Class) and name != each.name and (method := self.function(each.name, name)):

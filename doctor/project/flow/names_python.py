@@ -117,9 +117,8 @@ class PythonNames:
         return self.look_up(name, scope) if scope and scope.starred else outside_member(module, name)
 
     def _inherited(self, lineage: list[Value], name: str, this: Value) -> Value:
-        found = next(
-            (each.members[name] for each in lineage if isinstance(each, Class) and name in each.members), None
-        )
+        classes = (each for each in lineage if isinstance(each, Class))
+        found = next((each.members[name] for each in classes if name in each.members), None)
         if found is None:
             base = next((path for path in map(path_of, lineage) if path not in ("", "object")), UNKNOWN)
             is_method = name.startswith("__") or name in ("start", "run")
@@ -132,9 +131,8 @@ class PythonNames:
             return found
         method = replace(found, this=this)
         if found.is_decorated("property", "functools.cached_property"):
-            return self.interpreter.calls.call(
-                Invocation(method, [], Mapping([]), self.interpreter.place(found.function))
-            )
+            place = self.interpreter.place(found.function)
+            return self.interpreter.calls.call(Invocation(method, [], Mapping([]), place))
         return method
 
     def bind(self, closure: Closure, arguments: list[Value]) -> tuple[Closure, list[Value]]:
@@ -168,9 +166,8 @@ class PythonNames:
         return wrapped
 
     def define_class(self, node: s.Class) -> None:
-        defined = Class(
-            node.name, [base for each in node.bases for base in options(self.interpreter.run(each))]
-        )
+        bases = [base for each in node.bases for base in options(self.interpreter.run(each))]
+        defined = Class(node.name, bases)
         self.state.write(self.state.frame.scope.names, node.name, defined)
         for statement in node.body:
             if isinstance(statement, s.Function):
@@ -183,14 +180,10 @@ class PythonNames:
         module = self._find(node.module, scope.source) or self._library(node.module)
         if isinstance(module, Module):
             for each in (module, node.name and self._module_at(posixpath.join(module.path, node.name))):
-                source = self.files.module_source(each.path) if isinstance(each, Module) else None
-                if (
-                    isinstance(each, Module)
-                    and source
-                    and not each.scope
-                    and _ACTS_ON_IMPORT.search(source.content)
-                ):
-                    self.execute(each, source)
+                if isinstance(each, Module) and not each.scope:
+                    source = self.files.module_source(each.path)
+                    if source and _ACTS_ON_IMPORT.search(source.content):
+                        self.execute(each, source)
         else:
             imported = Outside(f"import {node.module}.{node.name}".rstrip("."))
             self.interpreter.calls.call(Invocation(imported, [], Mapping([]), self.interpreter.place(node)))

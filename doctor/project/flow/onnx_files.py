@@ -14,13 +14,9 @@ from gpudoctor.project.flow.provider_options import model_file
 from gpudoctor.project.walk import MAX_FILE_SIZE
 
 _REQUIREMENTS = (
-    "requirements*.txt",
-    "requirements/*.txt",
-    "constraints*.txt",
-    "*/requirements*.txt",
-    "setup.cfg",
+    "requirements*.txt", "requirements/*.txt", "constraints*.txt", "*/requirements*.txt", "setup.cfg",
     "Pipfile",
-)
+)  # fmt: skip
 _DECLARES = re.compile(
     r"(?:^|/)(?:pyproject\.toml|setup\.py|(?:environment|conda)[^/]*\.ya?ml|[^/]*[dD]ockerfile[^/]*)$"
 )
@@ -40,14 +36,13 @@ def configured_options(project: Project) -> Iterator[ProviderOptions]:
 
 def pins(files: Files) -> Iterator[Pin]:
     listed = [path for pattern in _REQUIREMENTS for path in sorted(files.root.glob(pattern))]
-    paths = [
-        p.relative_to(files.root).as_posix()
-        for p in listed
-        if p.is_file() and p.stat().st_size <= MAX_FILE_SIZE
-    ]
+    readable = [path for path in listed if path.is_file() and path.stat().st_size <= MAX_FILE_SIZE]
+    paths = [path.relative_to(files.root).as_posix() for path in readable]
     for path in dict.fromkeys([*paths, *filter(_DECLARES.search, files.paths)]):
         source, covers = files.source(path), _OWN_FOLDER.sub("", path)
-        for match in _REQUIREMENT.finditer(source.content) if b"onnxruntime" in source.content else ():
+        if b"onnxruntime" not in source.content:
+            continue
+        for match in _REQUIREMENT.finditer(source.content):
             # conda writes `=1.17`, and Poetry a bare `1.17`.
             specifier = re.sub(r"(^|,)\s*=?\s*(?=\d)", r"\1==", match[2].decode().strip(", \t"))
             for relation, version in clauses(specifier):

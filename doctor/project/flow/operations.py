@@ -90,9 +90,8 @@ def apply(symbol: str, operands: list[Value], place: Place) -> Value:
 
 
 def _begins_gpu_name(value: Value | None) -> bool:
-    return (isinstance(value, Constant) and str(value.value).startswith(("cuda:%", "cuda:{"))) or is_constant(
-        value, "cuda:"
-    )
+    is_template = isinstance(value, Constant) and str(value.value).startswith(("cuda:%", "cuda:{"))
+    return is_template or is_constant(value, "cuda:")
 
 
 def _logical(stops_on: bool, left: Value, right: Value) -> Value:
@@ -137,7 +136,9 @@ def update(pairs: Mapping, more: Value | None, place: Place | None = None) -> No
     """With `place`, the entries hold only under the conditions of that place."""
     for option in options(more):
         pairs.exact = pairs.exact and isinstance(option, Mapping) and option.exact
-        for entry in option.entries[:_MAX_ITEMS] if isinstance(option, Mapping) else ():
+        if not isinstance(option, Mapping):
+            continue
+        for entry in option.entries[:_MAX_ITEMS]:
             conditions = (*(place.conditions if place else ()), *entry.place.conditions)
             pairs.put(entry._replace(place=entry.place._replace(conditions=tuple(dict.fromkeys(conditions)))))
 
@@ -158,9 +159,8 @@ def library_call(call: Invocation) -> Value | None:
         return Mapping([Entry(name, Mapping([], exact=False), call.place)], exact=False)
     if call.path in _FUNCTIONS:
         return _computed(_FUNCTIONS[call.path], call.arguments, call.place)
-    if call.path in ("dict", "collections.OrderedDict") or (
-        call.path in _SAME_CONTENTS and those(Mapping, first)
-    ):
+    copies_mapping = call.path in _SAME_CONTENTS and those(Mapping, first)
+    if copies_mapping or call.path in ("dict", "collections.OrderedDict"):
         pairs = Mapping([])
         update(pairs, first)
         for key, value in (row for each in items_of(first) if len(row := items_of(each)) == 2):

@@ -42,11 +42,8 @@ def first_in(source: Source, function: s.Function, statements: list[str]) -> tup
             return ()
         body = function.body
         calls = b"".join(encoded(each) + b", " for each in statements)
-        return (
-            source.edit(
-                body.start, body.end, b"(" + calls + source.content[body.start : body.end] + b")[-1]"
-            ),
-        )
+        original = source.content[body.start : body.end]
+        return (source.edit(body.start, body.end, b"(" + calls + original + b")[-1]"),)
     if source.language == "python":
         return (before(source, function.opening, statements),)
     rest = _NEXT_LINE.match(source.content, function.opening)

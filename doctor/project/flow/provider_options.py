@@ -76,11 +76,8 @@ def _options(entry: Entry) -> Iterator[Option]:
     for value in [each for each in values if not is_constant(each, None)] or values:
         text, place = (str(value.value), value.place) if isinstance(value, Constant) else (None, entry.place)
         whole = entry.place
-        editable = (
-            text is not None
-            and place.source is whole.source
-            and whole.node.start < place.node.start < whole.node.end
-        )
+        is_inside = place.source is whole.source and whole.node.start < place.node.start < whole.node.end
+        editable = text is not None and is_inside
         yield Option(entry.key.value, text, entry.key.place.span, place.span, editable, tested)
 
 

@@ -43,15 +43,10 @@ class _Topic(NamedTuple):
 _STARTS_THREAD = rb"[tT]hread|[pP]ool\b|[eE]xecutor|async|def run\b|rospy|omp parallel|submit|\.start\("
 _STARTS_PROCESS = rb"Process|Pool\b|fork|DataLoader|\.start\("
 _ON_GPU = rb"cuda|CUDA|cupy|\bcp\.|\.to\(|[dD]evice|start_method|<<<"
+_USES_CAFFE = rb"affe|[fF]orward|set_mode|[dD]evice|predict|[sS]olve"
 # In the order that they are followed in, when there is not the time for all.
 _TOPICS = (
-    _Topic(
-        "caffe",
-        _PYTHON_THREADS,
-        ("threads",),
-        _STARTS_THREAD,
-        rb"affe|[fF]orward|set_mode|[dD]evice|predict|[sS]olve",
-    ),
+    _Topic("caffe", _PYTHON_THREADS, ("threads",), _STARTS_THREAD, _USES_CAFFE),
     _Topic("onnxruntime", (), None, rb"rovider|InferenceSession", rb"[tT]hread|_options|preload"),
     _Topic("visible devices", (), (), rb"CUDA_VISIBLE_DEVICES", _ON_GPU + rb"|subprocess|Process"),
     _Topic("device", _PYTHON_THREADS, ("threads",), _STARTS_THREAD, _ON_GPU),
@@ -73,9 +68,8 @@ class Root:
 
     @property
     def matters(self) -> re.Pattern[bytes]:
-        return re.compile(
-            b"|".join(words for topic in self.topics for words in (topic.begins, topic.matters))
-        )
+        patterns = (words for topic in self.topics for words in (topic.begins, topic.matters))
+        return re.compile(b"|".join(patterns))
 
 
 def _stem(path: str) -> bytes:
@@ -113,9 +107,8 @@ class _Graph:
         distances = dict.fromkeys(paths, 0)
         for hops in range(1, _MAX_HOPS + 1):
             stems = dict.fromkeys(map(_stem, paths))
-            paths = [
-                path for stem in stems for path in self._importers.get(stem, ()) if path not in distances
-            ]
+            importers = (path for stem in stems for path in self._importers.get(stem, ()))
+            paths = [path for path in importers if path not in distances]
             distances.update(dict.fromkeys(paths, hops))
         return distances
 
@@ -129,7 +122,9 @@ class _Graph:
 
     def python_roots(self, paths: list[str], patterns: Patterns) -> Iterator[tuple[str, int]]:
         second = self.reaching_words(patterns) if patterns else None
-        for path, hops in self.reaching(paths).items() if second != {} else ():
+        if second == {}:
+            return
+        for path, hops in self.reaching(paths).items():
             if second is None or path in second:
                 yield path, hops + (second[path] if second else 0)
 

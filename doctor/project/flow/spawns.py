@@ -113,9 +113,8 @@ def applied(function: Value, arguments: Value | None, keywords: Value | None, by
     columns = [either(list(column)) for column in zip(*(row.items for row in rows), strict=False)]
     known = len(rows) == len(options(arguments)) and all(row.exact for row in rows)
     complete = known and (keywords is None or (isinstance(keywords, Mapping) and keywords.exact))
-    return Invocation(
-        function, columns, keywords if isinstance(keywords, Mapping) else Mapping([]), by.place, complete
-    )
+    pairs = keywords if isinstance(keywords, Mapping) else Mapping([])
+    return Invocation(function, columns, pairs, by.place, complete)
 
 
 def on_unknowns(function: Value, by: Invocation) -> Invocation:

@@ -75,11 +75,8 @@ class PythonSpawns(Spawns):
         """`fork` unless the context, or `set_start_method`, may say otherwise."""
         while isinstance(context, Outside) and not context.made_by:
             context = context.owner
-        method = (
-            context.made_by.argument(0, "method")
-            if isinstance(context, Outside) and context.made_by
-            else context
-        )
+        made_by = context.made_by if isinstance(context, Outside) else None
+        method = made_by.argument(0, "method") if made_by else context
         if method is None or is_constant(method, None):
             chosen = self.state.thread.mark(START_METHOD)
             method = chosen.value if chosen else None
@@ -105,9 +102,8 @@ class PythonSpawns(Spawns):
         elif _THREADING_SERVER.fullmatch(path):
             for handler in those(Class, call.argument(1, "RequestHandlerClass")):
                 for name in _HANDLES_REQUEST:
-                    self.submit(
-                        None, on_unknowns(self.interpreter.names.member(Instance(handler), name), call)
-                    )
+                    method = self.interpreter.names.member(Instance(handler), name)
+                    self.submit(None, on_unknowns(method, call))
 
     def _pool(self, made: Value, kind: Kind, call: Invocation) -> None:
         # multiprocessing's Pool forks as it is made, and an executor when it is first given work.
@@ -117,9 +113,8 @@ class PythonSpawns(Spawns):
         pool = self._pools[made] = Pool(kind, call, single, forked_with)
         position = 1 + is_executor
         if initializer := call.argument(position, "initializer"):
-            self.submit(
-                pool, applied(initializer, call.argument(position + 1, "initargs"), None, call), to_all=True
-            )
+            arguments = call.argument(position + 1, "initargs")
+            self.submit(pool, applied(initializer, arguments, None, call), to_all=True)
 
     def _pool_method(self, pool: Pool, call: Invocation) -> None:
         function = call.argument(0, "func", "fn") or Outside()
@@ -130,9 +125,8 @@ class PythonSpawns(Spawns):
         elif call.name in _MAPS:
             iterables = call.arguments[1:] if "Executor" in pool.made_by.path else call.arguments[1:2]
             row = [either(items_of(each)) for each in iterables] or [Outside()]
-            self.submit(
-                pool, applied(function, row[0] if call.name.startswith("star") else Sequence(row), None, call)
-            )
+            arguments = row[0] if call.name.startswith("star") else Sequence(row)
+            self.submit(pool, applied(function, arguments, None, call))
 
     def _library(self, call: Invocation) -> None:
         first = call.argument(0, "fn") or Outside()
@@ -177,14 +171,10 @@ class PythonSpawns(Spawns):
             return
         thread = self.new(self._process_kind(call.argument(None, "multiprocessing_context")), call)
         datasets = those(Instance, call.argument(0, "dataset"))
-        methods = [
-            self.interpreter.names.member(each, name)
-            for each in datasets
-            for name in ("__getitem__", "__iter__")
-        ]
-        for work in filter(
-            None, (call.argument(None, "worker_init_fn"), *methods, call.argument(6, "collate_fn"))
-        ):
+        member = self.interpreter.names.member
+        methods = [member(each, name) for each in datasets for name in ("__getitem__", "__iter__")]
+        functions = (call.argument(None, "worker_init_fn"), *methods, call.argument(6, "collate_fn"))
+        for work in filter(None, functions):
             self.run(thread, on_unknowns(work, call))
 
     def _serve(self, call: Invocation) -> None:
@@ -193,17 +183,15 @@ class PythonSpawns(Spawns):
         if truth(threaded) is False or (threaded is None and call.place.conditions):
             return
         for closure in self.interpreter.python.defined[:]:
-            if not closure.function.is_async and any(
-                _ROUTE.fullmatch(path_of(each)) for each in closure.decorators
-            ):
+            is_route = any(_ROUTE.fullmatch(path_of(each)) for each in closure.decorators)
+            if is_route and not closure.function.is_async:
                 self.submit(None, on_unknowns(closure, call))
 
     def _joblib(self, call: Invocation) -> None:
         """`Parallel(prefer="threads")(delayed(f)(x) for ...)`. Its processes are never forked."""
         parallel = call.callee.made_by if isinstance(call.callee, Outside) else None
-        if not parallel or not is_constant(
-            parallel.argument(None, "prefer", "backend"), "threads", "threading"
-        ):
+        backend = parallel.argument(None, "prefer", "backend") if parallel else None
+        if not is_constant(backend, "threads", "threading"):
             return
         for task in items_of(call.argument(0)):
             given = task.made_by if isinstance(task, Outside) else None

@@ -18,28 +18,24 @@ def moved_up(call: Invocation, value: Value, started: Mark) -> tuple[Edit, ...]:
     source = call.place.source
     is_ahead = any(each.scope.source is source for each in started.frames[:2])
     if (
-        not isinstance(value, Constant)
-        or not isinstance(value.value, str)
-        or not is_ahead
+        not is_ahead
         or call.name == "update"
+        or not (isinstance(value, Constant) and isinstance(value.value, str))
     ):
         return ()
     start, end = patches.statement_around(source, call.place.node)
     if (start, end) != (call.place.node.start, call.place.node.end):
         return ()
     name, devices = '"CUDA_VISIBLE_DEVICES"', json.dumps(value.value)
-    setting = (
-        f"os.environ.setdefault({name}, {devices})"
-        if call.name == "setdefault"
-        else f"os.environ[{name}] = {devices}"
-    )
+    if call.name == "setdefault":
+        setting = f"os.environ.setdefault({name}, {devices})"
+    else:
+        setting = f"os.environ[{name}] = {devices}"
     top = patches.python_top(source)
-    imported = re.compile(rb"import os[ \t]*\r?\n").match(source.content, top)
-    added = (
-        patches.before(source, imported.end(), [setting])
-        if imported
-        else patches.before(source, top, ["import os", setting])
-    )
+    if imported := re.compile(rb"import os[ \t]*\r?\n").match(source.content, top):
+        added = patches.before(source, imported.end(), [setting])
+    else:
+        added = patches.before(source, top, ["import os", setting])
     return added, patches.removed(source, start, end)
 
 
@@ -66,9 +62,8 @@ def spawn_instead(fork: Invocation, method: Mark | None) -> tuple[Edit, ...]:
     if body is None:
         return ()
     module = "multiprocess" if fork.path.startswith("multiprocess.") else "multiprocessing"
-    return (
-        patches.before(source, body.start_byte, [f"import {module}", f'{module}.set_start_method("spawn")']),
-    )
+    lines = [f"import {module}", f'{module}.set_start_method("spawn")']
+    return (patches.before(source, body.start_byte, lines),)
 
 
 def _with_keyword(call: Invocation, node: s.Call, keyword: str) -> tuple[Edit, ...]:

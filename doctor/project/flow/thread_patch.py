@@ -56,7 +56,8 @@ def _spelled(device: Mark, frame: Frame) -> str | None:
     for parameter in function.parameters:
         if frame.scope.names.get(parameter.name) is device.value:
             return parameter.name
-    for name, value in frame.this.members.items() if frame.this else ():
+    members = frame.this.members if frame.this else {}
+    for name, value in members.items():
         if value is device.value and frame.scope.source.language == "python" and function.name:
             return f"{function.parameters[0].name}.{name}"
         if value is device.value and function.name:
@@ -106,19 +107,19 @@ def _through_shared_variable(
     setter, _ = patches.statement_around(origin.place.source, origin.place.node)
     if origin.place.source is not source:
         # The library's module is the one place that both files are sure to see.
-        (here, imports), (there, imports_there) = (
-            python_name(each, library) for each in (frame, origin.frames[-1])
-        )
+        here, imports = python_name(frame, library)
+        there, imports_there = python_name(origin.frames[-1], library)
         lines = [line for line in statements(frame, f"{here}.{_SHARED}") if line not in imports]
         guarded = [*imports, *_python_if(f'hasattr({here}, "{_SHARED}")', lines, frame)]
-        assigned = patches.before(
-            origin.place.source, setter, [*imports_there, f"{there}.{_SHARED} = {chosen}"]
-        )
+        assignment = [*imports_there, f"{there}.{_SHARED} = {chosen}"]
+        assigned = patches.before(origin.place.source, setter, assignment)
         return (assigned, *patches.first_in(source, function, guarded))
     lines = statements(frame, _SHARED)
     if source.language == "python":
         declaration, guarded = f"{_SHARED} = None", _python_if(f"{_SHARED} is not None", lines, frame)
-        assignment = [f"global {_SHARED}"] * bool(origin.frames[-1].closure) + [f"{_SHARED} = {chosen}"]
+        assignment = [f"{_SHARED} = {chosen}"]
+        if origin.frames[-1].closure:
+            assignment.insert(0, f"global {_SHARED}")
     else:
         declaration, guarded = f"static int {_SHARED} = -1;", [f"if ({_SHARED} >= 0) {{ {' '.join(lines)} }}"]
         assignment = [f"{_SHARED} = {chosen};"]

@@ -1,6 +1,10 @@
 """Small questions about tree-sitter nodes, for both languages."""
 
+from collections.abc import Callable
+
 from tree_sitter import Node as Tree
+
+from gpudoctor.project.flow.syntax import Node
 
 
 def text(tree: Tree | None) -> str:
@@ -14,6 +18,10 @@ def parts(tree: Tree | None) -> list[Tree]:
 
 def extent(tree: Tree) -> tuple[int, int]:
     return tree.start_byte, tree.end_byte
+
+
+def for_types(types: str, handler: Callable[[Tree], Node]) -> dict[str, Callable[[Tree], Node]]:
+    return dict.fromkeys(types.split(), handler)
 
 
 def number(spelling: str) -> int | float | None:

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 
 from gpudoctor.facts.flow import CaffeBuild
 from gpudoctor.facts.project import Site
@@ -65,14 +64,12 @@ class Program:
         done = 0
         while batch := functions[done:]:
             done += len(batch)
-            ours: Iterable[Closure] = (each for each in batch if each.scope.source is self.source)
-            for closure in sorted(
-                ours, key=lambda each: uses[each.function.name.encode(errors="replace")] > 1
-            ):
-                function, over_budget = closure.function, self.interpreter.files.over_budget
-                may_begin = not over_budget or self._begins.search(
-                    self.source.content, function.start, function.end
-                )
+            ours = [each for each in batch if each.scope.source is self.source]
+            ours.sort(key=lambda each: uses[each.function.name.encode(errors="replace")] > 1)
+            for closure in ours:
+                function, content = closure.function, self.source.content
+                over_budget = self.interpreter.files.over_budget
+                may_begin = not over_budget or self._begins.search(content, function.start, function.end)
                 if may_begin and function not in self.interpreter.calls.entered:
                     self._call_from_outside(closure)
 
@@ -85,10 +82,8 @@ class Program:
             if owner not in self._objects:
                 with self.state.inside(Thread("caller", dict(marks))):
                     made = self._call(owner, closure)
-                    self._objects[owner] = (
-                        made if isinstance(made, Instance) else Instance(owner),
-                        self.state.thread.marks,
-                    )
+                    instance = made if isinstance(made, Instance) else Instance(owner)
+                    self._objects[owner] = (instance, self.state.thread.marks)
             instance, marks = self._objects[owner]
             callee = self.interpreter.names.member(instance, closure.function.name)
         with self.state.inside(Thread("caller", dict(marks))):

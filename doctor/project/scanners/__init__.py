@@ -42,12 +42,9 @@ def scanner(
 @cache
 def scanners_for(language: Language) -> tuple[Scanner, ...]:
     names = sorted(child.name for child in pkgutil.iter_modules(__path__) if not child.name.startswith("_"))
-    declared = [
-        item for name in names for item in vars(importlib.import_module(f"{__name__}.{name}")).values()
-    ]
-    return tuple(
-        dict.fromkeys(item for item in declared if isinstance(item, Scanner) and language in item.languages)
-    )
+    modules = [importlib.import_module(f"{__name__}.{name}") for name in names]
+    declared = [item for module in modules for item in vars(module).values() if isinstance(item, Scanner)]
+    return tuple(dict.fromkeys(item for item in declared if language in item.languages))
 
 
 def _stem(trigger: Trigger) -> bytes:
@@ -72,7 +69,9 @@ def triggered_by(source: Source) -> list[Scanner]:
     lowered = source.lowered
     wanted: set[Scanner] = set()
     for stem, triggers in _triggers_by_stem(source.language).items():
-        for trigger, each in triggers if lowered.find(stem) >= 0 else ():
+        if lowered.find(stem) < 0:
+            continue
+        for trigger, each in triggers:
             if each not in wanted:
                 content = lowered if each.ignore_case else source.content
                 if content.find(trigger) >= 0 if isinstance(trigger, bytes) else trigger.search(content):

@@ -79,18 +79,16 @@ def _gencodes(source: Source) -> Iterator[ArchEntry]:
         codes = _codes(match["code"])
         virtual = _codes(match["virtual"])[0]
         # compute_50 with sm_75 is refused for the sake of compute_50, whose PTX is not kept.
-        codes += (
-            () if virtual.sm in (code.sm for code in codes) else (Code("cubin", virtual.sm, virtual.variant),)
-        )
+        if all(code.sm != virtual.sm for code in codes):
+            codes += (Code("cubin", virtual.sm, virtual.variant),)
         flag = _GENCODE_FLAG.search(source.code, max(match.start() - _FLAG_REACH, 0), match.start())
         if not flag:
             yield ArchEntry(at, at, codes, "gencode", None)
             continue
         start, end, joiner = _extent(source, flag.start(), match.end(), flag[0].endswith((b'"', b"'")))
         comma = re.match(rb"\s*,[ ]?", source.content[end : end + _FLAG_REACH]) if joiner == b", " else None
-        yield ArchEntry(
-            at, source.span(start, end), codes, "gencode", joiner, comma=len(comma[0]) if comma else 0
-        )
+        whole = source.span(start, end)
+        yield ArchEntry(at, whole, codes, "gencode", joiner, comma=len(comma[0]) if comma else 0)
 
 
 def _code_flags(source: Source, arch: re.Match[bytes]) -> list[re.Match[bytes]]:

@@ -123,9 +123,8 @@ def _entries(source: Source, name: str, after: int, spelling: ArchSpelling) -> l
         at = source.span(*value.span())
         touches = gap is not None and source.code[gap] == source.content[gap]
         removable = len(entries) >= fixed and (touches or gap is None or source.code[gap].isspace())
-        entries.append(
-            ArchEntry(at, at, _codes(value, spelling), spelling, joiner if removable else None, touches)
-        )
+        codes = _codes(value, spelling)
+        entries.append(ArchEntry(at, at, codes, spelling, joiner if removable else None, touches))
     return entries
 
 
@@ -152,7 +151,9 @@ def _expanded(source: Source) -> dict[str, ArchSpelling]:
     for standard, name in _PASSED_ON.findall(source.code):
         names[name.decode()] = _standard_spelling(standard.decode())
     names.update((name.decode(), "torch") for name in _SELECTS.findall(source.code) if name)
-    for item, _, items in _LOOP.findall(source.code) if names else ():
+    if not names:
+        return names
+    for item, _, items in _LOOP.findall(source.code):
         if item.decode() in names and not items[:1].isdigit():
             names[items.decode()] = "number"
     return names
@@ -195,19 +196,21 @@ def value_lists(source: Source) -> Iterator[tuple[str, list[ArchEntry]]]:
         if (_KEYWORD.search(word) or word.decode() in expanded)
         and (spelling := _spelling(source, word.decode(), expanded))
     }
-    for match in _WORD.finditer(source.code) if spellings else ():
-        if match[0] in spellings:
-            skip = source.code.startswith(b"-D", match.start() - 1)
-            name = match[0][skip:].decode()
-            entries = _entries(source, name, match.end(), spellings[match[0]])
-            if entries and _is_set(source, name, match.start() + skip):
-                yield name, entries
-    for call in _SELECTS.finditer(source.code) if source.language == "cmake" else ():
-        if entries := _entries(source, "items", call.end(), "torch"):
-            yield "", entries
-    for loop in _LOOP.finditer(source.code) if expanded else ():
-        is_literal = loop[1].decode() in expanded and loop[3][:1].isdigit()
-        if is_literal and (
-            entries := _entries(source, "items", loop.start(2) - (not loop[2][:1].isspace()), "number")
-        ):
-            yield "", entries
+    if spellings:
+        for match in _WORD.finditer(source.code):
+            if match[0] in spellings:
+                skip = source.code.startswith(b"-D", match.start() - 1)
+                name = match[0][skip:].decode()
+                entries = _entries(source, name, match.end(), spellings[match[0]])
+                if entries and _is_set(source, name, match.start() + skip):
+                    yield name, entries
+    if source.language == "cmake":
+        for call in _SELECTS.finditer(source.code):
+            if entries := _entries(source, "items", call.end(), "torch"):
+                yield "", entries
+    if expanded:
+        for loop in _LOOP.finditer(source.code):
+            is_literal = loop[1].decode() in expanded and loop[3][:1].isdigit()
+            start = loop.start(2) if loop[2][:1].isspace() else loop.start(2) - 1
+            if is_literal and (entries := _entries(source, "items", start, "number")):
+                yield "", entries

@@ -60,22 +60,16 @@ class Found(NamedTuple):
 def _is_only_named(source: Source, offset: int) -> bool:
     """As the key in `map_location={"cuda:1": "cuda:0"}`, or the text that `replace` looks for."""
     if source.language != "python":
-        return (
-            source.language == "cpp"
-            and re.search(rb"[=!]=\s*\"\Z", source.code[max(offset - 12, 0) : offset]) is not None
-        )
+        before = source.code[max(offset - 12, 0) : offset]
+        return source.language == "cpp" and re.search(rb"[=!]=\s*\"\Z", before) is not None
     string = next((node for node in ancestors(source, offset) if node.type == "string"), None)
     if not string or not string.parent:
         return True
-    is_key = (
-        string.parent.type in ("pair", "subscript")
-        and string == string.parent.named_children[string.parent.type == "subscript"]
-    )
+    key_index = {"pair": 0, "subscript": 1}.get(string.parent.type)
+    is_key = key_index is not None and string == string.parent.named_children[key_index]
     is_sought = source.code.endswith((b".replace(", b".startswith(", b".endswith("), 0, string.start_byte)
-    is_sentence = (
-        b" " in source.code[string.start_byte : string.end_byte]
-        and b"--" not in source.code[string.start_byte : offset]
-    )
+    has_spaces = b" " in source.code[string.start_byte : string.end_byte]
+    is_sentence = has_spaces and b"--" not in source.code[string.start_byte : offset]
     return is_key or is_sought or is_sentence
 
 
@@ -96,11 +90,13 @@ def _through_variables(source: Source) -> Iterator[Found]:
         if kind == "ids" or may_launch
         for match in limited(re.finditer(use, source.code))
     }
-    for signature in _PARAMETERS.findall(source.code) if uses else ():
+    if not uses:
+        return
+    for signature in _PARAMETERS.findall(source.code):
         for parameter in re.findall(rb"\w+", signature):
             uses.pop(parameter, None)
     changes: dict[bytes, list[int]] = {}
-    for change in _CHANGE.finditer(source.code) if uses else ():
+    for change in _CHANGE.finditer(source.code):
         changes.setdefault(change[1] or change[2], []).append(change.end())
     for name, (kind, used) in uses.items():
         ends = changes.get(name, [])
@@ -112,8 +108,8 @@ def _through_variables(source: Source) -> Iterator[Found]:
 
 def expressions(source: Source) -> Iterator[Found]:
     for word, (kind, form) in _FORMS.items():
-        for match in re.finditer(form, source.code) if word.encode() in source.code else ():
-            yield Found(*match.span(1), kind, word)
+        if word.encode() in source.code:
+            yield from (Found(*match.span(1), kind, word) for match in re.finditer(form, source.code))
     yield from _through_variables(source)
     may_list = b"Strategy(" in source.code or b"device_ids" in source.code
     replicas = [match.span(1) for match in limited(_REPLICAS.finditer(source.code))] if may_list else []
@@ -126,11 +122,17 @@ def expressions(source: Source) -> Iterator[Found]:
         for call, match in _after(source, _CALL, _NUMBER_IN_CALL):
             if not call.startswith(".to") or source.mentions(b"torch"):
                 yield Found(*match.span(1), "ids", call.partition("(")[0].strip("., "))
-        for match in _RANGE.finditer(source.code) if b"range(" in source.code else ():
-            yield Found(*match.span(2), "count", match[1].decode())
+        if b"range(" in source.code:
+            for match in _RANGE.finditer(source.code):
+                yield Found(*match.span(2), "count", match[1].decode())
         for match in _PUTENV.finditer(source.code):
             yield Found(*match.span(1), "ids", "CUDA_VISIBLE_DEVICES")
-    launches = b"horovodrun" in source.code or b"nprocs" in source.code
-    for match in _LAUNCHER.finditer(source.code) if launches else ():
+    yield from _launchers(source)
+
+
+def _launchers(source: Source) -> Iterator[Found]:
+    if b"horovodrun" not in source.code and b"nprocs" not in source.code:
+        return
+    for match in _LAUNCHER.finditer(source.code):
         if b"cuda" in source.code or (match[0].startswith(b"horovodrun") and b" -H " not in source.code):
             yield Found(*match.span(1), "count", "nprocs" if b"nprocs" in match[0] else "-np")

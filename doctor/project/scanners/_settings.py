@@ -75,11 +75,8 @@ def _value_start(source: Source, start: int, end: int) -> re.Match[bytes] | None
         return _SECOND_ARGUMENT.match(code, end)
     if code.startswith(b"-", start) or before.endswith(b"ENV "):
         return _FLAG_VALUE.match(code, end)
-    return (
-        None
-        if before.endswith((b"$", b"/", b"${")) and not code.startswith(b":=", end)
-        else _ASSIGNS.match(code, end)
-    )
+    is_read = before.endswith((b"$", b"/", b"${")) and not code.startswith(b":=", end)
+    return None if is_read else _ASSIGNS.match(code, end)
 
 
 def _value(source: Source, offset: int, in_words: bool) -> re.Match[bytes] | None:

@@ -46,8 +46,10 @@ _LOOK_BEHIND = 100
 def _arguments(code: bytes, offset: int) -> int | None:
     """How many arguments the call whose bracket opens at `offset` has; None if there is no call."""
     call = code[offset : offset + _MAX_CALL].lstrip()
+    if not call.startswith(b"("):
+        return None
     depth, count = 0, 1
-    for mark in re.findall(rb"[(){},]", call) if call.startswith(b"(") else ():
+    for mark in re.findall(rb"[(){},]", call):
         depth += (mark in b"({") - (mark in b")}")
         count += mark == b"," and depth == 1
         if depth == 0:
@@ -68,17 +70,15 @@ def _without_strings(source: Source) -> bytes:
 def names(source: Source) -> Iterator[Site]:
     code = _without_strings(source)
     end_of_call = 0
-    for match in sorted(
-        (match for pattern in _NAMES for match in pattern.finditer(code)), key=re.Match.start
-    ):
+    matches = [match for pattern in _NAMES for match in pattern.finditer(code)]
+    for match in sorted(matches, key=re.Match.start):
         start, end = match.span()
         before, row = code[max(start - _LOOK_BEHIND, 0) : start], removed_apis()[match[0].decode()]
         if re.search(rb"(?:\w|\.|->|\w::|##\s*)\Z", before):
             continue
         is_enum = row.kind == "enum"
-        if _DEFINES.search(before) or (
-            is_enum and _DEFINES_ENUM.search(code, max(start - _MAX_CALL, 0), start)
-        ):
+        defines_enum = is_enum and _DEFINES_ENUM.search(code, max(start - _MAX_CALL, 0), start)
+        if defines_enum or _DEFINES.search(before):
             yield ApiShim(source.span(start, end), match[0].decode())
         elif is_enum:
             if start >= end_of_call:  # As an argument of a removed function, it goes when that does.
@@ -101,9 +101,8 @@ def device_properties(source: Source) -> Iterator[ApiUse]:
 
 @scanner("cpp", triggers=[re.compile(rb"texture ?<"), re.compile(rb"surface ?<")])
 def references(source: Source) -> Iterator[ApiUse]:
-    if source.name.endswith((".cu", ".cuh")) or re.search(
-        rb"__global__|cudaReadMode|cudaTextureType", source.code
-    ):
+    is_cuda_file = source.name.endswith((".cu", ".cuh"))
+    if is_cuda_file or source.mentions(rb"__global__|cudaReadMode|cudaTextureType"):
         for match in _REFERENCE.finditer(source.code):
             if not re.match(rb"[\w:]", source.code[match.start() - 1 : match.start()]):
                 yield _use(source, *match.span(1))

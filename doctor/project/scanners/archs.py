@@ -40,9 +40,11 @@ def _guard(source: Source, start: int, statement: Statement) -> Guard:
     """A named list does not count where a test of the version replaces it, or keeps every use from it."""
     if is_overwritten(source, statement):
         return Truth.NO
+    if not statement.variable:
+        return guard_at(source, start)
     parts, uses = [guard_at(source, start)], []
     name = re.compile(rb"\b%s\b" % re.escape(statement.variable.encode()))
-    for mention in islice(name.finditer(source.code), _MOST_MENTIONS) if statement.variable else ():
+    for mention in islice(name.finditer(source.code), _MOST_MENTIONS):
         other, guard = statement_at(source, mention.start()), guard_at(source, mention.start())
         if other.variable != statement.variable:
             uses.append(Truth.YES if is_prose(source, mention.start()) else guard)

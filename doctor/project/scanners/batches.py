@@ -50,47 +50,37 @@ def _nearest(source: Source, batch: Setting, others: list[Setting]) -> Setting |
 def _role_of_plain(source: Source) -> Role:
     code = source.code.lower()
     divided, multiplied = _DIVIDED.search(code), _MULTIPLIED.search(code)
-    return (
-        "total"
-        if divided and not (multiplied and b"dataparallel" in divided[0])
-        else "per-gpu"
-        if multiplied
-        else "unknown"
-    )
+    if divided and not (multiplied and b"dataparallel" in divided[0]):
+        return "total"
+    return "per-gpu" if multiplied else "unknown"
 
 
 def _is_for_testing(source: Source, offset: int) -> bool:
     """Whether a prototxt's layer is for the TEST phase."""
     start = source.code.rfind(b"layer", 0, offset)
     following = re.compile(rb"\blayers?\s*\{").search(source.code, offset)
-    return (
-        _PHASE.search(source.code, max(start, 0), following.start() if following else len(source.code))
-        is not None
-    )
+    end = following.start() if following else len(source.code)
+    return _PHASE.search(source.code, max(start, 0), end) is not None
 
 
 def _batches(source: Source) -> Iterator[BatchSize]:
-    found = [
-        each
-        for each in limited(literal_settings(source, _KEYWORD))
-        if not each.is_list and not each.is_parameter
-    ]
+    settings = limited(literal_settings(source, _KEYWORD))
+    found = [each for each in settings if not each.is_list and not each.is_parameter]
     effectives = [each for each in found if each.name == "accum_batch_size"]
     counters = [each for each in found if _STEPS.fullmatch(each.name)]
-    batches = [
-        each for each in found if any(name.fullmatch(each.name) for name in (_PER_GPU, _TOTAL, _PLAIN))
-    ]
-    # Beside a batch that is for one step on one GPU, a wider one is the effective batch, and stays.
-    for narrowest in (_PER_GPU, _PLAIN):
-        if narrow := [each for each in batches if narrowest.fullmatch(each.name)]:
-            batches = narrow
-            break
+    per_gpu = [each for each in found if _PER_GPU.fullmatch(each.name)]
+    plain = [each for each in found if _PLAIN.fullmatch(each.name)]
+    total = [each for each in found if _TOTAL.fullmatch(each.name)]
+    # Use the most specific kind. Next to it, a more general batch size is the effective batch, and stays.
+    batches = per_gpu or plain or total
     plain_role = _role_of_plain(source) if batches else "unknown"
     is_tied = _TIED.search(source.code) is not None
     for batch in batches:
         if source.language == "prototxt" and _is_for_testing(source, batch.start):
             continue
         effective, steps = _nearest(source, batch, effectives), _nearest(source, batch, counters)
+        if steps and _nearest(source, steps, batches) != batch:
+            steps = None
         is_total = _TOTAL.fullmatch(batch.name) or effective or is_tied
         yield BatchSize(
             at=source.span(batch.start, batch.end),
@@ -98,9 +88,7 @@ def _batches(source: Source) -> Iterator[BatchSize]:
             setting=batch.written,
             role="per-gpu" if _PER_GPU.fullmatch(batch.name) else "total" if is_total else plain_role,
             effective=int(source.code[effective.start : effective.end]) if effective else None,
-            steps=source.span(steps.start, steps.end)
-            if steps and _nearest(source, steps, batches) == batch
-            else None,
+            steps=source.span(steps.start, steps.end) if steps else None,
             is_effective=is_tied,
         )
 

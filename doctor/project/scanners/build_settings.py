@@ -3,11 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gpudoctor.facts.sites import (
-    CudnnVersionRead,
-    CxxStandard,
-    ToolkitIncludeFlag,
-)
+from gpudoctor.facts.sites import CudnnVersionRead, CxxStandard, ToolkitIncludeFlag
 from gpudoctor.project.guards import guard_at
 from gpudoctor.project.scanners import scanner
 from gpudoctor.project.source import Source
@@ -34,7 +30,9 @@ def _reaches_nvcc(source: Source, statement: Statement) -> bool:
 
 @scanner("make", "cmake", "shell", triggers=[_OLD_STANDARD])
 def standard_flags(source: Source) -> Iterator[CxxStandard]:
-    for match in _OLD_STANDARD.finditer(source.code) if not runs_elsewhere(source) else ():
+    if runs_elsewhere(source):
+        return
+    for match in _OLD_STANDARD.finditer(source.code):
         statement = statement_at(source, match.start())
         if _reaches_nvcc(source, statement) and not is_prose(source, match.start()):
             yield CxxStandard(source.span(*match.span(1)), guard_at(source, match.start()))
@@ -70,8 +68,8 @@ def toolkit_includes(source: Source) -> Iterator[ToolkitIncludeFlag]:
 
 @scanner("cmake", "make", "shell", "python", triggers=[b"CUDNN_MAJOR"])
 def cudnn_version_reads(source: Source) -> Iterator[CudnnVersionRead]:
-    if b"cudnn_version.h" in source.code:
+    if b"cudnn_version.h" in source.code or b"CUDNN_MAJOR" not in source.code:
         return
-    for match in re.finditer(rb"\bcudnn\.h\b", source.code) if b"CUDNN_MAJOR" in source.code else ():
+    for match in re.finditer(rb"\bcudnn\.h\b", source.code):
         if _READS_HEADER.search(statement_at(source, match.start()).text):
             yield CudnnVersionRead(source.span(*match.span()), guard_at(source, match.start()))

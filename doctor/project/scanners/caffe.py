@@ -21,15 +21,13 @@ _CLAMPS = rb"bbox_%s\s*(?:>|=[^;]*(?i:min|clamp))"
 @scanner("python", triggers=[b" caffe"])
 def imports(source: Source) -> Iterator[CaffeImport]:
     folders = source.path.split("/")[:-1]
-    if (
-        _CHANGES_PATH.search(source.code)
-        or folders[-2:] == ["python", "caffe"]
-        or "python/caffe/" in source.path
-    ):
+    if _CHANGES_PATH.search(source.code) or "python/caffe/" in source.path:
         return
     modules = {match[2].decode(): match for match in reversed(list(_IMPORT.finditer(source.code)))}
+    if "caffe" not in modules:
+        return
     # Python puts a script's own folder on the path, but not the folder above it.
-    for module in ("caffe", *folders[-1:]) if "caffe" in modules else ():
+    for module in ("caffe", *folders[-1:]):
         if module in modules:
             yield CaffeImport(source.span(*modules[module].span(1)), module)
 

@@ -49,8 +49,8 @@ def _folders(source: Source) -> Iterator[CudaFolder]:
         return
     tested = set(_TESTED.findall(source.code))
     # Only CMake's old FindCUDA module reads CUDA_TOOLKIT_ROOT_DIR.
-    has_find_cuda = source.language != "cmake" or re.search(
-        rb"(?i)package\s*\(\s*CUDA\b|\{CUDA_TOOLKIT", source.code
+    has_find_cuda = source.language != "cmake" or source.mentions(
+        rb"(?i)package\s*\(\s*CUDA\b|\{CUDA_TOOLKIT"
     )
     for match in list(limited(_FOLDER.finditer(source.code))):
         statement = statement_at(source, match.start())
@@ -78,15 +78,12 @@ def in_build_files(source: Source) -> Iterator[CudaFolder]:
 @scanner("python", triggers=[b"/cuda"])
 def in_setup_scripts(source: Source) -> Iterator[CudaFolder]:
     """Elsewhere in Python, such a path is mostly the last guess of a search."""
-    if re.search(r"setup|build|install|compile", source.name) or re.search(
-        rb"environ\[.(?:CUDA_|LD_L|PATH)", source.code
-    ):
+    is_build_script = re.search(r"setup|build|install|compile", source.name)
+    if is_build_script or source.mentions(rb"environ\[.(?:CUDA_|LD_L|PATH)"):
         for site in _folders(source):
             statement = statement_at(source, site.at.start)
-            is_guess = re.search(rb"return\b|default", statement.text) or (
-                b"environ" in source.code and site.guard != Truth.YES
-            )
-            if not is_guess:
+            is_fallback = b"environ" in source.code and site.guard != Truth.YES
+            if not is_fallback and not re.search(rb"return\b|default", statement.text):
                 yield site
 
 

@@ -60,7 +60,9 @@ def dockerfiles(source: Source) -> Iterator[BaseImage]:
 
 @scanner("yaml", triggers=[b"image:"])
 def compose_files(source: Source) -> Iterator[BaseImage]:
-    for match in _COMPOSE.finditer(source.code) if "compose" in source.name else ():
+    if "compose" not in source.name:
+        return
+    for match in _COMPOSE.finditer(source.code):
         image = match[1][:_MAX_NAME].decode(errors="replace")
         if cuda := _cuda_of(image):
             yield BaseImage(source.span(*match.span(1)), image, cuda)

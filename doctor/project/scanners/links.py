@@ -80,9 +80,8 @@ def _flags(source: Source) -> Iterator[LinkFlag]:
             elif source.code[start - 2 : start - 1] != b"=" and source.language != "cmake":
                 slot = _before(source, start - 1)
         by_nvcc = _nvcc_links(source, statement_at(source, start))
-        yield LinkFlag(
-            source.span(start, end), guard_at(source, start), match[1].decode(), by_nvcc, slot, template
-        )
+        at = source.span(start, end)
+        yield LinkFlag(at, guard_at(source, start), match[1].decode(), by_nvcc, slot, template)
 
 
 def _python_slot(source: Source, offset: int) -> tuple[Span | None, str] | None:
@@ -104,12 +103,10 @@ def _bare_slot(source: Source, offset: int) -> tuple[Span | None, str] | None:
         return _python_slot(source, offset)
     if source.language == "cmake":
         head = _CMAKE_LINKS.match(statement.text)
-        quoted = source.code[offset - 1 : offset] == b'"'
-        return (
-            (_before(source, offset - quoted), "-L%s ")
-            if head and offset > statement.start + head.end()
-            else None
-        )
+        if not head or offset <= statement.start + head.end():
+            return None
+        is_quoted = source.code[offset - 1 : offset] == b'"'
+        return _before(source, offset - 1 if is_quoted else offset), "-L%s "
     for expansion in _EXPANSION.finditer(source.code):
         if expansion[1].decode() == statement.variable:
             return _before(source, expansion.start()), "-L%s "
@@ -123,13 +120,8 @@ def _bare_names(source: Source) -> Iterator[LinkFlag]:
     for match in list(limited(_BARE.finditer(source.code))):
         if place := _bare_slot(source, match.start()):
             by_nvcc = _nvcc_links(source, statement_at(source, match.start()))
-            yield LinkFlag(
-                source.span(*match.span()),
-                guard_at(source, match.start()),
-                match[1].decode(),
-                by_nvcc,
-                *place,
-            )
+            at = source.span(*match.span())
+            yield LinkFlag(at, guard_at(source, at.start), match[1].decode(), by_nvcc, *place)
 
 
 def _folders(source: Source) -> Iterator[LinkFolders]:

@@ -8,6 +8,7 @@ from gpudoctor.facts.guards import Truth
 from gpudoctor.facts.project import Span
 from gpudoctor.facts.sites import GpuChoice
 from gpudoctor.project.guards import guard_at
+from gpudoctor.project.languages import Language
 from gpudoctor.project.scanners import Trigger, scanner
 from gpudoctor.project.scanners._lookalikes import SETTINGS_FILES, means_otherwise
 from gpudoctor.project.scanners._loops import loop_choices
@@ -37,6 +38,7 @@ _TAKEN_AS_IDS = (
     rb"(?i)(?:-gpus?|-gpu.ids?|visible_devices|device_id)[\s=\"']+\$[({]?%s\b|%s\.split\(|'gpus'\s*:\s*'\$%s"
 )
 
+_SEVERAL_MACHINES = rb"(?:num_machines|nnodes|num_nodes)\W{1,3}[2-9]"
 _TUPLE_END = re.compile(rb"\s*\)")
 _RECORDS = re.compile(r"(?:^|/)(?:results?|logs?|wandb|mlruns|metrics|package)(?:/.*)?\.(?:json|ya?ml)$")
 _NEEDS_SEVERAL = re.compile(rb"--multi[_-]gpu[ \t]+")
@@ -71,12 +73,9 @@ def _kind(source: Source, setting: Setting) -> Literal["ids", "count"] | None:
     name = setting.name
     if _VISIBLE.fullmatch(name) or name == "visible_device_list":
         return "ids"
-    if _COUNT.fullmatch(name) or (
-        name == "num_processes" and source.mentions(rb"accelerate launch|MULTI_GPU")
-    ):
-        on_one_machine = "per_node" in name or not source.mentions(
-            rb"(?:num_machines|nnodes|num_nodes)\W{1,3}[2-9]"
-        )
+    is_accelerate = name == "num_processes" and source.mentions(rb"accelerate launch|MULTI_GPU")
+    if is_accelerate or _COUNT.fullmatch(name):
+        on_one_machine = "per_node" in name or not source.mentions(_SEVERAL_MACHINES)
         return "count" if on_one_machine and not setting.is_list else None
     if not _may_use_gpus(source) or source.mentions(rb"solver_mode:\s*CPU"):
         return None
@@ -98,18 +97,16 @@ def _settings(source: Source) -> Iterator[Found]:
                 or (setting.name == "device" and not setting.is_list)
                 or not (source.language == "prototxt" or source.mentions(_ABOUT_GPUS))
             )
-            yield Found(
-                setting.start, setting.end, kind, setting.written, not is_general and not setting.is_parameter
-            )
+            certain = not is_general and not setting.is_parameter
+            yield Found(setting.start, setting.end, kind, setting.written, certain)
 
 
 def _applies(visible: GpuChoice, source: Source, offset: int) -> bool:
     """Whether the file's CUDA_VISIBLE_DEVICES is in force at `offset`."""
     statement = statement_at(source, visible.at.start)
     if source.language in ("shell", "make", "docker") and statement.start <= offset < statement.end:
-        return (
-            re.search(rb"[;&|]", source.code[visible.at.end : offset]) is None or b"export" in statement.text
-        )
+        is_same_command = re.search(rb"[;&|]", source.code[visible.at.end : offset]) is None
+        return is_same_command or b"export" in statement.text
     is_lasting = statement.text.lstrip().startswith((b"export ", b"os.environ", b"ENV "))
     is_top_level = (
         source.language != "python" or source.code[statement.start - 1 : statement.start] in b"\r\n"
@@ -136,9 +133,8 @@ def _choices(source: Source) -> list[GpuChoice]:
         return []
     choices: list[GpuChoice] = []
     visible = None
-    for found in sorted(
-        {each.start: each for each in (*limited(expressions(source)), *_settings(source))}.values()
-    ):
+    by_start = {each.start: each for each in (*limited(expressions(source)), *_settings(source))}
+    for found in sorted(by_start.values()):
         numbers = tuple(map(int, re.findall(rb"\d+", source.code[found.start : found.end])))
         sets_visible = bool(_VISIBLE.fullmatch(found.setting.lower()))
         is_harmless = numbers == ((0,) if found.kind == "ids" else (1,)) and not sets_visible
@@ -146,6 +142,7 @@ def _choices(source: Source) -> list[GpuChoice]:
             continue
         if not is_harmless and is_prose(source, found.start):
             continue
+        is_restricted = visible and not sets_visible and _applies(visible, source, found.start)
         choice = GpuChoice(
             at=source.span(found.start, found.end),
             guard=Truth.YES if is_harmless else guard_at(source, found.start, at_run_time=True),
@@ -153,9 +150,7 @@ def _choices(source: Source) -> list[GpuChoice]:
             numbers=numbers,
             setting=found.setting,
             sets_visible=sets_visible,
-            within=visible
-            if visible and not sets_visible and _applies(visible, source, found.start)
-            else None,
+            within=visible if is_restricted else None,
             certain=found.certain,
             needs_several=_flag_for_several(source, found),
             in_tuple=len(numbers) > 1 and _in_tuple(source, found),
@@ -189,18 +184,10 @@ _TRIGGERS: list[Trigger] = [
 ]
 
 
-@scanner(
-    "python",
-    "shell",
-    "make",
-    "docker",
-    "yaml",
-    "json",
-    "toml",
-    "prototxt",
-    triggers=_TRIGGERS,
-    ignore_case=True,
-)
+_LANGUAGES: tuple[Language, ...] = ("python", "shell", "make", "docker", "yaml", "json", "toml", "prototxt")
+
+
+@scanner(*_LANGUAGES, triggers=_TRIGGERS, ignore_case=True)
 def in_scripts_and_settings(source: Source) -> list[GpuChoice]:
     return _choices(source)
 

@@ -53,15 +53,9 @@ def _walk(value: Value, model: str, models: dict[Value, str]) -> Iterator[Value]
     """Every list and mapping, once. `models` is given the model that is named nearest around each."""
     if isinstance(value, Mapping | Sequence) and value not in models:
         inner = [entry.value for entry in value.entries] if isinstance(value, Mapping) else value.items
-        near = [
-            *inner,
-            *(entry.value for each in inner if isinstance(each, Mapping) for entry in each.entries),
-        ]
-        named = {
-            str(each.value)
-            for each in near
-            if isinstance(each, Constant) and str(each.value).endswith(".onnx")
-        }
+        nested = [entry.value for each in inner if isinstance(each, Mapping) for entry in each.entries]
+        texts = {str(each.value) for each in (*inner, *nested) if isinstance(each, Constant)}
+        named = {text for text in texts if text.endswith(".onnx")}
         models[value] = model = named.pop() if len(named) == 1 else "" if named else model
         yield value
         for each in inner:
@@ -95,8 +89,10 @@ def _beside_name(value: Value) -> Iterator[Paired]:
 
 def _under_telling_key(value: Value, source: Source) -> Iterator[Mapping]:
     """`cuda_provider_options`, and `provider_options` in a file that names no provider."""
+    if not isinstance(value, Mapping):
+        return
     key = _CUDA_OPTIONS_KEY if _names_a_provider(source) else _ANY_OPTIONS_KEY
-    for pairs in _under(value, key) if isinstance(value, Mapping) else ():
+    for pairs in _under(value, key):
         if isinstance(pairs, Mapping) and not _nests(pairs) and resembles_options(pairs):
             is_telling = any(map(pairs.find, (*_TELLTALES, *_SHARED_NAMES)))
             if is_telling or b"cuda" in source.lowered:
@@ -104,16 +100,14 @@ def _under_telling_key(value: Value, source: Source) -> Iterator[Mapping]:
 
 
 def _names_a_provider(source: Source) -> bool:
-    return any(
-        word in source.lowered for word in (b"executionprovider", b"tensorrt", b"openvino", b"rocm", b"cann")
-    )
+    words = (b"executionprovider", b"tensorrt", b"openvino", b"rocm", b"cann")
+    return any(word in source.lowered for word in words)
 
 
 def _nests(pairs: Mapping) -> bool:
     """Whether a mapping is about providers, and not the options of one."""
-    return any(isinstance(each.value, Mapping) for each in pairs.entries) or bool(
-        _under(pairs, _PROVIDER_KEY)
-    )
+    has_mappings = any(isinstance(each.value, Mapping) for each in pairs.entries)
+    return has_mappings or bool(_under(pairs, _PROVIDER_KEY))
 
 
 def _has_cuda_options(pairs: Mapping, source: Source) -> bool:

@@ -72,11 +72,8 @@ def _is_caffe_file(place: Place) -> bool:
 
 
 def _is_wrapper(call: Invocation) -> bool:
-    return (
-        "caffe" in call.path.lower()
-        and bool(_WRAPPER.fullmatch(call.name))
-        and not _SETS_MODE.fullmatch(call.path)
-    )
+    is_named_like_one = "caffe" in call.path.lower() and bool(_WRAPPER.fullmatch(call.name))
+    return is_named_like_one and not _SETS_MODE.fullmatch(call.path)
 
 
 def _sets_mode(call: Invocation) -> bool:
@@ -87,9 +84,8 @@ def _may_set(call: Invocation) -> bool:
     """An unseen helper with a telling name, or a function of Caffe's that is chosen at run time."""
     if call.path == "getattr":
         return path_of(call.argument(0)) == "caffe"
-    return bool(_MAY_SET.match(call.name)) and not call.path.startswith(
-        ("caffe.", "Caffe.", *_OTHER_LIBRARIES)
-    )
+    is_library_call = call.path.startswith(("caffe.", "Caffe.", *_OTHER_LIBRARIES))
+    return bool(_MAY_SET.match(call.name)) and not is_library_call
 
 
 def _asks_for_gpu(call: Invocation) -> bool:
@@ -144,9 +140,7 @@ class CaffeMode(Rule):
             self.device_setters.append(state.set_mark(_DEVICE, call, call.argument(0)))
         elif call.path == "cudaSetDevice":
             state.set_mark(_DEVICE, call, call.argument(0))
-        elif thread.kind not in ("thread", "main") or (
-            thread in self.uses and self._is_settled(self.uses[thread])
-        ):
+        elif thread.kind not in ("thread", "main") or self._has_run_net(thread):
             return
         elif _runs_net(call):
             self._note(call)
@@ -158,9 +152,9 @@ class CaffeMode(Rule):
         ):
             self._note(call, by_name_alone=True)
 
-    @staticmethod
-    def _is_settled(use: _Use) -> bool:
-        return use.call is not None and not use.by_name_alone
+    def _has_run_net(self, thread: Thread) -> bool:
+        use = self.uses.get(thread)
+        return use is not None and use.call is not None and not use.by_name_alone
 
     def _note(self, call: Invocation | None, by_name_alone: bool = False) -> None:
         thread = self.state.thread
@@ -192,9 +186,8 @@ class CaffeMode(Rule):
         copies = [build for build in self.builds if build.is_source]
         if not copies:
             return bool(self.builds)
-        return max(
-            copies, key=lambda each: (shared_folders(each.at.path, path), each.process_wide)
-        ).process_wide
+        nearest = max(copies, key=lambda each: (shared_folders(each.at.path, path), each.process_wide))
+        return nearest.process_wide
 
     def _in_main(self, use: _Use) -> UnsetInThread | None:
         setter = next((each for each in self.gpu_setters if each.thread_kind == "thread"), None)
@@ -260,21 +253,22 @@ def _patch(use: _Use, setter: Mark, device: Mark | None) -> tuple[Edit, ...]:
     def statements(frame: Frame, ordinal: str) -> list[str]:
         source = frame.scope.source
         if _is_wrapper(setter.call):
-            is_plain = isinstance(setter.place.node, s.Call) and all(
-                isinstance(each, s.Literal) for each in setter.place.node.arguments
+            node = setter.place.node
+            is_plain = isinstance(node, s.Call) and all(
+                isinstance(each, s.Literal) for each in node.arguments
             )
             end = ";" if source.language == "cpp" else ""
             return [setter.place.text + end] if is_plain and source is setter.place.source else []
+        lines: list[str] = []
         if source.language == "cpp":
-            caffe = (
-                "caffe::Caffe"
-                if re.search(rb"namespace\s+caffe\b|caffe::|caffe/", source.content)
-                else "Caffe"
-            )
-            lines = [f"{caffe}::SetDevice({ordinal});", f"{caffe}::set_mode({caffe}::GPU);"]
+            has_namespace = re.search(rb"namespace\s+caffe\b|caffe::|caffe/", source.content)
+            caffe = "caffe::Caffe" if has_namespace else "Caffe"
+            set_device, set_mode = f"{caffe}::SetDevice({ordinal});", f"{caffe}::set_mode({caffe}::GPU);"
         else:
-            caffe, imports = python_name(frame, "caffe")
-            lines = [*imports, f"{caffe}.set_device({ordinal})", f"{caffe}.set_mode_gpu()"]
-        return lines[:-2] + lines[-2:-1] * (device is not None) + lines[-1:] * (not use.has_mode)
+            caffe, lines = python_name(frame, "caffe")
+            set_device, set_mode = f"{caffe}.set_device({ordinal})", f"{caffe}.set_mode_gpu()"
+        if device is not None:
+            lines.append(set_device)
+        return lines if use.has_mode else [*lines, set_mode]
 
     return repeat_in_thread(use.frames, "caffe", setter, device, statements)

@@ -57,9 +57,8 @@ def _torch_targets(call: Invocation) -> list[str]:
     """The devices that a call puts data on."""
     if call.name == "cuda" and call.receiver and call.path != "torch.cuda":
         return [SOME_GPU if call.argument(0, "device") else "cuda"]
-    if call.name == "to" or (
-        call.keywords.entries and call.path.startswith("torch.") and ".cuda." not in call.path
-    ):
+    is_torch_function = call.path.startswith("torch.") and ".cuda." not in call.path
+    if call.name == "to" or (is_torch_function and call.keywords.entries):
         return device_names(call.argument(0 if call.name == "to" else None, *_DEVICE_KEYWORDS))
     return []
 

@@ -44,9 +44,8 @@ class CurrentDevice(Rule):
         elif method in ("use", "__enter__"):
             made_by = call.receiver.made_by if isinstance(call.receiver, Outside) else None
             self._outside_with[call.receiver] = thread.marks.get(_DEVICE)
-            state.set_mark(
-                _DEVICE, call, made_by.argument(0, "device") if made_by and made_by.name != "stream" else None
-            )
+            device = made_by.argument(0, "device") if made_by and made_by.name != "stream" else None
+            state.set_mark(_DEVICE, call, device)
         elif method == "__exit__":
             state.write(thread.marks, _DEVICE, self._outside_with.pop(call.receiver, None))
         elif _MAY_SELECT.fullmatch(call.name):
@@ -78,7 +77,5 @@ def _selecting(setter: Mark, frame: Frame, device: str) -> list[str]:
         return [f"cudaSetDevice({device});"]
     is_cupy = setter.call.path.startswith("cupy.")
     name, imports = python_name(frame, "cupy" if is_cupy else "torch")
-    return [
-        *imports,
-        f"{name}.cuda.Device({device}).use()" if is_cupy else f"{name}.cuda.set_device({device})",
-    ]
+    select = f"{name}.cuda.Device({device}).use()" if is_cupy else f"{name}.cuda.set_device({device})"
+    return [*imports, select]

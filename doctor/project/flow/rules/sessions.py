@@ -116,17 +116,13 @@ class Sessions(Rule):
             self._opened(call, session)
         if _is_opening(call) or call.name == "set_providers":
             self._found += [*_list_faults(call, providers, settings), *_misspelled(providers)]
-        within = [
-            pair for item in items_of(providers) for each in options(item) for pair in paired_within(each)
-        ]
+        items = [each for item in items_of(providers) for each in options(item)]
+        within = [pair for each in items for pair in paired_within(each)]
         pairs: list[Paired] = [*within, *paired_in_parallel(providers, settings)]
         for name, mapping in pairs:
             place = self._written.pop(mapping, name.place)
-            site = site_of(
-                place._replace(conditions=(*place.conditions, *call.place.conditions)),
-                mapping,
-                self._models.get(session),
-            )
+            place = place._replace(conditions=(*place.conditions, *call.place.conditions))
+            site = site_of(place, mapping, self._models.get(session))
             self._found.append(site)
             self._note_graph(site, session)
 
@@ -142,11 +138,9 @@ class Sessions(Rule):
             source = call.place.source
             start, _ = patches.statement_around(source, call.place.node)
             module = call.place.text.partition("(")[0].rpartition(".")[0]
-            lines = (
-                [f"{module}.preload_dlls()"]
-                if module.isidentifier()
-                else ["import onnxruntime", "onnxruntime.preload_dlls()"]
-            )
+            lines = [f"{module}.preload_dlls()"]
+            if not module.isidentifier():
+                lines = ["import onnxruntime", "onnxruntime.preload_dlls()"]
             self._found.append(CudaSession(call.place.span, edits=(patches.before(source, start, lines),)))
 
     def _note_graph(self, site: ProviderOptions, session: Value | None) -> None:
@@ -175,35 +169,24 @@ def _misspelled(providers: Value | None) -> Iterator[ProviderListFault]:
         if name.value != CUDA and (is_near or is_short):
             edit = name.place.span.replaced(name.place.text.replace(str(name.value), CUDA))
             edits = (edit,) if str(name.value) in name.place.text else ()
-            yield ProviderListFault(
-                name.place.span, f"no provider is called {name.value}; it is {CUDA}", edits=edits
-            )
+            problem = f"no provider is called {name.value}; it is {CUDA}"
+            yield ProviderListFault(name.place.span, problem, edits=edits)
 
 
 def _list_faults(
     call: Invocation, providers: Value | None, settings: Value | None
 ) -> Iterator[ProviderListFault]:
     """What ONNX Runtime refuses in the shape of the two arguments."""
-    if (
-        not isinstance(providers, Sequence)
-        or not providers.exact
-        or not any(paired(each, Mapping([])) or those(Sequence, each) for each in providers.items)
-    ):
+    if not isinstance(providers, Sequence) or not providers.exact:
         return
+    if not any(paired(each, Mapping([])) or those(Sequence, each) for each in providers.items):
+        return
+    listed = settings if isinstance(settings, Sequence) and settings.items else None
     if isinstance(settings, Mapping) and settings.entries:
         problem = "provider_options is a dict, where a list with a dict for each provider is expected"
-    elif (
-        isinstance(settings, Sequence)
-        and settings.exact
-        and settings.items
-        and len(settings.items) != len(providers.items)
-    ):
+    elif listed and listed.exact and len(listed.items) != len(providers.items):
         problem = "providers and provider_options differ in length"
-    elif (
-        isinstance(settings, Sequence)
-        and settings.items
-        and any(isinstance(e, Sequence) for e in providers.items)
-    ):
+    elif listed and any(isinstance(e, Sequence) for e in providers.items):
         problem = "options are given both in providers and in provider_options"
     elif any(isinstance(e, Mapping) or (isinstance(e, Sequence) and e.is_list) for e in providers.items):
         problem = "providers holds a dict or a list, where a (name, options) tuple is expected"

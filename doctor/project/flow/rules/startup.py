@@ -34,21 +34,9 @@ _NAMES_FORK = re.compile(r"\bfork\b")
 _VARIABLE = "CUDA_VISIBLE_DEVICES"
 _SETS_VARIABLE = {"os.environ.__setitem__", "os.environ.setdefault", "os.putenv", "setenv", "_putenv_s"}
 _STARTS_PROGRAM = (
-    "subprocess.",
-    "os.system",
-    "os.popen",
-    "os.exec",
-    "os.spawn",
-    "asyncio.create_subprocess",
-    "ray.init",
-    "joblib.",
-    "system",
-    "popen",
-    "execv",
-    "execl",
-    "posix_spawn",
-    CHILD_STARTED,
-)
+    "subprocess.", "os.system", "os.popen", "os.exec", "os.spawn", "asyncio.create_subprocess", "ray.init",
+    "joblib.", "system", "popen", "execv", "execl", "posix_spawn", CHILD_STARTED,
+)  # fmt: skip
 _KEEPS_ON_GPU = {"eval", "train", "half", "float", "share_memory", "share_memory_", "__arithmetic__"}
 _WORKS_ON_GPU = re.compile(
     r"__call__|__arithmetic__|forward|generate|run\w*|cpu|item|sum|mean|get|tolist|clone|\w+[^_]_"
@@ -61,16 +49,12 @@ def _assigned(call: Invocation, variable: str) -> Value | None:
     if call.path in _SETS_VARIABLE and is_constant(first, variable):
         return call.argument(1)
     if call.path == "os.environ.update":
-        entries = [
-            entry for pairs in (*those(Mapping, first), call.keywords) for entry in pairs.find(variable)
-        ]
+        mappings = (*those(Mapping, first), call.keywords)
+        entries = [entry for pairs in mappings for entry in pairs.find(variable)]
         return entries[0].value if entries else None
-    is_putenv = call.path in ("putenv", "_putenv") and isinstance(first, Constant)
-    return (
-        first
-        if is_putenv and isinstance(first, Constant) and str(first.value).startswith(f"{variable}=")
-        else None
-    )
+    if call.path in ("putenv", "_putenv") and isinstance(first, Constant):
+        return first if str(first.value).startswith(f"{variable}=") else None
+    return None
 
 
 def _restores(value: Value) -> bool:
@@ -118,19 +102,15 @@ class CudaStart(Rule):
         receiver = call.receiver
         if opens_cuda_session(call) or puts_on_gpu(call):
             result.on_gpu = True
-            if (
-                receiver
-                and call.name in ("cuda", "to")
-                and ("torch.nn." in call.path or "Module" in call.path)
-            ):
+            is_module = "torch.nn." in call.path or "Module" in call.path
+            if receiver and is_module and call.name in ("cuda", "to"):
                 receiver.on_gpu = True
             return True
         if receiver and receiver.on_gpu and call.name in _KEEPS_ON_GPU:
             result.on_gpu = True
         is_used = bool(receiver and receiver.on_gpu and _WORKS_ON_GPU.fullmatch(call.name))
-        is_operand = call.path.startswith(("torch.", "cupy.", "print")) and any(
-            each.on_gpu for each in call.arguments
-        )
+        has_gpu_argument = any(each.on_gpu for each in call.arguments)
+        is_operand = has_gpu_argument and call.path.startswith(("torch.", "cupy.", "print"))
         return is_used or is_operand or call.callee.on_gpu or needs_cuda(call)
 
     def _check_fork(self, use: Invocation) -> None:
@@ -140,9 +120,8 @@ class CudaStart(Rule):
         started = child.mark(_STARTED, inherited=True) if child and child.kind == "fork" else None
         if child and started and child.started_by and child not in self._forks:
             fork, method = child.started_by, child.mark(START_METHOD, inherited=True)
-            is_asked_for = (
-                method is not None or "get_context" in fork.path or bool(_NAMES_FORK.search(fork.place.text))
-            )
+            names_fork = bool(_NAMES_FORK.search(fork.place.text))
+            is_asked_for = method is not None or "get_context" in fork.path or names_fork
             is_library = child.parent is not None and child.parent.kind == "caller"
             if is_library and not is_asked_for and self._files.may_choose_start_method:
                 return
