@@ -1,10 +1,10 @@
-"""Whether an ONNX model runs on the GPU, rightly, and within its memory."""
+"""Checks that an ONNX model runs on the GPU, gives correct results and fits in memory."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from gpudoctor.checks.driver.diagnosis import first_cause
-from gpudoctor.checks.inference.session_findings import failure_from
+from gpudoctor.checks.inference.session_findings import session_failure
 from gpudoctor.core.declare import check, summary
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, fail, finding, warn
@@ -34,7 +34,7 @@ _FAILURES = {
 _HEAVY_OPS = ("Conv", "MatMul", "Gemm", "Attention", "Einsum", "LSTM", "GRU")
 
 
-def _measured(run: ModelRun) -> None:
+def _require_gpu_run(run: ModelRun) -> None:
     if run.failure:
         raise Unavailable("the model did not run on the GPU")
 
@@ -54,7 +54,7 @@ def cpu_fallback(run: ModelRun, state: DriverState | None) -> Iterator[Finding]:
     ONNX Runtime prints a message and opens a CPU session. The answers are still right, so they
     prove nothing. `bench MODEL` and `check --model` open the model and ask the session for its providers.
 
-    Cure the root cause that is reported with this. In your own code, assert that
+    Fix the root cause that is reported with this. In your own code, assert that
     `"CUDAExecutionProvider" in session.get_providers()`, or use the module that `tune` writes.
     """
     yield from _failure(run, state, _FALLBACKS)
@@ -66,7 +66,7 @@ def run_failed(run: ModelRun, state: DriverState | None) -> Iterator[Finding]:
 
     ONNX Runtime is missing, or it raised, crashed or hung on the GPU with a model and inputs that
     the CPU provider accepts. From version 1.28 cuDNN is loaded at the first convolution, so a
-    session can open and still fail here. Cure the root cause that is reported with this.
+    session can open and still fail here. Fix the root cause that is reported with this.
     """
     yield from _failure(run, state, _FAILURES)
 
@@ -83,7 +83,7 @@ def nodes_on_cpu(run: ModelRun) -> Iterator[Finding]:
     Export the model with another opset or in fp32 or fp16, or move those steps out of it. Models
     that were quantised for the CPU keep their integer kernels there.
     """
-    _measured(run)
+    _require_gpu_run(run)
     on_cpu = [node for node in run.nodes if node.place == "cpu"]
     if not on_cpu or not run.latency_ms:
         return
@@ -112,7 +112,7 @@ def wrong_result(run: ModelRun) -> Iterator[Finding]:
     `use_tf32=0` brings the error within the tolerance, this only warns. Otherwise suspect an option,
     overflow in fp16, or the card, which `gpudoctor bench` tests.
     """
-    _measured(run)
+    _require_gpu_run(run)
     if run.error is None:
         raise Unavailable(run.not_compared)
     if run.error <= run.tolerance:
@@ -136,14 +136,14 @@ def workload_too_large(fit: ModelFit | None, session: ModelSession | None) -> It
 
     A model does not fit the GPU's memory at the batch size asked for. `check --model M --batch N` runs the
     model three times in a process of its own, since the second run takes more memory than the first. If it
-    does not fit, the largest batch that does is sought. For a snapshot or another machine, only the size of
+    does not fit, it finds the largest batch that does. For a snapshot or another machine, only the size of
     the weights can be compared.
 
     Lower the batch: `gpudoctor fix PATH --model M --batch N` writes the one that fits into a project.
     Otherwise free the GPU, or convert the model to fp16.
     """
     if session:
-        yield from failure_from("out-of-memory", session)
+        yield from session_failure("out-of-memory", session)
         return
     if fit is None:
         raise Unavailable("no --model was tried on a GPU")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpudoctor.checks.inference.session_findings import failure_from, source_or_nothing
+from gpudoctor.checks.inference.session_findings import flow_or_empty, session_failure
 from gpudoctor.checks.project.sites import RUN
 from gpudoctor.checks.remedies.patches import once, patch, quoted
 from gpudoctor.core.declare import check
@@ -31,7 +31,7 @@ _NO_LIMIT = 1 << 62
 
 
 def _rewritten(span: Span, text: str, bare: bool = False) -> Edit:
-    """The edit that puts `text` in a key's or value's place, in the quotes that it had."""
+    """Replaces a key or value with `text`, keeping its quotes."""
     quote = span.raw[-1:].decode() if span.raw[:1] == span.raw[-1:] and span.raw[:1] in (b"'", b'"') else ""
     if not quote and not bare and not text.isdecimal() and not span.path.lower().endswith((".yaml", ".yml")):
         quote = '"'
@@ -58,7 +58,7 @@ def _versions(
 
 def _bad_name(site: ProviderOptions, option: Option, newest: Version) -> Finding | None:
     problem = known.name_problem(option.name, newest)
-    # Beside the program's own settings, `gpu_mem_limit_gb` is one of them and not a slip.
+    # In a mapping that also holds the program's own settings, `gpu_mem_limit_gb` is not a typo.
     if problem is None or (site.mixed and (not problem.sure or option.name.startswith(problem.meant or ""))):
         return None
     can_rename = problem.meant and not site.get(problem.meant)
@@ -156,12 +156,12 @@ def ort_provider_option_invalid(
 
     Correct the option. `session.get_providers()` shows whether the GPU was kept.
     """
-    flow = source_or_nothing(flow, session)
-    yield from failure_from("option-refused", session)
+    flow = flow_or_empty(flow, session)
+    yield from session_failure("option-refused", session)
     yield from once(_invalid(flow, python))
 
 
-def _with(flow: Flow, name: str) -> Iterator[tuple[ProviderOptions, Option]]:
+def _options_named(flow: Flow, name: str) -> Iterator[tuple[ProviderOptions, Option]]:
     for site in flow.all(ProviderOptions):
         yield from ((site, option) for option in site.options if option.name == name)
 
@@ -192,16 +192,18 @@ def ort_arena_limit_too_low(flow: Flow | None, session: ModelSession | None) -> 
 
     Raise the limit or remove it. `gpudoctor batch MODEL` measures what the model needs.
     """
-    flow = source_or_nothing(flow, session)
-    yield from failure_from("arena-limit", session)
-    yield from once(each for site, option in _with(flow, "gpu_mem_limit") for each in _too_low(site, option))
+    flow = flow_or_empty(flow, session)
+    yield from session_failure("arena-limit", session)
+    yield from once(
+        each for site, option in _options_named(flow, "gpu_mem_limit") for each in _too_low(site, option)
+    )
 
 
 @check("ort-arena-limit-too-high", topic="inference", scope=RUN)
 def ort_arena_limit_too_high(flow: Flow, target: Target | None) -> Iterator[Finding]:
     """gpu_mem_limit is more than the GPU has.
 
-    Such a limit limits nothing: the arena grows until the card is full. It was usually written for a
+    Such a limit has no effect: the arena grows until the card is full. It was usually written for a
     larger GPU, on which the job may have depended.
 
     The limit is compared with the memory of the smallest visible GPU.
@@ -218,7 +220,7 @@ def ort_arena_limit_too_high(flow: Flow, target: Target | None) -> Iterator[Find
             fixes=[patch("lower gpu_mem_limit to nine tenths of the GPU", _set_to(option, lowered))],
             location=option.key.location,
         )
-        for _, option in _with(flow, "gpu_mem_limit")
+        for _, option in _options_named(flow, "gpu_mem_limit")
         if memory < (limit := known.whole_number(option.text) or 0) < _NO_LIMIT
     )
 
@@ -241,13 +243,13 @@ def ort_conv_search_slow(flow: Flow) -> Iterator[Finding]:
             fixes=[patch("use HEURISTIC, which also starts quickly", _set_to(option, "HEURISTIC"))],
             location=option.key.location,
         )
-        for _, option in _with(flow, "cudnn_conv_algo_search")
+        for _, option in _options_named(flow, "cudnn_conv_algo_search")
         if option.text == "DEFAULT"
     )
 
 
 def _graph_faults(flow: Flow) -> Iterator[Finding]:
-    for site, option in _with(flow, "enable_cuda_graph"):
+    for site, option in _options_named(flow, "enable_cuda_graph"):
         if known.is_true(option.text) and site.model and site.model.control_flow:
             off = "False" if option.value.raw == b"True" else "0"
             yield fail(
@@ -281,6 +283,6 @@ def ort_cuda_graph_limit(flow: Flow | None, session: ModelSession | None) -> Ite
 
     Turn the option off, or give each thread its own session.
     """
-    flow = source_or_nothing(flow, session)
-    yield from failure_from("cuda-graph", session)
+    flow = flow_or_empty(flow, session)
+    yield from session_failure("cuda-graph", session)
     yield from once(_graph_faults(flow))

@@ -1,4 +1,4 @@
-"""The one-line cure, in a project's own source, for CUDA libraries that only pip's folders hold."""
+"""Suggests `preload_dlls()` when the CUDA libraries are only in pip's folders."""
 
 from collections.abc import Iterator
 

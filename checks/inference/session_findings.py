@@ -9,7 +9,7 @@ from gpudoctor.data import ort_options
 from gpudoctor.facts.flow import Flow
 from gpudoctor.facts.inference import ModelSession
 
-_WORDS = {
+_MESSAGES = {
     "option-refused": (
         "The CUDA provider refuses the value of an option",
         "Correct the option, or leave it out",
@@ -23,9 +23,9 @@ _WORDS = {
 }
 
 
-def failure_from(cause: str, session: ModelSession | None) -> Iterator[Finding]:
+def session_failure(cause: str, session: ModelSession | None) -> Iterator[Finding]:
     if session and session.run.failure and session.cause == cause:
-        summary, advice = _WORDS[cause]
+        summary, advice = _MESSAGES[cause]
         evidence = [("said", session.run.failure.message)]
         if cause == "option-refused":
             version = release_of(session.run.onnxruntime)
@@ -35,7 +35,7 @@ def failure_from(cause: str, session: ModelSession | None) -> Iterator[Finding]:
         yield fail(summary, evidence=evidence, fixes=[Fix(advice)])
 
 
-def source_or_nothing(flow: Flow | None, session: ModelSession | None) -> Flow:
+def flow_or_empty(flow: Flow | None, session: ModelSession | None) -> Flow:
     if flow is None and session is None:
         raise Unavailable("no project was given")
     return flow or Flow()

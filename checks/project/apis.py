@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 
-from gpudoctor.checks.project.sites import BUILD, by_line, is_plain, severity
+from gpudoctor.checks.project.sites import BUILD, by_line, is_safe_path, severity
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, fail, finding
@@ -26,7 +26,7 @@ _CUDNN_VERSION_HEADER = (8, 0)
 
 def _toolkit(build: ProjectBuild) -> Toolkit:
     if not build.toolkit or not build.toolkit.version:
-        raise Unavailable("there is no toolkit to judge by; --cuda describes one")
+        raise Unavailable("there is no toolkit to check against; --cuda describes one")
     return build.toolkit
 
 
@@ -38,8 +38,8 @@ def _torch(python: PythonEnvironment | None) -> Version:
 def _removed(
     library: str, version: Version | None, project: Project, build: ProjectBuild
 ) -> Iterator[Finding]:
-    """With no `version`, every removal counts."""
-    table, now = removed_apis(), build.circumstances()
+    """Reports uses of removed APIs. With no `version`, all removals are reported."""
+    table, now = removed_apis(), build.guard_context()
     own = {site.name for site in project.all(ApiShim)}
     headers = {use.name for use in project.all(ApiUse) if table[use.name].kind == "header"}
     own |= {name for name in headers if any(path.endswith(name) for path in project.sources)}
@@ -49,7 +49,7 @@ def _removed(
         if table[use.name].library == library
         and (version is None or (*version, 0) >= table[use.name].since)
         and use.name not in own
-        and now.reach(use.guard)
+        and now.can_reach(use.guard)
     ]
     for line in by_line(uses):
         rows = {use.name: table[use.name] for use in line}
@@ -75,9 +75,9 @@ def _removed(
 def cuda_api_removed(project: Project, build: ProjectBuild) -> Iterator[Finding]:
     """The source uses a function, field or header that this CUDA no longer has.
 
-    CUDA 12 removed texture references. CUDA 13 removed `cudaThreadSynchronize` and its kin, several
-    fields of `cudaDeviceProp`, and old parts of Thrust and CUB. Comments, strings, code that `#if` keeps
-    from this version, and names that the project defines itself are not reported.
+    CUDA 12 removed texture references. CUDA 13 removed `cudaThreadSynchronize` and similar calls, several
+    fields of `cudaDeviceProp`, and old parts of Thrust and CUB. Comments, strings, code that `#if` excludes
+    for this version, and names that the project defines itself are not reported.
 
     Plain renames are patched. For the rest, the finding says what to use.
     """
@@ -88,12 +88,12 @@ def cuda_api_removed(project: Project, build: ProjectBuild) -> Iterator[Finding]
 def cudnn_api_removed(project: Project, build: ProjectBuild) -> Iterator[Finding]:
     """The source calls a function that this cuDNN no longer has.
 
-    cuDNN 8 removed `cudnnGetConvolutionForwardAlgorithm` and its kin, and cuDNN 9 the old RNN calls.
+    cuDNN 8 removed `cudnnGetConvolutionForwardAlgorithm` and similar calls, and cuDNN 9 the old RNN API.
     Without cuDNN's headers to read, the oldest cuDNN that exists for the toolkit is assumed. Port the
     call as the finding says, or build without cuDNN.
     """
     if not build.cudnn:
-        raise Unavailable("there is no cuDNN or toolkit to judge by")
+        raise Unavailable("there is no cuDNN or toolkit to check against")
     return _removed("cudnn", build.cudnn, project, build)
 
 
@@ -103,18 +103,17 @@ def torch_thc_headers_removed(
 ) -> Iterator[Finding]:
     """The extension uses the THC API, which torch 1.11 removed.
 
-    A torch extension includes THC/THC.h, which torch 1.11 removed. The build stops with `THC/THC.h: No such
-    file or directory`, unless the torch installed here is older. The functions moved to ATen under other
-    names, so the port is by hand.
+    The build stops with `THC/THC.h: No such file or directory`, unless the installed torch is older. The
+    functions moved to ATen under other names, so the code must be ported by hand.
     """
     return _removed("torch", _torch(python) or None, project, build)
 
 
 def _uses_cccl(project: Project, build: ProjectBuild) -> list[Include]:
     if any(path.endswith(("thrust/version.h", "cub/cub.cuh")) for path in project.sources):
-        return []  # It brings its own copy.
-    now = build.circumstances()
-    return [site for site in project.all(Include) if site.library == "cccl" and now.reach(site.guard)]
+        return []  # The project has its own copy.
+    now = build.guard_context()
+    return [site for site in project.all(Include) if site.library == "cccl" and now.can_reach(site.guard)]
 
 
 def _is_under(path: str, build_file: str) -> bool:
@@ -133,7 +132,7 @@ def cxx_standard_too_old(
     older standard, and is not reported. The fix asks for C++17.
     """
     includes = _uses_cccl(project, build) if build.toolkit and build.toolkit.version >= _CCCL_3 else []
-    sites = [site for site in project.all(CxxStandard) if build.circumstances().reach(site.guard)]
+    sites = [site for site in project.all(CxxStandard) if build.guard_context().can_reach(site.guard)]
     for line in by_line(sites):
         at = line[0].at
         if line[0].for_torch and _torch(python) >= _TORCH_NEEDS_CXX17:
@@ -164,7 +163,7 @@ def cccl_headers_moved(project: Project, build: ProjectBuild) -> Iterator[Findin
     includes = _uses_cccl(project, build) if toolkit.version >= _CCCL_3 else []
     on_host = [site.at for site in includes if site.at.path.endswith((".cpp", ".cc", ".cxx"))]
     folders = (folder for folder in toolkit.include_dirs if folder.endswith("/cccl"))
-    found = next(filter(is_plain, folders), None)
+    found = next(filter(is_safe_path, folders), None)
     for flag in (site.at for site in project.all(ToolkitIncludeFlag)):
         if user := next((each for each in on_host if _is_under(each.path, flag.path)), None):
             added = f"-I{found} ".encode() if found else flag.raw.rstrip(b"/") + b"/cccl "
@@ -186,7 +185,7 @@ def cudnn_version_header_moved(project: Project, build: ProjectBuild) -> Iterato
     if (*build.cudnn, 0) < _CUDNN_VERSION_HEADER:
         return
     for site in project.all(CudnnVersionRead):
-        if build.circumstances().reach(site.guard):
+        if build.guard_context().can_reach(site.guard):
             yield fail(
                 "CUDNN_MAJOR is read from cudnn.h, but cuDNN 8 moved it to cudnn_version.h",
                 evidence=[("result", "the version comes out empty")],

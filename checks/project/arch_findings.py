@@ -1,4 +1,4 @@
-"""Judges a project's lists of architectures against the toolkit and the GPU, and plans their repair."""
+"""Checks a project's architecture lists against the toolkit and the GPU, and builds the fixes."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -26,17 +26,17 @@ TOO_OLD, TOO_NEW = "arch-too-old-for-toolkit", "arch-too-new-for-toolkit"
 _JETSON = {32, 53, 62, 72, 87, 101, 110}
 
 
-class _Judged(NamedTuple):
+class _CheckedList(NamedTuple):
     archs: ArchList
     toolkit: Toolkit | None
     truth: Truth | None
     refused: dict[int, str]
-    """For the index of each entry that the toolkit refuses, the id of the finding."""
+    """Maps the index of each entry that the toolkit rejects to the finding's id."""
     is_optional: bool
-    """It is under a build option that the project leaves off."""
+    """True if the list depends on a build option that is off by default."""
 
     @property
-    def is_live(self) -> bool:
+    def is_reachable(self) -> bool:
         return self.truth not in (None, Truth.NO)
 
     @property
@@ -61,28 +61,30 @@ def _options(project: Project) -> dict[str, bool]:
     return {name: True in each for name, each in values.items() if len(each) == 1}
 
 
-def _judge(archs: ArchList, project: Project, build: ProjectBuild, options: dict[str, bool]) -> _Judged:
+def _check_list(
+    archs: ArchList, project: Project, build: ProjectBuild, options: dict[str, bool]
+) -> _CheckedList:
     toolkit = build.toolkit if archs.cuda is None else toolkits.described(archs.cuda) if archs.cuda else None
     refused = {}
     for index, entry in enumerate(archs.entries):
         id = next(filter(None, (_refusal(toolkit, code) for code in entry.codes)), None) if toolkit else None
         if id and not project.ignores(id, entry.at.location):
             refused[index] = id
-    now = build.circumstances(cuda=archs.cuda)
+    now = build.guard_context(cuda=archs.cuda)
     by_default = replace(
         now, declared=frozenset(options), switched_on=frozenset(filter(options.get, options))
     )
     is_optional = by_default.truth(archs.guard) == Truth.OFF
-    return _Judged(archs, toolkit, now.truth(archs.guard), refused, is_optional)
+    return _CheckedList(archs, toolkit, now.truth(archs.guard), refused, is_optional)
 
 
-def _files(project: Project, build: ProjectBuild) -> Iterator[list[_Judged]]:
+def _files(project: Project, build: ProjectBuild) -> Iterator[list[_CheckedList]]:
     options = _options(project)
     for _, lists in groupby(project.all(ArchList), lambda each: each.at.path):
-        yield [_judge(each, project, build, options) for each in lists]
+        yield [_check_list(each, project, build, options) for each in lists]
 
 
-def _goes_with(one: _Judged, other: _Judged) -> bool:
+def _is_built_with(one: _CheckedList, other: _CheckedList) -> bool:
     """Whether every build that gets `one` gets `other` too."""
     if one is other or not one.archs.variable or one.archs.variable != other.archs.variable:
         return False
@@ -96,38 +98,38 @@ def _for_gpus(sms: Sequence[int], toolkit: Toolkit | None, ptx: bool) -> list[Wa
 
 
 def _nearest(entry: ArchEntry, toolkit: Toolkit, ptx: bool) -> Wanted:
-    """With no GPU to go by: the closest that the toolkit has."""
+    """The toolkit's closest architecture to the entry. Used when no GPU is known."""
     sms = [sm for sm in toolkit.sms if sm not in _JETSON] or toolkit.sms
     return Wanted(max((sm for sm in sms if sm <= entry.codes[0].sm), default=sms[0]), ptx)
 
 
-def _repair(judged: _Judged, others: list[Code], target: Target) -> tuple[Fix, list[Code]]:
-    """The fix for one list, given the code that goes with it, and the code that the fix adds."""
-    entries, toolkit = judged.archs.entries, judged.toolkit
+def _repair(checked: _CheckedList, others: list[Code], target: Target) -> tuple[Fix, list[Code]]:
+    """Returns the fix for one list and the code that it adds. `others` is code built with this list."""
+    entries, toolkit = checked.archs.entries, checked.toolkit
     assert toolkit
-    refused = [entries[index] for index in judged.refused]
-    left = [*judged.kept, *others]
+    refused = [entries[index] for index in checked.refused]
+    left = [*checked.kept, *others]
     if any(not toolkit.code_for(sm) for sm in target.archs):
         return Fix(f"Build with an older toolkit: {release(toolkit)} makes nothing that this GPU runs"), []
     if not left and any(code.variant for entry in refused for code in entry.codes):
         return Fix("Build with a newer toolkit: the code may use instructions of this architecture alone"), []
     had_ptx = any(code.kind == "ptx" for entry in refused for code in entry.codes)
     wanted = _for_gpus([sm for sm in target.archs if not serves(left, sm)], toolkit, had_ptx)
-    if not wanted and not judged.kept and not (others and judged.archs.may_be_empty):
+    if not wanted and not checked.kept and not (others and checked.archs.may_be_empty):
         wanted = _for_gpus(target.archs, toolkit, had_ptx) or [_nearest(refused[0], toolkit, ptx=True)]
 
-    changes, doomed = [], set()
+    changes, to_remove = [], set()
     added: list[Wanted] = []
-    for index, entry in zip(judged.refused, refused, strict=True):
+    for index, entry in zip(checked.refused, refused, strict=True):
         if wanted or not entry.joiner:
             new = edits.fit_for(entry, wanted) or [_nearest(entry, toolkit, ptx=False)]
             changes.append(edits.rewritten(entry, new))
             added, wanted = [*added, *new], []
         else:
-            doomed.add(index)
+            to_remove.add(index)
     summary = f"Drop {_names(refused)}"
     summary += f", and build for {listed(dict.fromkeys(f'sm_{each.sm}' for each in added))}" if added else ""
-    changes += edits.removed(entries, doomed)
+    changes += edits.removed(entries, to_remove)
     fix = Fix(summary, "safe", edits=tuple(sorted(changes, key=lambda edit: edit.start)))
     return fix, [code for each in added for code in each.codes]
 
@@ -136,18 +138,18 @@ def _names(entries: Sequence[ArchEntry]) -> str:
     return listed(dict.fromkeys(f"sm_{code.sm}{code.variant}" for entry in entries for code in entry.codes))
 
 
-def _refusals(judged: _Judged, id: str, fix: Fix, project: Project) -> Iterator[Finding]:
-    toolkit = judged.toolkit
+def _refusals(checked: _CheckedList, id: str, fix: Fix, project: Project) -> Iterator[Finding]:
+    toolkit = checked.toolkit
     assert toolkit
-    entries = [judged.archs.entries[index] for index, each in judged.refused.items() if each == id]
-    name = release(toolkit) if judged.archs.cuda is None else f"The base image's {release(toolkit)}"
+    entries = [checked.archs.entries[index] for index, each in checked.refused.items() if each == id]
+    name = release(toolkit) if checked.archs.cuda is None else f"The base image's {release(toolkit)}"
     for _, group in groupby(entries, lambda entry: entry.at.line):
         line = list(group)
         evidence = [("asks for", " ".join(entry.at.text for entry in line)), supported_archs(toolkit)]
-        if judged.is_optional:
+        if checked.is_optional:
             evidence.append(("only with", "a build option that is off by default"))
         yield finding(
-            "warn" if judged.is_optional else severity(project, line[0].at.path),
+            "warn" if checked.is_optional else severity(project, line[0].at.path),
             f"{name} {'no longer builds for' if id == TOO_OLD else 'does not know'} {_names(line)}",
             evidence=evidence,
             fixes=[fix],
@@ -156,31 +158,31 @@ def _refusals(judged: _Judged, id: str, fix: Fix, project: Project) -> Iterator[
 
 
 def refused_findings(id: str, project: Project, build: ProjectBuild, target: Target) -> Iterator[Finding]:
-    """The findings with one of the two ids. Either carries the repair of its whole list."""
+    """Yields the findings for `id` (TOO_OLD or TOO_NEW). Each one's fix repairs its whole list."""
     for lists in _files(project, build):
-        added: list[tuple[_Judged, list[Code]]] = []
-        for judged in lists:
-            if judged.refused and judged.is_live:
+        added: list[tuple[_CheckedList, list[Code]]] = []
+        for checked in lists:
+            if checked.refused and checked.is_reachable:
                 offered = [*((each, each.kept) for each in lists), *added]
-                others = [code for each, codes in offered if _goes_with(judged, each) for code in codes]
-                fix, codes = _repair(judged, others, target)
-                if judged.is_optional and fix.edits:  # The option may be there for those very GPUs.
+                others = [code for each, codes in offered if _is_built_with(checked, each) for code in codes]
+                fix, codes = _repair(checked, others, target)
+                if checked.is_optional and fix.edits:  # The option may be there for those very GPUs.
                     fix = Fix(fix.summary, "unsafe", edits=fix.edits)
-                added.append((judged, codes))
-                yield from _refusals(judged, id, fix, project)
+                added.append((checked, codes))
+                yield from _refusals(checked, id, fix, project)
 
 
-def _extension(judged: _Judged, missed: list[int], built: list[Code], target: Target) -> Fix:
-    entry, wanted = judged.archs.entries[-1], _for_gpus(missed, judged.toolkit, ptx=False)
+def _add_archs_fix(checked: _CheckedList, missed: list[int], built: list[Code], target: Target) -> Fix:
+    entry, wanted = checked.archs.entries[-1], _for_gpus(missed, checked.toolkit, ptx=False)
     if not wanted:
         return Fix("Build with an older toolkit, and add the GPU's architecture to the list")
     if any(code.variant and code.sm > min(missed) for code in built):
         return Fix("Add the GPU's architecture if the code allows: it may need the newer GPU's instructions")
-    is_lone = len(judged.archs.entries) == 1 and entry.spelling != "gencode"
+    is_single = len(checked.archs.entries) == 1 and entry.spelling != "gencode"
     if entry.joiner:
         change = edits.extended(entry, wanted)
-    elif is_lone and (len(target.archs) == 1 or entry.spelling != "number"):
-        wanted = edits.fit_for(entry, _for_gpus(target.archs, judged.toolkit, ptx=False))
+    elif is_single and (len(target.archs) == 1 or entry.spelling != "number"):
+        wanted = edits.fit_for(entry, _for_gpus(target.archs, checked.toolkit, ptx=False))
         change = edits.rewritten(entry, wanted)
     else:
         return Fix(f"Add {listed(f'sm_{each.sm}' for each in wanted)} to the list")
@@ -195,31 +197,35 @@ def unserved_findings(
         return
     computed = {site.at.path for site in project.all(ComputedArchs)}
     files = list(_files(project, build))
-    # A list under an option that is off may be the way to serve this GPU, unless the toolkit refuses it.
+    # A list under an option that is off may be meant for this GPU, unless the toolkit rejects it.
     files = [[each for each in lists if not (each.is_optional and each.refused)] for lists in files]
-    shared = [each for lists in files for each in lists if each.archs.variable and each.is_live]
+    shared = [each for lists in files for each in lists if each.archs.variable and each.is_reachable]
     for lists in files:
-        live = [each for each in lists if each.is_live]
-        if not live or live[0].archs.at.path in computed:
+        reachable = [each for each in lists if each.is_reachable]
+        if not reachable or reachable[0].archs.at.path in computed:
             continue
-        if any(each.truth is None or (each.refused and each.is_live) for each in lists):
-            continue  # The file chooses by itself, or its repair adds the GPU.
-        built = [code for each in live for code in each.kept]
-        appended = {each.archs.variable for each in live if each.archs.appends}
+        if any(each.truth is None or (each.refused and each.is_reachable) for each in lists):
+            continue  # The file picks architectures itself, or another fix adds the GPU.
+        built = [code for each in reachable for code in each.kept]
+        appended = {each.archs.variable for each in reachable if each.archs.appends}
         # What is appended here may be added to a list that an including file began.
         for each in shared:
             if each.archs.variable in appended and not each.archs.appends:
                 built += each.kept
         missed = [sm for sm in target.archs if not serves(built, sm)]
         if missed and not all(code.sm in _JETSON for code in built):
-            main = max(live, key=lambda each: (each.truth or 0, not each.archs.appends, each.archs.at.start))
+            main = max(
+                reachable, key=lambda each: (each.truth or 0, not each.archs.appends, each.archs.at.start)
+            )
             yield finding(
-                "warn" if all(each.is_optional for each in live) else severity(project, main.archs.at.path),
+                "warn"
+                if all(each.is_optional for each in reachable)
+                else severity(project, main.archs.at.path),
                 f"The build makes no code for the GPU, which is {listed(f'sm_{sm}' for sm in missed)}",
                 evidence=[
                     ("builds", " ".join(map(str, dict.fromkeys(built)))),
                     ("result", "the first kernel fails with `no kernel image is available`"),
                 ],
-                fixes=[_extension(main, missed, built, target)],
+                fixes=[_add_archs_fix(main, missed, built, target)],
                 location=main.archs.at.location,
             )

@@ -26,7 +26,7 @@ def arch_too_old(
     TORCH_CUDA_ARCH_LIST and the GPU itself, and compared with what nvcc says it builds. In a Dockerfile
     the toolkit is the base image's.
 
-    The fix keeps the valid entries, and adds the GPU's if none of them serves it. If the GPU itself was
+    The fix keeps the valid entries, and adds the GPU's if none of them runs on it. If the GPU itself was
     dropped, only an older toolkit helps.
     """
     yield from machine_findings.archs_too_old(context)
@@ -46,7 +46,7 @@ def arch_too_new(
     A Dockerfile's base image is reported if its CUDA is older than the GPU.
 
     The fix drops the entry. If the GPU needs it, the fix builds PTX for the newest architecture that the
-    toolkit has, which the driver compiles at first use. A newer toolkit is the better cure.
+    toolkit has, which the driver compiles at first use. A newer toolkit is the better fix.
     """
     yield from machine_findings.archs_too_new(context)
     yield from base_images.images_older_than_gpu(project, context.target)
@@ -61,7 +61,7 @@ def cmake_cuda_architectures_empty(
     """CMake has no CUDA architectures for a target.
 
     A CMake file sets CUDA_ARCHITECTURES to nothing. From version 3.18, CMake stops with `CUDA_ARCHITECTURES
-    is empty for target`. The fix names the GPU's architecture; with no GPU to go by, it writes OFF, which
+    is empty for target`. The fix names the GPU's architecture; if no GPU is known, it writes OFF, which
     leaves the choice to nvcc.
     """
     toolkit = build.toolkit
@@ -69,7 +69,7 @@ def cmake_cuda_architectures_empty(
     sms = [code.sm for code in codes if code] if toolkit else target.archs
     value = ";".join(map(str, dict.fromkeys(sms))) or "OFF"
     for site in project.all(EmptyArchs):
-        if build.circumstances().reach(site.guard):
+        if build.guard_context().can_reach(site.guard):
             yield fail(
                 "CUDA_ARCHITECTURES is set to nothing, which CMake refuses",
                 evidence=[("result", "CUDA_ARCHITECTURES is empty for target")],

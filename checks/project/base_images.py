@@ -1,4 +1,4 @@
-"""A container's CUDA base image against the driver and the GPU."""
+"""Checks a container's CUDA base image against the driver and the GPU."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from gpudoctor.facts.project import Project
 from gpudoctor.facts.sites import BaseImage
 from gpudoctor.facts.target import Target
 
-# From this release on, NVIDIA's libraries carry PTX that serves every later GPU.
+# From this release on, NVIDIA's libraries carry PTX that runs on every later GPU.
 _FORWARD_COMPATIBLE = (11, 0)
 
 

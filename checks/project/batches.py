@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator
 from math import isqrt
 
-from gpudoctor.checks.project.ordinals import Cut, cuts
+from gpudoctor.checks.project.ordinals import Reduction, reductions
 from gpudoctor.core.findings import Edit, Finding, Fix, warn
 from gpudoctor.core.wording import plural
 from gpudoctor.facts.project import Project, Span
@@ -20,7 +20,7 @@ def _largest_divisor(whole: int, most: int, multiple_of: int) -> int:
 
 
 def _steps(project: Project, batch: BatchSize) -> Span | None:
-    """The setting that counts accumulated batches: beside the batch, or in the one solver of a Caffe net."""
+    """The gradient accumulation setting: next to the batch size, or in a Caffe net's only solver."""
     folder, name = posixpath.split(batch.at.path)
     solvers = [
         each.at
@@ -41,21 +41,21 @@ def _gpus(batch: BatchSize, choices: list[GpuChoice]) -> GpuChoice | None:
 def _paired(project: Project) -> Iterator[tuple[BatchSize, GpuChoice | None]]:
     by_file: dict[str, list[GpuChoice]] = {}
     for choice in project.all(GpuChoice):
-        if not choice.in_turn:  # Each of a loop's jobs has one GPU, and its own batch.
+        if not choice.from_loop:  # Each of a loop's jobs has one GPU, and its own batch.
             by_file.setdefault(choice.at.path, []).append(choice)
     for batch in project.all(BatchSize):
         if batch.size:
             yield batch, _gpus(batch, by_file.get(batch.at.path, []))
 
 
-def _resized(project: Project, batch: BatchSize, most: int, gpus: int, cut: Cut | None) -> Fix:
-    """Brings the setting down to `most`, and keeps the effective batch if the project can accumulate.
+def _resized(project: Project, batch: BatchSize, most: int, gpus: int, reduction: Reduction | None) -> Fix:
+    """Lowers the batch size to `most`, and keeps the effective batch if the project accumulates gradients.
 
-    It carries the edit to the GPUs too, so that the batch is never divided a second time.
+    The fix includes the edit to the GPU list, so that a later run does not divide the batch again.
     """
     steps = None if batch.effective else _steps(project, batch)
     counted = int(steps.raw) if steps else 1
-    was, now = (cut.choice.size if cut else gpus, gpus) if batch.role == "per-gpu" else (1, 1)
+    was, now = (reduction.choice.size if reduction else gpus, gpus) if batch.role == "per-gpu" else (1, 1)
     effective = batch.effective or batch.size * was * counted
     size = min(most, batch.size)
     if (batch.effective or steps or batch.is_effective) and effective % now == 0 and size < batch.size:
@@ -82,29 +82,32 @@ def _resized(project: Project, batch: BatchSize, most: int, gpus: int, cut: Cut 
         return Fix(
             f"Set {batch.setting} to {size}, but keep accum_batch_size, which follows it, at {batch.size}"
         )
-    return Fix(summary, "unsafe", edits=(*changes.values(), *([cut.edit] if cut else [])))
+    return Fix(summary, "unsafe", edits=(*changes.values(), *([reduction.edit] if reduction else [])))
 
 
-def _for_fewer_gpus(project: Project, batch: BatchSize, cut: Cut) -> Finding:
-    was, now = cut.choice.size, cut.size
+def _for_fewer_gpus(project: Project, batch: BatchSize, reduction: Reduction) -> Finding:
+    was, now = reduction.choice.size, reduction.size
     share = max(batch.size * now // was, 1)
     if batch.role == "per-gpu":
         summary = f"On {plural(now, 'GPU')} in place of {was}, the effective batch shrinks"
-        fix = _resized(project, batch, batch.size, now, cut)
+        fix = _resized(project, batch, batch.size, now, reduction)
     elif batch.role == "total":
         summary = f"The batch of {batch.size} was shared by {was} GPUs, and now lands on {now}"
-        fix = _resized(project, batch, share, now, cut)
+        fix = _resized(project, batch, share, now, reduction)
     else:
         verb = "is" if now == 1 else "are"
         summary = f"The batch of {batch.size} was set for {was} GPUs, and there {verb} {now}"
         fix = Fix(
             f"If {batch.setting} is the total, set it to {share}; if it is per GPU, accumulate gradients"
         )
-    return warn(summary, evidence=[_chosen(cut)], fixes=[fix], location=batch.at.location)
+    return warn(summary, evidence=[_chosen(reduction)], fixes=[fix], location=batch.at.location)
 
 
-def _chosen(cut: Cut) -> tuple[str, str]:
-    return "GPUs", f"{cut.choice.setting} is {cut.choice.at.text} on line {cut.choice.at.line}"
+def _chosen(reduction: Reduction) -> tuple[str, str]:
+    return (
+        "GPUs",
+        f"{reduction.choice.setting} is {reduction.choice.at.text} on line {reduction.choice.at.line}",
+    )
 
 
 def batch_findings(
@@ -112,29 +115,29 @@ def batch_findings(
 ) -> Iterator[Finding]:
     """`fits` is the batch that one GPU holds, if that is known, and `reason` says how it is known.
 
-    With `only`, no other size is held to `fits`.
+    With `only`, batches of any other size are not compared with `fits`.
     """
-    found = cuts(project, target)
+    found = reductions(project, target)
     for batch, choice in _paired(project):
-        cut = found.get(choice) if choice else None
-        cut = cut if cut and cut.size < cut.choice.size else None
-        gpus = cut.size if cut else choice.size if choice else target.visible or 1
+        reduction = found.get(choice) if choice else None
+        reduction = reduction if reduction and reduction.size < reduction.choice.size else None
+        gpus = reduction.size if reduction else choice.size if choice else target.visible or 1
         most = fits and fits * (gpus if batch.role == "total" else 1)
         if not fits or not most or only not in (None, batch.size):
-            if cut and (batch.size > 1 or batch.role == "per-gpu"):
-                yield _for_fewer_gpus(project, batch, cut)
+            if reduction and (batch.size > 1 or batch.role == "per-gpu"):
+                yield _for_fewer_gpus(project, batch, reduction)
         elif batch.size > most:
             if batch.role == "unknown" and choice and gpus > 1:
                 fix = Fix(
                     f"Set {batch.setting} to {fits} if it is per GPU, or {fits * gpus} if it is the total"
                 )
             else:
-                fix = _resized(project, batch, most, gpus, cut)
+                fix = _resized(project, batch, most, gpus, reduction)
             yield warn(
                 f"A batch of {batch.size} is unlikely to fit: each GPU holds about {fits}",
-                evidence=[("estimate", reason), *([_chosen(cut)] if cut else [])],
+                evidence=[("estimate", reason), *([_chosen(reduction)] if reduction else [])],
                 fixes=[fix],
                 location=batch.at.location,
             )
-        elif cut and batch.role == "per-gpu":
-            yield _for_fewer_gpus(project, batch, cut)
+        elif reduction and batch.role == "per-gpu":
+            yield _for_fewer_gpus(project, batch, reduction)

@@ -10,7 +10,7 @@ from gpudoctor.facts.project import Project
 
 @check("project-file-skipped", topic="project", scope=("run", "build", "project"))
 def project_file_skipped(project: Project) -> Iterator[Finding]:
-    """A file of the project was not scanned, so faults in it go unseen.
+    """A file of the project was not scanned, so problems in it are not found.
 
     Files are skipped if they are binary, larger than 8 MiB, unreadable, links to outside the project,
     or have a syntax error. To leave one out without a note, name it in `.gitignore` or in the

@@ -1,4 +1,4 @@
-"""The load that a project's batch sizes put on each GPU."""
+"""Checks that a project's batch sizes fit the available GPUs."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ def _estimate(known: tuple[int, int], target: Target) -> tuple[int, str]:
     if not target.memory:
         raise Unavailable("--fits needs the size of the GPU's memory, and no GPU is known")
     batch, memory = known
-    # A card sold as 8 GiB reports a little less, and the user names it by what it was sold as.
+    # A card sold as 8 GiB reports a little less, but users give the advertised size.
     sold_as = max(round(target.memory / GIB) * GIB, target.memory)
     fits = max(batch * sold_as // max(memory, 1), 1)
     scaled = f"about {fits} in this GPU's {format_size(target.memory)}"
@@ -31,7 +31,7 @@ def batch_too_large(
 ) -> Iterator[Finding]:
     """A batch size was set for more GPUs, or for more memory, than this machine has.
 
-    When a script's GPUs are cut down, a batch that they shared lands on those that are left. The fix
+    When a script runs on fewer GPUs than it was written for, each gets more of the batch. The fix
     keeps the load per GPU, and keeps the effective batch through `accum_batch_size`, `iter_size` or
     gradient accumulation where the project has one; it says so where that cannot be done. A batch is
     divided only if it is known to be the total. Otherwise the fix is advice.

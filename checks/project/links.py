@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpudoctor.checks.project.sites import by_line, is_plain, severity
+from gpudoctor.checks.project.sites import by_line, is_safe_path, severity
 from gpudoctor.checks.toolchain import machine_findings
 from gpudoctor.core.declare import check
 from gpudoctor.core.findings import Edit, Finding, Fix, finding
@@ -27,9 +27,13 @@ _WITH_OWN_ID = ("nvidia-ml", "cuda", "cudart", "cudnn")
 def _is_absent(site: CudaFolder, context: BuildContext, build: ProjectBuild) -> bool:
     if context.environment.get(site.default_of) or (site.root in build.clashing and site.role != "flag"):
         return False
-    # A test that the toolkit is there says nothing of the driver's folders.
-    is_tested = site.kind == "toolkit" and not build.circumstances("exists").reach(site.guard)
-    return site.root + site.rest in build.absent and build.circumstances().reach(site.guard) and not is_tested
+    # A test that the toolkit exists does not cover the driver's folders.
+    is_tested = site.kind == "toolkit" and not build.guard_context("exists").can_reach(site.guard)
+    return (
+        site.root + site.rest in build.absent
+        and build.guard_context().can_reach(site.guard)
+        and not is_tested
+    )
 
 
 def _driver_folders(line: list[CudaFolder], build: ProjectBuild) -> Finding:
@@ -40,7 +44,7 @@ def _driver_folders(line: list[CudaFolder], build: ProjectBuild) -> Finding:
         f"This machine does not have {what}" + ("" if needed else ", but the build does not need it"),
         evidence=[("names", " ".join(site.root for site in line))],
         fixes=[
-            Fix("Link against the toolkit's stubs, which outlast driver upgrades, and drop these folders")
+            Fix("Link against the toolkit's stubs, which survive driver upgrades, and drop these folders")
         ],
         caused_by=("ld-missing-nvml" if "nvidia-ml" in needed else "ld-missing-libcuda") if needed else None,
         location=line[0].at.location,
@@ -51,20 +55,20 @@ def _include_edits(line: list[CudaFolder], project: Project, toolkit: Toolkit) -
     """A build that is given the toolkit's root looks for its headers in ROOT/include."""
     folders = toolkit.include_dirs
     is_root = any(not site.rest.strip("/") for site in line)
-    if not is_root or not folders or not is_plain(folders[0]):
+    if not is_root or not folders or not is_safe_path(folders[0]):
         return []
     folder = posixpath.dirname(line[0].at.path)
     flags = [each.at for each in project.all(ToolkitIncludeFlag) if posixpath.dirname(each.at.path) == folder]
     return [flag.followed_by(f" -I{folders[0]}") for flag in flags if b"$" in flag.raw]
 
 
-def _move(line: list[CudaFolder], project: Project, build: ProjectBuild) -> Fix:
+def _new_path_fix(line: list[CudaFolder], project: Project, build: ProjectBuild) -> Fix:
     if not (toolkit := build.toolkit):
         return Fix("Install a CUDA toolkit")
     # The stubs must stay off the paths that programs are loaded from.
     movable = (site for site in line if not (site.role == "search" and "stubs" in site.rest))
     places = ((site, build.absent[site.root + site.rest]) for site in movable)
-    if edits := [site.at.replaced(new) for site, new in places if new and is_plain(new)]:
+    if edits := [site.at.replaced(new) for site, new in places if new and is_safe_path(new)]:
         edits += _include_edits(line, project, toolkit) if build.root_lacks_headers else []
         return Fix(f"Name the toolkit at {toolkit.root}", "safe", edits=tuple(edits))
     return Fix(f"Name the matching folder of the toolkit at {toolkit.root}")
@@ -72,7 +76,7 @@ def _move(line: list[CudaFolder], project: Project, build: ProjectBuild) -> Fix:
 
 def _toolkit_folders(line: list[CudaFolder], project: Project, build: ProjectBuild) -> Finding:
     first = line[0]
-    is_optional = build.circumstances().truth(first.guard) == Truth.OFF
+    is_optional = build.guard_context().truth(first.guard) == Truth.OFF
     breaks = not is_optional and any(site.role != "search" for site in line)
     in_use = f"{release(build.toolkit)} at {build.toolkit.root}" if build.toolkit else "no toolkit"
     summary = f"This machine does not have {listed(dict.fromkeys(site.root for site in line))}"
@@ -83,7 +87,7 @@ def _toolkit_folders(line: list[CudaFolder], project: Project, build: ProjectBui
         severity(project, first.at.path) if breaks else "warn",
         summary,
         evidence=[("names", " ".join(site.at.text for site in line)), ("in use", in_use)],
-        fixes=[_move(line, project, build)],
+        fixes=[_new_path_fix(line, project, build)],
         location=first.at.location,
     )
 
@@ -109,7 +113,7 @@ def hardcoded_cuda_path(project: Project, context: BuildContext, build: ProjectB
 
 
 def _folder_for(name: str, context: BuildContext, build: ProjectBuild) -> str | None:
-    """The folder that is all the linker lacks, unless it would mix two toolkits."""
+    """The folder to add so that the linker finds the library, unless that would mix two toolkits."""
     fixes = machine_findings.library_missing(context, name).fixes
     folder = next((fix.env[0].value for fix in fixes if fix.env and not fix.commands), None)
     installed = context.toolchain.toolkits if context.toolchain else ()
@@ -117,7 +121,7 @@ def _folder_for(name: str, context: BuildContext, build: ProjectBuild) -> str | 
         folder in (*each.library_dirs, *each.stub_dirs) for each in installed if each != build.toolkit
     )
     mixes = in_other and name not in DRIVER_LIBRARIES
-    return folder if folder and is_plain(folder) and not mixes else None
+    return folder if folder and is_safe_path(folder) and not mixes else None
 
 
 def _link_fixes(flags: list[LinkFlag], context: BuildContext, build: ProjectBuild) -> dict[LinkFlag, Fix]:
@@ -143,9 +147,9 @@ def _link_fixes(flags: list[LinkFlag], context: BuildContext, build: ProjectBuil
 def _unresolved(
     names: tuple[str, ...], project: Project, context: BuildContext, build: ProjectBuild
 ) -> Iterator[Finding]:
-    now, on_disk = build.circumstances(), build.circumstances("exists")
-    flags = [flag for flag in build.unresolved if now.reach(flag.guard) and on_disk.reach(flag.guard)]
-    fixes = _link_fixes([flag for flag in flags if flag not in build.resolved_once_moved], context, build)
+    now, on_disk = build.guard_context(), build.guard_context("exists")
+    flags = [flag for flag in build.unresolved if now.can_reach(flag.guard) and on_disk.can_reach(flag.guard)]
+    fixes = _link_fixes([flag for flag in flags if flag not in build.fixed_by_new_paths], context, build)
     for flag in flags:
         is_optional = now.truth(flag.guard) == Truth.OFF
         if flag.name not in names or (is_optional and flag not in fixes):
@@ -155,7 +159,7 @@ def _unresolved(
             missing,
             status="warn" if is_optional else severity(project, flag.at.path),
             fixes=(fixes[flag], *missing.fixes) if flag in fixes else missing.fixes,
-            caused_by=HARDCODED if flag in build.resolved_once_moved else None,
+            caused_by=HARDCODED if flag in build.fixed_by_new_paths else None,
             location=flag.at.location,
         )
 
@@ -203,7 +207,7 @@ def ld_missing_cudart(
 def ld_missing_cudnn(project: Project, context: BuildContext, build: ProjectBuild) -> Iterator[Finding]:
     """The linker will not find -lcudnn.
 
-    cuDNN comes apart from the toolkit, and its wheel has libcudnn.so.9 but not the plain libcudnn.so
+    cuDNN is not part of the toolkit, and its wheel has libcudnn.so.9 but not the plain libcudnn.so
     that `-l` wants. Nothing is reported where cuDNN is an option that the project has turned off.
     """
     return _unresolved(("cudnn",), project, context, build)
@@ -226,12 +230,12 @@ def ld_missing_cuda_library(
 def cudnn_header_missing(project: Project, context: BuildContext, build: ProjectBuild) -> Iterator[Finding]:
     """The project includes cudnn.h, which the compiler will not find.
 
-    cuDNN comes apart from the toolkit. This is reported only if the project includes the header whatever
+    cuDNN is not part of the toolkit. This is reported only if the project includes the header whatever
     its options, or under one that its makefile turns on. The fix puts a copy that is already here on
     CPATH, or installs cuDNN.
     """
     includes = [site for site in project.all(Include) if site.library == "cudnn"]
-    needed = next((site for site in includes if build.circumstances().reach_by_default(site.guard)), None)
+    needed = next((site for site in includes if build.guard_context().reaches_by_default(site.guard)), None)
     has_own = build.has_cudnn_header or any(path.endswith("/cudnn.h") for path in project.sources)
     if needed and not has_own and not context.builds("torch"):
         for each in machine_findings.cudnn_header_missing(context):

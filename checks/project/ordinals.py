@@ -1,4 +1,4 @@
-"""Judges the GPU ids and counts in a project's files against the GPUs that there are."""
+"""Checks the GPU ids and counts in a project's files against the available GPUs."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from gpudoctor.checks.project.sites import by_line
 from gpudoctor.core.findings import Edit, Finding, Fix, finding
 from gpudoctor.core.wording import listed, plural
 from gpudoctor.facts.flow import Flow, LateVisibleDevices
-from gpudoctor.facts.guards import Circumstances
+from gpudoctor.facts.guards import GuardContext
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.sites import GpuChoice
 from gpudoctor.facts.target import Target
@@ -18,8 +18,8 @@ from gpudoctor.facts.target import Target
 OUT_OF_RANGE = "device-index-out-of-range"
 
 
-class Cut(NamedTuple):
-    """A choice that is past the `limit` of GPUs, and the numbers that are within it."""
+class Reduction(NamedTuple):
+    """A GPU choice that exceeds `limit`, and the valid numbers to use instead."""
 
     choice: GpuChoice
     limit: int
@@ -58,45 +58,45 @@ def _within(choice: GpuChoice, limit: int) -> tuple[int, ...]:
     return tuple(number for number in moved if number is not None)
 
 
-def cuts(project: Project, target: Target) -> dict[GpuChoice, Cut]:
+def reductions(project: Project, target: Target) -> dict[GpuChoice, Reduction]:
     found = {}
     for choice in project.all(GpuChoice):
         limit = _limit(choice, target)
         if limit and (numbers := _within(choice, limit)) != choice.numbers:
-            is_reached = Circumstances("gpus", {"gpus": (limit,)}).reach(choice.guard)
+            is_reached = GuardContext("gpus", {"gpus": (limit,)}).can_reach(choice.guard)
             if is_reached and not project.ignores(OUT_OF_RANGE, choice.at.location):
-                found[choice] = Cut(choice, limit, numbers)
+                found[choice] = Reduction(choice, limit, numbers)
     return found
 
 
-def moved_in_range(late: LateVisibleDevices, too_high: list[Cut]) -> tuple[Edit, ...]:
-    """The one repair for a CUDA_VISIBLE_DEVICES that is both too late and out of range."""
+def moved_in_range(late: LateVisibleDevices, too_high: list[Reduction]) -> tuple[Edit, ...]:
+    """The combined edits for a CUDA_VISIBLE_DEVICES that is both set too late and out of range."""
     if not late.edits:
         return ()
-    for cut in too_high:
-        (added, removed), at = late.edits, cut.choice.at
+    for reduction in too_high:
+        (added, removed), at = late.edits, reduction.choice.at
         if at.path == removed.path and removed.start <= at.start < removed.end:
-            text = added.replacement.replace(at.raw, cut.edit.replacement)
+            text = added.replacement.replace(at.raw, reduction.edit.replacement)
             return replace(added, replacement=text), removed
     return ()
 
 
-def _asked(cut: Cut) -> str:
-    choice = cut.choice
+def _describe_request(reduction: Reduction) -> str:
+    choice = reduction.choice
     if choice.kind == "count":
         return f"{choice.setting} asks for {choice.size} GPUs"
-    missing = [number for number in choice.numbers if number >= cut.limit]
+    missing = [number for number in choice.numbers if number >= reduction.limit]
     return f"{choice.setting} names {'GPUs' if len(missing) > 1 else 'GPU'} {listed(missing)}"
 
 
-def _breaks(cut: Cut) -> bool:
-    """The driver ends CUDA_VISIBLE_DEVICES at the first id that it lacks, and keeps those before."""
-    is_list = cut.choice.sets_visible and not cut.choice.in_turn
-    return cut.choice.numbers[0] >= cut.limit if is_list else cut.choice.certain
+def _breaks(reduction: Reduction) -> bool:
+    """The driver ignores CUDA_VISIBLE_DEVICES from the first missing id on, and keeps the earlier ids."""
+    is_list = reduction.choice.sets_visible and not reduction.choice.from_loop
+    return reduction.choice.numbers[0] >= reduction.limit if is_list else reduction.choice.certain
 
 
 def ordinal_findings(project: Project, target: Target, flow: Flow | None) -> Iterator[Finding]:
-    found = cuts(project, target)
+    found = reductions(project, target)
     set_too_late = flow.all(LateVisibleDevices) if flow else []
     for choices in by_line(found):
         line = [found[choice] for choice in choices]
@@ -110,17 +110,21 @@ def ordinal_findings(project: Project, target: Target, flow: Flow | None) -> Ite
             evidence.append(
                 ("numbered", f"from 0 again, by {within.setting}={within.at.text} on line {within.at.line}")
             )
-        changes = (f"{','.join(map(str, cut.numbers))} for {cut.choice.setting}" for cut in line)
-        flags = [cut.choice.needs_several for cut in line if cut.size == 1]
-        edits = (*(cut.edit for cut in line), *(flag.replaced(b"") for flag in flags if flag))
+        changes = (
+            f"{','.join(map(str, reduction.numbers))} for {reduction.choice.setting}" for reduction in line
+        )
+        flags = [reduction.choice.multi_gpu_flag for reduction in line if reduction.size == 1]
+        edits = (*(reduction.edit for reduction in line), *(flag.replaced(b"") for flag in flags if flag))
         for late in set_too_late:
             edits = moved_in_range(late, line) or edits
         fix = Fix(f"Use {listed(dict.fromkeys(changes))}", "unsafe", edits=edits)
-        if any(cut.choice.in_turn for cut in line):  # A shorter loop would drop some of the jobs.
+        if any(
+            reduction.choice.from_loop for reduction in line
+        ):  # A shorter loop would drop some of the jobs.
             fix = Fix(f"Keep the loop, and give each job its id modulo {first.limit} as the GPU")
         yield finding(
             "fail" if _breaks(first) else "warn",
-            f"{_asked(first)}, but {has} {plural(first.limit, 'GPU')}",
+            f"{_describe_request(first)}, but {has} {plural(first.limit, 'GPU')}",
             evidence=evidence,
             fixes=[fix],
             location=first.choice.at.location,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpudoctor.checks.project.ordinals import cuts, moved_in_range
+from gpudoctor.checks.project.ordinals import moved_in_range, reductions
 from gpudoctor.checks.project.sites import RUN
 from gpudoctor.checks.remedies.patches import once, patch, quoted
 from gpudoctor.core.declare import check
@@ -29,7 +29,7 @@ def cuda_visible_devices_set_too_late(
 
     Set the variable before the first CUDA call, or in the shell.
     """
-    too_high = list(cuts(project, target).values()) if project and target else []
+    too_high = list(reductions(project, target).values()) if project and target else []
     advice = "set CUDA_VISIBLE_DEVICES before anything uses CUDA"
     yield from once(
         warn(
@@ -44,7 +44,7 @@ def cuda_visible_devices_set_too_late(
 
 @check("source-not-followed", topic="project", scope=RUN)
 def source_not_followed(flow: Flow) -> Iterator[Finding]:
-    """Some source files were too much to follow to their end.
+    """Some source files were too complex to analyse completely.
 
     The checks on threads, forks and ONNX Runtime's options follow a program from call to call, within
     a fixed amount of work. In a large project that can run out, and a fault in the rest is missed.

@@ -1,4 +1,4 @@
-"""What the checks of a project's files share."""
+"""Helpers shared by the checks of a project's files."""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -14,7 +14,7 @@ SomeSite = TypeVar("SomeSite", bound=Site)
 
 
 def by_line(sites: Iterable[SomeSite]) -> list[list[SomeSite]]:
-    """A line gets one finding, however many faults of a kind it holds."""
+    """Groups sites by line, so that a line with several problems of one kind gets one finding."""
     lines: dict[tuple[str, int], list[SomeSite]] = {}
     for site in sites:
         lines.setdefault((site.at.path, site.at.line), []).append(site)
@@ -22,13 +22,13 @@ def by_line(sites: Iterable[SomeSite]) -> list[list[SomeSite]]:
 
 
 def severity(project: Project, path: str) -> Status:
-    """A fault only warns in a file that the project's own build does not read."""
+    """A problem is only a warning in a file that the project's main build does not read."""
     is_side_package = path.endswith("/setup.py") and "setup.py" in project.sources
     is_template = path.endswith((".example", ".template"))
     is_copied_template = is_template and path.rpartition(".")[0] in project.sources
     return "warn" if is_side_package or is_copied_template else "fail"
 
 
-def is_plain(path: str) -> bool:
-    """Whether a path means the same in every language that we write it into, quoted or not."""
+def is_safe_path(path: str) -> bool:
+    """Whether a path can be written into any supported language without quoting or escaping."""
     return all(char.isascii() and (char.isalnum() or char in "/._+-") for char in path)

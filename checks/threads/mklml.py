@@ -1,4 +1,4 @@
-"""Paddle's hidden need for MKLML, in a Python environment and in a program's folder."""
+"""Checks that Paddle can load MKLML, in a Python environment and in a program's folder."""
 
 import os
 from collections.abc import Iterator
@@ -17,20 +17,20 @@ _NO_START = ("result", "Paddle cannot be loaded")
 _WITHOUT_MKL = Fix("Build with -DWITH_MKL=OFF, against a Paddle library that was built on OpenBLAS")
 
 
-def _result(lacks: list[MissingLibrary]) -> tuple[str, str]:
-    return _NO_START if any(lack.library.when == "start" for lack in lacks) else _RESULT
+def _result(missing: list[MissingLibrary]) -> tuple[str, str]:
+    return _NO_START if any(item.library.when == "start" for item in missing) else _RESULT
 
 
-def _on_library_path(lacks: list[MissingLibrary]) -> list[Fix]:
-    if not all(lack.copies for lack in lacks):
+def _on_library_path(missing: list[MissingLibrary]) -> list[Fix]:
+    if not all(item.copies for item in missing):
         return []
-    folders = dict.fromkeys(os.path.dirname(lack.copies[0]) for lack in lacks)
+    folders = dict.fromkeys(os.path.dirname(item.copies[0]) for item in missing)
     changes = tuple(EnvChange("prepend", "LD_LIBRARY_PATH", folder) for folder in folders)
     return [Fix(f"Put {' and '.join(folders)} on LD_LIBRARY_PATH", "safe", env=changes)]
 
 
-def _in_python(lacks: list[MissingLibrary], python: PythonEnvironment, settings: Settings) -> Finding:
-    fixes = _on_library_path(lacks)
+def _in_python(missing: list[MissingLibrary], python: PythonEnvironment, settings: Settings) -> Finding:
+    fixes = _on_library_path(missing)
     if paddle := python.distribution("paddlepaddle-gpu", "paddlepaddle"):
         commands = wheels.reinstall(python, f"{paddle.name}=={paddle.version}")
         if paddle.name == "paddlepaddle":
@@ -39,29 +39,29 @@ def _in_python(lacks: list[MissingLibrary], python: PythonEnvironment, settings:
         else:  # Most of these builds are not on PyPI.
             fixes.append(Fix(f"Reinstall {paddle}, adding the index that it came from", commands=commands))
     return (warn if settings.require and "paddle" not in settings.require else fail)(
-        f"Paddle cannot load {missing_libraries.names(lacks)}",
-        evidence=[*missing_libraries.evidence(lacks), _result(lacks)],
+        f"Paddle cannot load {missing_libraries.names(missing)}",
+        evidence=[*missing_libraries.evidence(missing), _result(missing)],
         fixes=fixes or [Fix("Restore paddle/libs from the wheel")],
     )
 
 
-def _in_project(lacks: list[MissingLibrary], binaries: ProjectBinaries, on_windows: bool) -> Finding:
+def _in_project(missing: list[MissingLibrary], binaries: ProjectBinaries, on_windows: bool) -> Finding:
     source = "from third_party/install/mklml/lib of the Paddle Inference package"
     if on_windows:
         advice = f"Put mklml.dll and libiomp5md.dll, {source}, beside the program"
-        fixes = missing_libraries.copy_beside(lacks) or [Fix(advice)]
+        fixes = missing_libraries.copy_beside(missing) or [Fix(advice)]
     else:
         advice = f"Put libmklml_intel.so and libiomp5.so, {source}, in a folder on LD_LIBRARY_PATH"
-        fixes = _on_library_path(lacks) or [Fix(advice)]
+        fixes = _on_library_path(missing) or [Fix(advice)]
     return fail(
-        f"Paddle, in {os.path.basename(lacks[0].root)}, cannot load {missing_libraries.names(lacks)}",
+        f"Paddle, in {os.path.basename(missing[0].root)}, cannot load {missing_libraries.names(missing)}",
         evidence=[
-            *missing_libraries.evidence(lacks),
+            *missing_libraries.evidence(missing),
             *(missing_libraries.unseen_path(binaries) if on_windows else ()),
-            _result(lacks),
+            _result(missing),
         ],
         fixes=[*fixes, _WITHOUT_MKL],
-        location=missing_libraries.place(binaries, lacks[0]),
+        location=missing_libraries.place(binaries, missing[0]),
     )
 
 
@@ -76,7 +76,7 @@ def paddle_mklml_missing(
 
     A Paddle built with MKL opens `libmklml_intel.so` (`mklml.dll` on Windows) the first time that it
     sets its thread count: for GPU inference too, and whatever the count. MKLML in turn needs
-    `libiomp5.so` (`libiomp5md.dll`). No import table shows the first need, so the program starts, and
+    `libiomp5.so` (`libiomp5md.dll`). No import table lists MKLML, so the program starts, and
     throws later.
 
     The check follows the loader's search from the Paddle binary that makes the call, in the target
@@ -90,6 +90,6 @@ def paddle_mklml_missing(
     if paddle and python and paddle.lacks:
         yield _in_python(list(paddle.lacks), python, settings)
     if binaries:
-        for on_windows, lacks in ((False, binaries.linux), (True, binaries.windows)):
-            for group in missing_libraries.by_root(lack for lack in lacks if lack.for_mklml):
+        for on_windows, missing in ((False, binaries.linux), (True, binaries.windows)):
+            for group in missing_libraries.by_root(item for item in missing if item.for_mklml):
                 yield _in_project(group, binaries, on_windows)

@@ -1,4 +1,4 @@
-"""The right size for a job's thread pools, and the evidence and fixes that say so."""
+"""Computes sizes for a job's thread pools, with the evidence and fixes for findings."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -15,13 +15,13 @@ IN_CODE = Fix("Set SessionOptions.intra_op_num_threads, which sizes onnxruntime'
 
 
 def distinct(pools: Sequence[Pool]) -> list[Pool]:
-    """The pools that stand side by side: OpenMP's is the one that an installed library uses, if any does."""
+    """The separate pools. OpenMP's is left out if an installed library's pool is that same pool."""
     users = [pool for pool in pools if pool.library in ("torch", "scikit-learn", "paddle", "MKL")]
     return [pool for pool in pools if pool.library != "OpenMP" or not users]
 
 
 def tasks(pools: Iterable[Pool], ranks: int) -> int:
-    """The job's processes and threads."""
+    """The number of processes and threads in the job."""
     return ranks * (1 + sum((pool.threads - 1) * pool.copies for pool in pools))
 
 
@@ -47,7 +47,7 @@ def right_size(pools: Pools, cpus: Cpus) -> int:
 
 
 def openmp_sizes(size: int, environment: Environment) -> dict[str, int]:
-    """The variables to set so that no pool which minds OpenMP's is above `size`, and none is at odds."""
+    """The variables to set so that OpenMP, MKL and OpenBLAS agree and use at most `size` threads."""
     openmp = count(environment, OMP)
     size = min(size, openmp or count(environment, MKL) or size)
     larger = [name for name in (MKL, OPENBLAS) if (count(environment, name) or 0) > size]
@@ -60,7 +60,7 @@ def setting(sizes: dict[str, int]) -> Fix:
 
 
 def capped(chosen: Sequence[Pool], size: int, environment: Environment) -> list[Fix]:
-    """Brings those pools down to `size`."""
+    """The fixes that limit the chosen pools to `size` threads."""
     over = [pool for pool in chosen if pool.threads > size]
     sizes = openmp_sizes(size, environment) if any(pool.library != "onnxruntime" for pool in over) else {}
     sizes |= {

@@ -1,4 +1,4 @@
-"""Faults in the order of a program's steps: what is set in the wrong thread, or after CUDA has started."""
+"""Checks for settings made in the wrong thread, and for forks after CUDA has started."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from gpudoctor.core.findings import Finding, fail, warn
 from gpudoctor.facts.flow import Flow, ForkAfterCuda, UnsetInThread
 from gpudoctor.facts.python import PythonEnvironment
 
-_FORKS_NO_MORE = (3, 14)
+_FIRST_WITHOUT_DEFAULT_FORK = (3, 14)
 
 
 def _thread_evidence(site: UnsetInThread) -> Iterator[tuple[str, str]]:
@@ -22,8 +22,8 @@ def _thread_evidence(site: UnsetInThread) -> Iterator[tuple[str, str]]:
         yield "runs", quoted(site.use)
 
 
-def _first_of_each(sites: list[UnsetInThread]) -> list[UnsetInThread]:
-    """One site for each place, and one for threads that the same patch cures."""
+def _deduplicated(sites: list[UnsetInThread]) -> list[UnsetInThread]:
+    """Keeps one site per location, and one for all threads that the same patch fixes."""
     kept: dict[object, UnsetInThread] = {}
     for site in {site.at: site for site in reversed(sites)}.values():
         kept[site.edits or site.at] = site
@@ -38,12 +38,12 @@ def caffe_mode_not_set_in_thread(flow: Flow) -> Iterator[Finding]:
     device 0. A net that is run there works, about ten times slower, and prints nothing.
 
     Python and C++ are followed from where a thread, pool task or OpenMP region starts to the call
-    that runs the net. A setter that the thread passes over, because of an argument given as false,
+    that runs the net. A setter that the thread skips, because of an argument given as false,
     does not count. NVIDIA/caffe and caffe-jacinto have one mode for the process and are not reported.
 
     Set the device and then the mode at the start of the thread. The net may be built anywhere.
     """
-    for site in _first_of_each([site for site in flow.all(UnsetInThread) if site.library == "Caffe"]):
+    for site in _deduplicated([site for site in flow.all(UnsetInThread) if site.library == "Caffe"]):
         if site.missing == "device":
             summary = "Caffe's device is set in another thread, so this thread runs the net on GPU 0"
         elif site.guard:
@@ -67,7 +67,7 @@ def device_not_set_in_thread(flow: Flow) -> Iterator[Finding]:
 
     Select the device again at the start of the thread, or name it in each call.
     """
-    for site in _first_of_each([site for site in flow.all(UnsetInThread) if site.library != "Caffe"]):
+    for site in _deduplicated([site for site in flow.all(UnsetInThread) if site.library != "Caffe"]):
         yield warn(
             f"The device is selected in another thread, so {site.library} uses GPU 0 in this one",
             evidence=_thread_evidence(site),
@@ -90,9 +90,9 @@ def fork_after_cuda_init(flow: Flow, python: PythonEnvironment | None) -> Iterat
 
     Use the `spawn` start method, or start the children before anything touches CUDA.
     """
-    forks_by_default = python is None or python.version < _FORKS_NO_MORE
+    forks_by_default = python is None or python.version < _FIRST_WITHOUT_DEFAULT_FORK
     yield from once(
-        (fail if site.asked_for and not site.conditional else warn)(
+        (fail if site.explicit and not site.conditional else warn)(
             "This forks after CUDA has started, and the child cannot use the GPU",
             evidence=[
                 ("started", quoted(site.started)),
@@ -103,5 +103,5 @@ def fork_after_cuda_init(flow: Flow, python: PythonEnvironment | None) -> Iterat
             location=site.at.location,
         )
         for site in flow.all(ForkAfterCuda)
-        if forks_by_default or site.asked_for
+        if forks_by_default or site.explicit
     )

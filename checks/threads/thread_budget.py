@@ -1,4 +1,4 @@
-"""The threads that a job will start, against the CPUs and the limits that it has."""
+"""Checks the number of threads that a job will start against its CPUs and limits."""
 
 import math
 from collections.abc import Iterator
@@ -61,7 +61,7 @@ def seccomp_blocks_threads(cpus: Cpus, host: Host | None) -> Iterator[Finding]:
     )
 
 
-def _raise(limit: TaskLimit) -> Fix:
+def _raise_limit_fix(limit: TaskLimit) -> Fix:
     if limit.kind == "pids.max":
         return Fix(
             "Raise the limit: docker run --pids-limit, the kubelet's podPidsLimit or systemd's TasksMax"
@@ -71,38 +71,38 @@ def _raise(limit: TaskLimit) -> Fix:
     return Fix("Have nproc raised in /etc/security/limits.conf, or with docker run --ulimit nproc=N")
 
 
-def _certain(pools: list[Pool]) -> list[Pool]:
-    """What hardly any job avoids: one copy of the largest pool."""
+def _largest_only(pools: list[Pool]) -> list[Pool]:
+    """One copy of the largest pool: the minimum that almost every job starts."""
     return [replace(pool, copies=1) for pool in sorted(pools, key=lambda pool: pool.threads)[-1:]]
 
 
-def _over_tasks(limit: TaskLimit, pools: Pools, cure: list[Fix]) -> Iterator[Finding]:
+def _over_tasks(limit: TaskLimit, pools: Pools, fixes: list[Fix]) -> Iterator[Finding]:
     every = pool_sizes.distinct(pools.pools)
     wanted = max(pool_sizes.tasks(every, pools.ranks), _LEAST_TASKS * pools.ranks)
     if wanted <= limit.room:
         return
-    is_hopeless = limit.room < _LEAST_TASKS * pools.ranks
+    has_no_room = limit.room < _LEAST_TASKS * pools.ranks
     yield finding(
-        "fail" if is_hopeless or pool_sizes.tasks(_certain(every), pools.ranks) > limit.room else "warn",
+        "fail" if has_no_room or pool_sizes.tasks(_largest_only(every), pools.ranks) > limit.room else "warn",
         f"The job wants {wanted} threads, but {limit.kind} leaves room for {limit.room}",
         evidence=[
             ("limit", f"{limit.kind} is {limit.limit}, with {limit.used} in use"),
             *pool_sizes.evidence(every, pools),
         ],
-        fixes=[_raise(limit), *cure] if is_hopeless else [*cure, _raise(limit)],
+        fixes=[_raise_limit_fix(limit), *fixes] if has_no_room else [*fixes, _raise_limit_fix(limit)],
     )
 
 
-def _over_address_space(cpus: Cpus, pools: Pools, cure: list[Fix]) -> Iterator[Finding]:
+def _over_address_space(cpus: Cpus, pools: Pools, fixes: list[Fix]) -> Iterator[Finding]:
     every = pool_sizes.distinct(pools.pools)
     wanted = pool_sizes.mapped(every, cpus)
     if cpus.address_space is not None and wanted > cpus.address_space:
         limit = f"RLIMIT_AS is {format_size(cpus.address_space)}; a stack is {format_size(cpus.stack)}"
         yield finding(
-            "fail" if pool_sizes.mapped(_certain(every), cpus) > cpus.address_space else "warn",
+            "fail" if pool_sizes.mapped(_largest_only(every), cpus) > cpus.address_space else "warn",
             f"The threads' stacks and buffers need {format_size(wanted)} of address space, over the limit",
             evidence=[("limit", limit), *pool_sizes.evidence(every, pools)],
-            fixes=[*cure, Fix("Lift the limit: ulimit -v unlimited")],
+            fixes=[*fixes, Fix("Lift the limit: ulimit -v unlimited")],
         )
 
 
@@ -117,10 +117,10 @@ def thread_limit_exceeded(cpus: Cpus, pools: Pools, environment: Environment) ->
     It fails if the largest pool alone does not fit, and warns if all of them together do not.
     `gpudoctor env` sets sizes that leave half of the room for data loaders and CUDA.
     """
-    cure = pool_sizes.capped(pools.pools, pool_sizes.right_size(pools, cpus), environment)
+    fixes = pool_sizes.capped(pools.pools, pool_sizes.right_size(pools, cpus), environment)
     tightest = sorted(cpus.task_limits, key=lambda limit: limit.room)[:1]
-    found = [each for limit in tightest for each in _over_tasks(limit, pools, cure)]
-    found += _over_address_space(cpus, pools, cure)
+    found = [each for limit in tightest for each in _over_tasks(limit, pools, fixes)]
+    found += _over_address_space(cpus, pools, fixes)
     yield from sorted(found, key=lambda each: each.status != "fail")[:1]
     # Under a tight limit, it may have been gpudoctor's own threads that left no room for one more.
     is_crowded = cpus.address_space is not None or any(limit.room < _OWN_TASKS for limit in tightest)
@@ -172,7 +172,7 @@ def thread_oversubscription(cpus: Cpus, pools: Pools, environment: Environment) 
 def ort_affinity_outside_cpuset(cpus: Cpus, pools: Pools, environment: Environment) -> Iterator[Finding]:
     """ONNX Runtime will pin threads to CPUs that this job may not use.
 
-    Left to itself, it starts a thread for each core of the whole machine and pins it there. Under a
+    By default, it starts a thread for each core of the whole machine and pins it there. Under a
     cpuset (Slurm, `docker --cpuset-cpus`, LXC) that fails with `pthread_setaffinity_np failed`, which
     old releases throw and newer ones log. Under `taskset`, the threads leave the mask.
 

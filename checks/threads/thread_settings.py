@@ -1,4 +1,4 @@
-"""Thread-count variables that are wrong or at odds, and runtimes that clash."""
+"""Checks for invalid or conflicting thread-count variables, and for duplicate OpenMP runtimes."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,7 @@ def thread_variable_invalid(environment: Environment, cpus: Cpus, pools: Pools) 
 
     An empty value, as an unset shell variable leaves, `0`, a fraction or `500m` from a Kubernetes
     limit: OpenMP prints `Invalid value for environment variable` and takes every CPU, others ignore it
-    in silence, and numexpr raises at import. `gpudoctor env` sets a count that suits this machine.
+    silently, and numexpr raises at import. `gpudoctor env` sets a count that suits this machine.
     """
     for name in (*POSITIVE, *OPTIONAL):
         if is_invalid(environment, name):
@@ -59,7 +59,7 @@ def thread_variables_conflict(
     `MKL_NUM_THREADS` and `OPENBLAS_NUM_THREADS` outrank `OMP_NUM_THREADS`, so a larger one escapes its
     cap. torch sizes its whole pool by `MKL_NUM_THREADS`, so a smaller one slows torch down.
     `OMP_THREAD_LIMIT` and `NUMEXPR_MAX_THREADS` are ceilings. A small `OPENBLAS_NUM_THREADS` beside
-    a large `OMP_NUM_THREADS` is a sound choice, and is not reported.
+    a large `OMP_NUM_THREADS` is a valid choice, and is not reported.
     """
 
     def conflict(status: Status, summary: str, name: str, other: str, fix: Fix) -> Finding:
@@ -160,8 +160,8 @@ def thread_count_call_failed(counts: ThreadCounts, settings: Settings) -> Iterat
     """
     for each in counts.counts:
         if each.error:
-            is_excused = bool(settings.require) and each.library in set(FRAMEWORKS) - set(settings.require)
-            yield (warn if is_excused else fail)(
+            is_optional = bool(settings.require) and each.library in set(FRAMEWORKS) - set(settings.require)
+            yield (warn if is_optional else fail)(
                 f"{each.call} failed",
                 evidence=[("error", each.error)],
                 fixes=[Fix("Pass the whole message to: gpudoctor explain -")],

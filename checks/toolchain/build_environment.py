@@ -1,4 +1,4 @@
-"""The build as a whole: its variables, its memory, and a trial of it."""
+"""Checks of the whole build: environment variables, memory use and a trial build."""
 
 from collections.abc import Iterator
 
@@ -41,7 +41,7 @@ def toolchain_line(context: BuildContext) -> str:
 def cudaarchs_invalid(context: BuildContext) -> Iterator[Finding]:
     """CMake cannot use the value of CUDAARCHS.
 
-    It takes numbers parted by semicolons, each with an optional `-real` or `-virtual`, as in `80;90`,
+    It takes numbers separated by semicolons, each with an optional `-real` or `-virtual`, as in `80;90`,
     or one of `all`, `all-major` and `native`. `8.6`, `sm_86` and commas are not understood, and
     `native` needs a GPU to be visible.
     """
@@ -93,13 +93,13 @@ def trial_build_failed(trial: TrialBuild, context: BuildContext) -> Iterator[Fin
     """nvcc could not compile and link a small program.
 
     `--deep` builds a ten-line CUDA program with nvcc's defaults, in a temporary folder, and does not
-    run it. The compiler's first errors are shown. Where no build is in view, this is only a note.
+    run it. The compiler's first errors are shown. If no build is planned, this is only a note.
     """
     if trial.problem:
         overridden = context.sets("host-compiler") or context.environment.get("CUDAHOSTCXX")
-        grave: Status = "warn" if trial.timed_out or overridden else "fail"
+        status: Status = "warn" if trial.timed_out or overridden else "fail"
         yield finding(
-            grave if context.wanted and context.toolchain else "note",
+            status if context.wanted and context.toolchain else "note",
             f"Building a small CUDA program, nvcc {trial.problem}",
             evidence=[("nvcc", trial.nvcc), *(("said", line) for line in trial.errors)],
             fixes=[Fix("Allow it longer with --timeout")] if trial.timed_out else [],
@@ -110,7 +110,7 @@ def trial_build_failed(trial: TrialBuild, context: BuildContext) -> Iterator[Fin
 def build_environment(context: BuildContext) -> Iterator[Finding]:
     """The variables that make make, CMake and torch agree on one toolkit, compiler and GPU.
 
-    This is no fault. `eval "$(gpudoctor env --for build)"` sets CUDA_HOME, CUDACXX, CUDAHOSTCXX,
+    This is not a problem. `eval "$(gpudoctor env --for build)"` sets CUDA_HOME, CUDACXX, CUDAHOSTCXX,
     CUDAARCHS, TORCH_CUDA_ARCH_LIST, LIBRARY_PATH and MAX_JOBS, and puts nvcc on PATH. The toolkit's
     stubs go on LIBRARY_PATH, which only the linker reads, and never on LD_LIBRARY_PATH.
     """

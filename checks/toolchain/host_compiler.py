@@ -1,4 +1,4 @@
-"""The host compiler and the C library, against what the toolkit accepts."""
+"""Checks that the toolkit supports the host compiler and the C library."""
 
 from collections.abc import Iterator
 
@@ -14,15 +14,15 @@ from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.toolchain import Compiler, Toolkit
 
 _OVERRIDE = "allow-unsupported-compiler"
-_LAST_WITHOUT_PACK_FAULT = 10
+_LAST_GCC_WITHOUT_PACK_BUG = 10
 
 
-def _in_play(context: BuildContext) -> Iterator[tuple[Compiler, Status, str]]:
-    """Each compiler that nvcc may be given: how grave a fault in it is, and who chooses it."""
+def _candidates(context: BuildContext) -> Iterator[tuple[Compiler, Status, str]]:
+    """Yields each compiler that nvcc may use, the severity of a problem in it, and what selects it."""
     toolchain, _ = plan.working(context)
     chosen = {"CUDAHOSTCXX": context.may_build("cmake"), "CC": context.torch is not None}
     ways = [way for way, counts in chosen.items() if counts and toolchain.compiler_via(way)]
-    # nvcc's own default counts unless every kind of build in view overrides it.
+    # nvcc's own default counts unless every build system in use overrides it.
     overridden = bool(ways) and not context.builds("make")
     for compiler in toolchain.compilers:
         if named := [way for way in ways if way in compiler.via]:
@@ -66,13 +66,13 @@ def _fixes(context: BuildContext, major: int | None) -> list[Fix]:
 
 @check("host-compiler-not-found", topic="toolchain", scope=("build",), caused_by=["nvcc-broken"])
 def host_compiler_not_found(context: BuildContext) -> Iterator[Finding]:
-    """nvcc has no C++ compiler to drive.
+    """nvcc has no C++ compiler to run.
 
     nvcc hands all host code to gcc, or to the compiler in `-ccbin`, which CMake takes from CUDAHOSTCXX
     and torch from CC. Each is asked to preprocess an empty C++ file. A gcc installed without its g++
     fails that, with "cannot execute cc1plus".
     """
-    for compiler, status, chooser in _in_play(context):
+    for compiler, status, chooser in _candidates(context):
         if compiler.problem:
             yield finding(
                 status,
@@ -86,7 +86,7 @@ def _unsupported(context: BuildContext, family: str) -> Iterator[Finding]:
     _, toolkit = plan.working(context)
     flags = [context.environment.get(name) or "" for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")]
     forced = any(_OVERRIDE in each for each in flags)
-    for compiler, status, chooser in _in_play(context):
+    for compiler, status, chooser in _candidates(context):
         if compiler.family == family and plan.too_new(toolkit, compiler):
             limit = plan.newest_accepted(toolkit, compiler)
             later = toolkits.first_accepting(family, compiler.version[0])
@@ -104,7 +104,7 @@ def _unsupported(context: BuildContext, family: str) -> Iterator[Finding]:
 
 @check("host-gcc-too-new", topic="toolchain", scope=("build",))
 def host_gcc_too_new(context: BuildContext) -> Iterator[Finding]:
-    """The gcc that nvcc drives is newer than the toolkit accepts.
+    """The gcc that nvcc uses is newer than the toolkit accepts.
 
     The build stops with "unsupported GNU version". The limit is read from the toolkit's own
     crt/host_config.h. Give nvcc an older g++, or use a newer toolkit. `-allow-unsupported-compiler`
@@ -115,7 +115,7 @@ def host_gcc_too_new(context: BuildContext) -> Iterator[Finding]:
 
 @check("host-clang-unsupported", topic="toolchain", scope=("build",))
 def host_clang_unsupported(context: BuildContext) -> Iterator[Finding]:
-    """The clang that nvcc drives is newer than the toolkit accepts.
+    """The clang that nvcc uses is newer than the toolkit accepts.
 
     The build stops with "unsupported clang version". The limit is read from the toolkit's own
     crt/host_config.h. Give nvcc an older clang or a gcc, or use a newer toolkit.
@@ -132,13 +132,13 @@ def nvcc_gcc11_parameter_packs(context: BuildContext) -> Iterator[Finding]:
     this pair. Use g++ 10, or CUDA 11.7 or later.
     """
     _, toolkit = plan.working(context)
-    for compiler, status, chooser in _in_play(context):
+    for compiler, status, chooser in _candidates(context):
         if plan.trips_on_parameter_packs(toolkit, compiler):
             yield finding(
                 status,
                 f"{plan.release(toolkit)} cannot compile the <functional> of {plan.describe(compiler)}",
                 evidence=[_picked(compiler, chooser)],
-                fixes=[*_fixes(context, _LAST_WITHOUT_PACK_FAULT), install_toolkit(context, (11, 8))],
+                fixes=[*_fixes(context, _LAST_GCC_WITHOUT_PACK_BUG), install_toolkit(context, (11, 8))],
             )
 
 

@@ -1,4 +1,4 @@
-"""The machine's side of ids whose checks also look at the project's files."""
+"""Findings about the machine's toolchain, reported by the checks in `checks.project`."""
 
 import os
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from gpudoctor.facts.project_build import DRIVER_LIBRARIES
 from gpudoctor.facts.toolchain import Library, Toolkit
 
 _LINK_FOLDER = "/usr/local/lib"
-_MOST_COPIES_SHOWN = 4
+_MAX_COPIES_SHOWN = 4
 
 
 def is_dropped(toolkit: Toolkit, code: Code) -> bool:
@@ -25,10 +25,10 @@ def is_dropped(toolkit: Toolkit, code: Code) -> bool:
     return code.sm < toolkit.sms[0] or bool(span and span[1] and span[1] < toolkit.version[:2])
 
 
-def _judged(context: BuildContext) -> Toolkit | None:
+def _known_toolkit(context: BuildContext) -> Toolkit | None:
     toolkit = context.toolkit
-    knowable = toolkit and toolkit.archs and (toolkit.nvcc or toolkits.is_tabled(toolkit.version))
-    return toolkit if context.wanted and knowable else None
+    is_known = toolkit and toolkit.archs and (toolkit.nvcc or toolkits.is_tabled(toolkit.version))
+    return toolkit if context.wanted and is_known else None
 
 
 def supported_archs(toolkit: Toolkit) -> tuple[str, str]:
@@ -54,7 +54,7 @@ def _variables(context: BuildContext, toolkit: Toolkit, old: bool) -> Iterator[F
 
 def archs_too_old(context: BuildContext) -> Iterator[Finding]:
     """`arch-too-old-for-toolkit`: in the environment's lists, and the GPU itself."""
-    if not (toolkit := _judged(context)):
+    if not (toolkit := _known_toolkit(context)):
         return
     yield from _variables(context, toolkit, old=True)
     for sm in context.target.archs:
@@ -73,7 +73,7 @@ def archs_too_old(context: BuildContext) -> Iterator[Finding]:
 
 def archs_too_new(context: BuildContext) -> Iterator[Finding]:
     """`arch-too-new-for-toolkit`: in the environment's lists, and the GPU itself."""
-    if not (toolkit := _judged(context)):
+    if not (toolkit := _known_toolkit(context)):
         return
     yield from _variables(context, toolkit, old=False)
     for sm in context.target.archs:
@@ -136,7 +136,7 @@ def _link_fixes(context: BuildContext, name: str, copies: list[Library]) -> Iter
 def library_missing(context: BuildContext, name: str) -> Finding:
     """`ld-missing-*`, for a `-l<name>` that the project uses and that is known not to resolve."""
     copies = context.toolchain.copies(name) if context.toolchain else []
-    evidence = [("found", _state(copy)) for copy in copies[:_MOST_COPIES_SHOWN]]
+    evidence = [("found", _state(copy)) for copy in copies[:_MAX_COPIES_SHOWN]]
     if context.toolchain and context.toolchain.link_dirs:
         evidence.insert(0, ("searched", ":".join(context.toolchain.link_dirs)))
     return fail(
@@ -164,7 +164,7 @@ def cudart_missing(context: BuildContext) -> Iterator[Finding]:
 
 
 def cudnn_header_missing(context: BuildContext) -> Iterator[Finding]:
-    """`cudnn-header-missing`, for a project that needs cuDNN. Quiet if nvcc finds cudnn.h."""
+    """`cudnn-header-missing`, for a project that needs cuDNN. Nothing if nvcc finds cudnn.h."""
     toolchain, toolkit = context.toolchain, context.toolkit
     if not toolchain or any(each.searched for each in toolchain.cudnn):
         return
@@ -174,7 +174,7 @@ def cudnn_header_missing(context: BuildContext) -> Iterator[Finding]:
         fixes[:0] = plan.env_fix(f"Put {folder} on CPATH", (EnvChange("prepend", "CPATH", folder),))
     searched = (*(toolkit.include_dirs if toolkit else ()), *toolchain.include_dirs)
     yield fail(
-        "The compiler will not find cudnn.h: cuDNN comes apart from the toolkit",
+        "The compiler will not find cudnn.h: cuDNN is not part of the toolkit",
         evidence=[("searched", ":".join(searched)), *(("found", each.header) for each in toolchain.cudnn)],
         fixes=fixes,
     )

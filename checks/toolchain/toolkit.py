@@ -1,4 +1,4 @@
-"""Whether a build finds a CUDA toolkit, and the same one by every way that it looks."""
+"""Checks that a build finds a CUDA toolkit, and that all build systems find the same one."""
 
 from collections.abc import Iterator
 
@@ -35,7 +35,7 @@ def _unset_for_make(context: BuildContext) -> str | None:
 
 
 def _misleading_wrapper(context: BuildContext, toolchain: Toolchain) -> Toolkit | None:
-    """The toolkit on PATH, if a script that works CUDA_HOME out from there would get it wrong."""
+    """The toolkit on PATH, if a script would derive the wrong CUDA_HOME from the location of its nvcc."""
     toolkit = toolchain.toolkit_for("make")
     named = context.environment.get("CUDA_HOME") or context.environment.get("CUDA_PATH")
     return toolkit if toolkit and not named and toolchain.inferred_home != toolkit.root else None
@@ -92,7 +92,7 @@ def cuda_home_not_set(context: BuildContext) -> Iterator[Finding]:
 def nvcc_broken(context: BuildContext) -> Iterator[Finding]:
     """The nvcc that a build gets does not work.
 
-    It may not start at all, or lack the programs that it drives (cicc, ptxas), as when only some of a
+    It may not start at all, or lack the programs that it runs (cicc, ptxas), as when only some of a
     toolkit's packages are installed. Or it is reached through a symbolic link, such as
     /usr/bin/nvcc: nvcc looks for its headers and programs from the folder that it was started in,
     and does not follow the link. Put the toolkit's own bin folder on PATH instead. A bad flag in
@@ -185,7 +185,7 @@ def cuda_toolkits_disagree(context: BuildContext) -> Iterator[Finding]:
 
     make runs the nvcc on PATH, CMake prefers CUDACXX, and torch prefers CUDA_HOME. A build that
     compiles with one and takes headers or libraries from another fails late, or links two runtimes.
-    The other checks judge the one that the project's kind of build takes, and with no project the
+    The other checks examine the one that the project's kind of build takes, and with no project the
     first of CUDACXX, CUDA_HOME, CUDA_PATH and PATH.
     """
     toolchain, _ = plan.working(context)

@@ -20,12 +20,12 @@ _OPTIONAL = {
 }  # fmt: skip
 _FOR_ATEN = ("cublas_v2.h", "cusparse.h", "cusolverDn.h")
 _CCCL = ("thrust/version.h", "cub/cub.cuh")
-_BY_WAY_OF = {"nv/target": "cuda_fp16.h"}
+_INCLUDED_BY = {"nv/target": "cuda_fp16.h"}
 _FIRST_WITH_NV_TARGET = (12, 2)
 _LINK_FOLDER = "/usr/local/lib/cuda-link"
 
 
-def _ways_to(header: str) -> tuple[str, ...]:
+def _headers_that_include(header: str) -> tuple[str, ...]:
     return (header, "ATen/cuda/CUDAContext.h") if header in _FOR_ATEN else (header,)
 
 
@@ -56,10 +56,10 @@ def toolkit_dev_headers_missing(context: BuildContext) -> Iterator[Finding]:
         header: place
         for header in _OPTIONAL
         if header not in toolkit.headers
-        and (place := next(filter(None, map(context.included, _ways_to(header))), None))
+        and (place := next(filter(None, map(context.included, _headers_that_include(header))), None))
     }
     if places:
-        sure = any(context.surely_includes(way) for header in places for way in _ways_to(header))
+        sure = any(context.surely_includes(way) for header in places for way in _headers_that_include(header))
         extent = "" if sure else ", for the parts that include them"
         yield finding(
             "fail" if sure else "warn",
@@ -92,7 +92,7 @@ def cccl_headers_missing(context: BuildContext) -> Iterator[Finding]:
     missing = [header for header in needed if header not in toolkit.headers]
     place = next(filter(None, map(needed.get, missing)), None)
     if place or ("nv/target" in missing and context.cuda_sources is None):
-        sure = any(context.surely_includes(_BY_WAY_OF.get(each, each)) for each in missing)
+        sure = any(context.surely_includes(_INCLUDED_BY.get(each, each)) for each in missing)
         yield finding(
             "fail" if sure else "warn",
             "The toolkit lacks CCCL, which Thrust, CUB and cuda_fp16.h need",

@@ -1,4 +1,4 @@
-"""What torch asks of the build of a CUDA extension."""
+"""Checks torch's requirements for building a CUDA extension."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ from gpudoctor.facts.toolchain import TorchExtensions
 def _torch(context: BuildContext) -> TorchExtensions:
     plan.machine(context)
     if context.torch is None:
-        raise Unavailable("no extension of a CUDA build of torch is in view")
+        raise Unavailable("no CUDA extension for torch is being built")
     return context.torch
 
 
@@ -56,9 +56,9 @@ def torch_cuda_version_mismatch(context: BuildContext) -> Iterator[Finding]:
 def torch_unknown_cuda_arch(context: BuildContext) -> Iterator[Finding]:
     """This torch does not know the GPU architecture that it is asked to build for.
 
-    TORCH_CUDA_ARCH_LIST has an entry that this torch does not know. torch stops with "Unknown CUDA arch" at
-    an architecture newer than itself, and at any other spelling than `8.6` or `8.6+PTX`, parted by single
-    semicolons or spaces. The entries that it takes are read from its own cpp_extension.py.
+    torch stops with "Unknown CUDA arch" if TORCH_CUDA_ARCH_LIST has an architecture newer than torch, or
+    any other spelling than `8.6` or `8.6+PTX`, separated by single semicolons or spaces. The accepted
+    entries are read from its own cpp_extension.py.
     """
     torch = _torch(context)
     entries = arch_lists.entries_of(arch_lists.TORCH, context)

@@ -1,4 +1,4 @@
-"""The build that the user means to run, with all that bears on it."""
+"""The build that the user plans to run, and everything that affects it."""
 
 from typing import ClassVar, Literal
 
@@ -16,7 +16,7 @@ NeedKind = Literal["system", "header", "optional-header", "shared-link", "variab
 
 
 class Need(Site, frozen=True):
-    """Something that a project's build asks of the machine.
+    """Something that a project's build requires of the machine.
 
     A `system` is `make`, `nvcc` (run by that bare name), `cmake` (with CUDA as a language) or
     `torch`. A `header` is included unconditionally, and an `optional-header` under an #if. A
@@ -36,20 +36,20 @@ class BuildContext(Fact, frozen=True, kw_only=True):
     wanted: bool = False
     """True under `--for build`, and when the project has CUDA sources."""
     toolchain: Toolchain | None = None
-    """None where this machine's is not the one that builds: under `--cuda` and `--for project`."""
+    """None when the build is not for this machine's toolchain: under `--cuda` and `--for project`."""
     toolkit: Toolkit | None = None
     """The working toolkit that a build gets, or the one that `--cuda` describes."""
     host: Host = Host()
     environment: Environment = Environment()
     target: Target = Target()
     sees_gpu: bool = False
-    """Whether the build itself sees one, whatever machine it is for."""
+    """Whether a GPU is visible during the build, whatever the target machine is."""
     python: PythonEnvironment | None = None
     torch: TorchExtensions | None = None
-    """None unless the build may be of a torch extension."""
+    """None unless the build may be a torch extension."""
     trial: TrialBuild | None = None
     cuda_sources: int | None = None
-    """How many the project has; None when no project is given."""
+    """The number of CUDA source files; None when no project is given."""
     one_build: bool = False
     """True if the project's build files are all in one folder, so that all its sources are likely built."""
     caffe: bool = False

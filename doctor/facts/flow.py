@@ -1,4 +1,4 @@
-"""What following a project's source from call to call has shown."""
+"""The results of the control-flow analysis of a project's source."""
 
 from typing import ClassVar, Literal
 
@@ -14,13 +14,13 @@ Subject = Literal["caffe", "onnxruntime", "visible devices", "device", "cuda", "
 
 
 def shared_folders(first: str, second: str) -> int:
-    """How near two files are: the number of folders that their paths begin with alike."""
+    """The number of leading folders that two paths have in common."""
     pairs = list(zip(first.split("/")[:-1], second.split("/")[:-1], strict=False))
     return next((count for count, (one, other) in enumerate(pairs) if one != other), len(pairs))
 
 
 class Mention(Site, frozen=True):
-    """A file whose words make it worth following."""
+    """A file with keywords that make it worth analysing."""
 
     subject: Subject
 
@@ -37,7 +37,7 @@ class Patched(Site, frozen=True, kw_only=True):
 
 
 class UnsetInThread(Patched, frozen=True, kw_only=True):
-    """`at` starts a thread that does `use` without what `set_at` set in another."""
+    """`at` starts a thread that reaches `use` without the setting that `set_at` made in another thread."""
 
     library: str
     missing: Literal["mode", "device"]
@@ -52,8 +52,8 @@ class UnsetInThread(Patched, frozen=True, kw_only=True):
 class ForkAfterCuda(Patched, frozen=True, kw_only=True):
     started: Span
     use: Span
-    asked_for: bool
-    """False where the fork comes of Python's default start method."""
+    explicit: bool
+    """False if the fork is only due to Python's default start method."""
     conditional: bool
 
 
@@ -125,7 +125,7 @@ class ConfiguredOptions(Site, frozen=True):
 
 
 class Pin(Site, frozen=True):
-    """A requirement that holds onnxruntime-gpu to `newest` or older, as (major, minor)."""
+    """A requirement that limits onnxruntime-gpu to `newest` or older, as (major, minor)."""
 
     newest: Version
     covers: str
@@ -136,7 +136,7 @@ class Flow(Fact, frozen=True):
     key: ClassVar[str] = "flow"
     sites: tuple[Site, ...] = ()
     unfinished: tuple[str, ...] = ()
-    """Files that were not followed to their end, for want of time."""
+    """Files whose analysis stopped early because the work budget ran out."""
 
     def all(self, kind: type[SomeSite]) -> list[SomeSite]:
         return [site for site in self.sites if isinstance(site, kind)]

@@ -1,4 +1,4 @@
-"""The conditions that code stands under, and how likely they are to hold on the target."""
+"""The conditions that guard a piece of code, and how likely they are to be true on the target."""
 
 import operator
 from collections.abc import Callable
@@ -42,7 +42,7 @@ class Switch(Struct, frozen=True):
 
 
 class Opaque(Struct, frozen=True):
-    """A test that we cannot work out, but whose author had this concern in mind."""
+    """A condition that cannot be evaluated, but is known to be about `concern`."""
 
     concern: Concern
 
@@ -58,8 +58,8 @@ class AllOf(Struct, frozen=True):
 Guard = Truth | Compare | Switch | Opaque | Not | AllOf
 
 
-class Circumstances(Struct, frozen=True):
-    """What is known when judging sites of one `concern`."""
+class GuardContext(Struct, frozen=True):
+    """The known values for evaluating the guards of sites about one `concern`."""
 
     concern: Concern
     values: dict[Subject, Numbers] = {}
@@ -68,7 +68,7 @@ class Circumstances(Struct, frozen=True):
     """If given, the only switches whose state is known."""
 
     def truth(self, guard: Guard) -> Truth | None:
-        """None where the guard may well be what keeps the site from doing harm."""
+        """Evaluates a guard. None if it is unknown but about `concern`, so it may prevent the problem."""
         match guard:
             case Truth():
                 return guard
@@ -91,9 +91,9 @@ class Circumstances(Struct, frozen=True):
                 least = min((each for each in truths if each is not None), default=Truth.YES)
                 return None if None in truths and least != Truth.NO else least
 
-    def reach(self, guard: Guard) -> bool:
+    def can_reach(self, guard: Guard) -> bool:
         """Whether the code can be reached, with some choice of build options."""
         return self.truth(guard) not in (None, Truth.NO)
 
-    def reach_by_default(self, guard: Guard) -> bool:
+    def reaches_by_default(self, guard: Guard) -> bool:
         return self.truth(guard) in (Truth.ON, Truth.YES)

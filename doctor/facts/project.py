@@ -42,7 +42,7 @@ class Span(Struct, frozen=True):
 
 
 class Site(Struct, frozen=True):
-    """Something that a scanner saw, whatever the machine. Each kind is a subclass, judged by a check."""
+    """A place that a scanner found, independent of the machine. Checks examine its subclasses."""
 
     at: Span
 

@@ -1,9 +1,9 @@
-"""A project's build, set against this machine's disk."""
+"""The folders and libraries in a project's build files, looked up on this machine."""
 
 from typing import ClassVar
 
 from gpudoctor.core.fact import Fact
-from gpudoctor.facts.guards import Circumstances, Concern, Numbers, Subject
+from gpudoctor.facts.guards import Concern, GuardContext, Numbers, Subject
 from gpudoctor.facts.sites import LinkFlag
 from gpudoctor.facts.toolchain import Toolkit
 
@@ -22,17 +22,17 @@ class ProjectBuild(Fact, frozen=True, kw_only=True):
     clashing: dict[str, tuple[int, ...]] = {}
     """The roots, with their versions, of other toolkits whose folders cannot be mixed with this one."""
     absent: dict[str, str | None] = {}
-    """The named paths whose root clashes or is not here, each with its place in the toolkit."""
+    """Maps each path whose root is missing or clashing to its equivalent in the toolkit, if any."""
     unresolved: tuple[LinkFlag, ...] = ()
-    resolved_once_moved: frozenset[LinkFlag] = frozenset()
-    """Those of `unresolved` that the paths in `absent` are to blame for."""
+    fixed_by_new_paths: frozenset[LinkFlag] = frozenset()
+    """The flags in `unresolved` that resolve once the paths in `absent` are replaced."""
     root_lacks_headers: bool = False
     """True for a toolkit, such as conda's, that keeps its headers elsewhere than in ROOT/include."""
     has_cudnn_header: bool = False
     """True if a folder that the project names holds cudnn.h."""
 
-    def circumstances(self, concern: Concern = "version", cuda: Numbers | None = None) -> Circumstances:
+    def guard_context(self, concern: Concern = "version", cuda: Numbers | None = None) -> GuardContext:
         if cuda is None:
             cuda = self.toolkit.version if self.toolkit else ()
         values: dict[Subject, Numbers] = {"cuda": cuda, "cudnn": self.cudnn}
-        return Circumstances(concern, values, self.switched_on)
+        return GuardContext(concern, values, self.switched_on)

@@ -23,7 +23,7 @@ class ArchEntry(Struct, frozen=True):
     codes: tuple[Code, ...]
     spelling: ArchSpelling
     joiner: bytes | None
-    """What parts it from a new neighbour; None where it can be rewritten, but not removed or repeated."""
+    """The separator to put before a new entry; None if this one can only be rewritten in place."""
     touches_next: bool = False
     """True if nothing but a separator lies between it and the next entry."""
     comma: int = 0
@@ -136,16 +136,16 @@ class GpuChoice(Guarded, frozen=True):
     numbers: tuple[int, ...]
     setting: str
     sets_visible: bool = False
-    """True for CUDA_VISIBLE_DEVICES and its kin, which count the machine's GPUs, not the job's."""
+    """True for CUDA_VISIBLE_DEVICES and the like, which count the machine's GPUs, not the job's."""
     within: "GpuChoice | None" = None
     """The file's own CUDA_VISIBLE_DEVICES, if it applies here."""
     certain: bool = True
     """False where the name is so general that the number may be overridden, or mean something else."""
     in_tuple: bool = False
     """True if a lone number would need a comma after it."""
-    in_turn: bool = False
+    from_loop: bool = False
     """A loop gives one of the ids to each job."""
-    needs_several: Span | None = None
+    multi_gpu_flag: Span | None = None
     """A flag beside it that is refused with one GPU, as Accelerate's `--multi_gpu` is."""
 
     @property

@@ -106,7 +106,7 @@ class Library(Struct, frozen=True, kw_only=True):
     """With its folder's links resolved."""
     stub: bool = False
     problem: str = ""
-    """Why the linker passes it over: it is for another machine, or a link to nothing."""
+    """Why the linker skips it: it is for another architecture, or a broken symlink."""
 
     @property
     def folder(self) -> str:
@@ -180,7 +180,7 @@ class Toolchain(Fact, frozen=True, kw_only=True):
 
 
 class TrialBuild(Fact, frozen=True, kw_only=True):
-    """How it went when nvcc compiled and linked a small program. Read only under `--deep`."""
+    """The result of compiling and linking a small program with nvcc. Collected only under `--deep`."""
 
     key: ClassVar[str] = "trial-build"
     nvcc: str
@@ -190,7 +190,7 @@ class TrialBuild(Fact, frozen=True, kw_only=True):
 
 
 class TorchExtensions(Fact, frozen=True, kw_only=True):
-    """What the installed torch asks of the builds of its extensions. Absent without a CUDA torch."""
+    """The installed torch's requirements for building extensions. Absent without a CUDA torch."""
 
     key: ClassVar[str] = "torch-extensions"
     version: str = ""

@@ -14,7 +14,7 @@ _TRIPLE = rb'"""(?:[^"\\]++|\\.|"(?!""))*+(?:"""|\Z)' + rb"|'''(?:[^'\\]++|\\.|'
 _HASH = rb"#[^\r\n]*+"
 _HASH_AFTER_SPACE = rb"#(?<![^\s;]#)[^\r\n]*+"
 
-# For each language, the comments, and what may hold a comment's opening without being one.
+# For each language: the comment pattern, then strings and escapes that may contain a comment marker.
 _SYNTAX: dict[Language, tuple[bytes, ...]] = {
     "python": (_HASH, _TRIPLE, _DOUBLE, _SINGLE),
     "toml": (_HASH, _TRIPLE, _DOUBLE, rb"'[^'\n]*+'"),

@@ -1,4 +1,4 @@
-"""Reads the text of a condition, in any of the languages, into a `Guard`."""
+"""Parses a condition, in any supported language, into a `Guard`."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ MAX_LENGTH = 1000
 MAX_NESTING = 20
 
 Aliases = Mapping[str, str]
-"""For a variable, the words that stand in for it: what it was computed from."""
+"""Maps a variable to a keyword for what it was computed from, such as `device_count`."""
 
 _OR = re.compile(r"[()]|\|\||\s(?:or|OR|-o)\s")
 _AND = re.compile(r"[()]|&&|\s(?:and|AND|-a)\s")
@@ -41,14 +41,16 @@ _MANY_GPUS = re.compile(r"(?i)multi_?(?:gpu|device)|devices\b|world_size|rank\)?
 _EXISTS = re.compile(
     r"wildcard|EXISTS|IS_DIRECTORY|exists|is_?dir|is_?file|(?:^|\s)-[defx]\s|\bwhich\b|command -v"
 )
-_ELSEWHERE = re.compile(r"(?i)(?<![a-z])(?:hip|hipcc|rocm|win32|win64|windows|msvc|msc_ver|apple|darwin|qnx)")
+_OTHER_PLATFORM = re.compile(
+    r"(?i)(?<![a-z])(?:hip|hipcc|rocm|win32|win64|windows|msvc|msc_ver|apple|darwin|qnx)"
+)
 _PICKS_ARCH = re.compile(r"(?i)arch|tegra|jetson|capabilit|compute|(?<![a-z])(?:sm|cc)(?![a-z])|\b\d\.?\d\b")
 _GPU_ON = re.compile(r"(?i)_*(?:(?:use|with|have|enable|google)_)?(?:gpu|cuda|cudacc|nvcc)(?:_found)?_*")
 _TRUE, _FALSE = ("1", "on", "true", "yes"), ("0", "off", "false", "no", "")
 
 
 def _split(text: str, separator: re.Pattern[str]) -> list[str]:
-    """At the separators that are outside brackets."""
+    """Splits at the separators that are outside brackets."""
     parts, start, depth = [], 0, 0
     for match in separator.finditer(text):
         depth += (match[0] == "(") - (match[0] == ")")
@@ -111,13 +113,13 @@ def concern_of(text: str) -> Guard | None:
 
 def _equality(left: str, right: str) -> Guard:
     right = right.strip().lower()
-    if _ELSEWHERE.search(f"{left} {right}"):
+    if _OTHER_PLATFORM.search(f"{left} {right}"):
         return Truth.NO
     if right in _TRUE and not re.search(r"(?i)tegra|jetson", left):
         return _switch(left)
     if right in _FALSE:
         return Not(_switch(left))
-    # A branch for one architecture is taken only by those who ask for it, and the last by all others.
+    # Assume that a branch for one specific architecture is not taken, and that the `else` is.
     return Truth.NO if _PICKS_ARCH.search(f"{left} {right}") else Truth.MAYBE
 
 
@@ -135,7 +137,7 @@ def _test(text: str, aliases: Aliases) -> Guard:
         if relation in ("==", "!="):
             return _equality(left, right) if relation == "==" else Not(_equality(left, right))
         return Opaque("version") if _PICKS_ARCH.search(left) else Truth.MAYBE
-    if _ELSEWHERE.search(text) or re.search(r"(?i)tegra|jetson", text):
+    if _OTHER_PLATFORM.search(text) or re.search(r"(?i)tegra|jetson", text):
         return Truth.NO
     if re.search(r"\s(?:in|IN_LIST|MATCHES)\s|supports?_?", text) and _PICKS_ARCH.search(text):
         return Truth.MAYBE if re.search(r"\bin os\.environ", text) else Opaque("version")

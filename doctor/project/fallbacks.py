@@ -1,4 +1,4 @@
-"""Tells a C++ call whose failure the program looks for, and gets over."""
+"""Detects C++ calls whose failure the program checks for and recovers from."""
 
 import re
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 _KEEPS_RESULT = re.compile(rb"[\w:\s]*?\b(\w++)\s*=\s*[\w:]+\(")
 _SUCCEEDED = re.compile(rb"==\s*(?:cudaSuccess|CUDA_SUCCESS)|(?:cudaSuccess|CUDA_SUCCESS)\s*==")
-_GOES_ON = re.compile(
+_RECOVERS = re.compile(
     rb"[sS]et_?[dD]evice\s*\(|cuDeviceGet\s*\(|(?i:cpu|fall\w* ?back|(?:dev|gpu)\w*\s*=(?!=))"
 )
 _GIVES_UP = re.compile(rb"\b(?:return|throw|exit|abort|goto|FATAL)\b")
@@ -47,5 +47,5 @@ def falls_back(source: Source, offset: int) -> bool:
         _text(source, test.child_by_field_name(part)) for part in ("condition", "consequence", "alternative")
     )
     if _SUCCEEDED.search(condition):
-        return bool(_GOES_ON.search(otherwise)) or not _GIVES_UP.search(otherwise)
-    return _GOES_ON.search(then) is not None
+        return bool(_RECOVERS.search(otherwise)) or not _GIVES_UP.search(otherwise)
+    return _RECOVERS.search(then) is not None

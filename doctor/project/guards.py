@@ -1,4 +1,4 @@
-"""Finds the conditions that a place in a source file stands under."""
+"""Finds the conditions that guard a place in a source file."""
 
 import re
 from bisect import bisect_right
@@ -31,7 +31,7 @@ _STEPS: dict[bytes, Step] = {b"elif": "elif", b"elseif": "elif", b"else": "else"
 _INLINE_TEST = re.compile(rb"\$\(if\s|\b(?:if|case)\s|\$<VERSION_")
 _BRANCHING = ("if_statement", "elif_clause", "while_statement")
 _CHAINS = {"shell": "list", "python": "boolean_operator"}
-_LEAVES = re.compile(rb"\b(?:return|raise|throw|continue|exit|abort|skip|skipTest|die)\b")
+_EXITS = re.compile(rb"\b(?:return|raise|throw|continue|exit|abort|skip|skipTest|die)\b")
 _DECLARES_OPTION = re.compile(rb"@[\w.]*(?:option|argument)\(")
 _FALLS_BACK = re.compile(rb"""["'](?:cpu|cuda(?::0)?)["']|[dD]evice\(0\)""")
 _ABOUT_GPUS = re.compile(rb"(?i)gpu|dev(?:ice)?_?count|devices|nvidia-smi")
@@ -56,7 +56,7 @@ def _make_equality(arguments: str) -> str:
     sides = re.split(r"""(?<=["'])\s+(?=["'])|,(?=[^,]*$)""", arguments.removeprefix("(").removesuffix(")"))
     if not re.search(r"\$", sides[0]):
         sides.reverse()
-    # The words of a shell command inside are no operators of ours.
+    # Remove operators that belong to an embedded shell command.
     return " == ".join(re.sub(r"[<>=&|]|\s-(?:a|o|[lg][te]|eq|ne)\s", " ", side) for side in sides[:2])
 
 
@@ -130,7 +130,7 @@ class _Guards:
         return branch.child_by_field_name("condition") or branch.named_children[0]
 
     def _of_branch(self, parent: "Node", child: "Node") -> Iterator[Guard]:
-        """What holds in `child` because of where it is in `parent`."""
+        """The conditions that are true in `child` because of its position in `parent`."""
         if parent.type in _BRANCHING and child != self._condition(parent):
             if child.type in ("elif_clause", "else_clause"):
                 earlier = [each for each in parent.children if each.type == "elif_clause"]
@@ -156,7 +156,7 @@ class _Guards:
                 yield Opaque("gpus")
 
     def _exit(self, statement: "Node") -> Guard | None:
-        """What holds after a statement that gives up when there are too few GPUs."""
+        """The condition that is true after a statement that exits when there are too few GPUs."""
         if statement.type == "assert_statement":
             test, negated = statement.named_children[0], False
         elif self.source.code.startswith(b"assert(", statement.start_byte) and (
@@ -164,9 +164,9 @@ class _Guards:
             and statement.named_children[0].child_by_field_name("arguments")
         ):
             test, negated = arguments, False
-        elif statement.type == "if_statement" and _LEAVES.search(self._text(statement)):
+        elif statement.type == "if_statement" and _EXITS.search(self._text(statement)):
             test, negated = self._condition(statement), True
-        elif statement.type == "list" and _LEAVES.search(self._text(statement.children[-1])):
+        elif statement.type == "list" and _EXITS.search(self._text(statement.children[-1])):
             test, negated = statement.children[0], statement.children[1].type == "&&"
         else:
             return None
@@ -201,7 +201,7 @@ def _inline(source: Source, offset: int) -> Iterator[Guard]:
 
 
 def guard_at(source: Source, offset: int, *, at_run_time: bool = False) -> Guard:
-    """An `if` statement in C++ keeps nothing from the compiler, so it counts only `at_run_time`."""
+    """The guard at `offset`. C++ compiles both sides of an `if`, so that counts only `at_run_time`."""
     parts: list[Guard] = []
     if source.language in _DIRECTIVES:
         parts += _guards(source).of_directives(offset)

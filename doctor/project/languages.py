@@ -1,4 +1,4 @@
-"""Tells a file's language from its name, or from its first line."""
+"""Detects a file's language from its name, or from its first line."""
 
 import re
 from typing import Literal

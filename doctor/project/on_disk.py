@@ -58,13 +58,13 @@ def _toolkit_at(root: str, toolchain: Toolchain) -> Toolkit | None:
 
 
 def _named_roots(project: Project, context: BuildContext, build: ProjectBuild) -> set[str]:
-    """The toolkits that the build files insist on, whatever PATH says."""
+    """The toolkits that the build files hard-code, regardless of PATH."""
     return {
         site.root
         for site in project.all(CudaFolder)
         if site.role == "toolkit"
         and not context.environment.get(site.default_of)
-        and build.circumstances().reach_by_default(site.guard)
+        and build.guard_context().reaches_by_default(site.guard)
     }
 
 
@@ -143,7 +143,7 @@ def _unresolved(
             named = [each for each in project.all(LinkFolders) if _system(each.at.path) == system]
             folders = [*_folders(named, build, flag.name, moved), *toolchain.link_dirs]
             folders += [*toolkit.stub_dirs, *toolkit.library_dirs] if flag.by_nvcc else []
-            # A library from outside the toolkit may well be where a variable leads.
+            # A library from outside the toolkit may be in a folder that a variable names.
             may_be_elsewhere = flag.name in ("cudnn", "nccl") and any(
                 re.search(flag.name.encode(), each.at.raw, re.IGNORECASE) for each in named
             )
@@ -183,4 +183,4 @@ def look_up(project: Project, context: BuildContext, from_snapshot: bool) -> Pro
     unresolved = _unresolved(project, build, toolchain, disk, moved=False)
     still = _unresolved(project, build, toolchain, disk, moved=True) if unresolved else []
     resolved = frozenset(unresolved) - frozenset(still)
-    return replace(build, unresolved=tuple(unresolved), resolved_once_moved=resolved)
+    return replace(build, unresolved=tuple(unresolved), fixed_by_new_paths=resolved)

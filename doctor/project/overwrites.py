@@ -1,4 +1,4 @@
-"""Tells an assignment that a later one replaces before anything can have read it."""
+"""Detects assignments that are overwritten before they can be read."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from gpudoctor.project.guards import guard_at
 from gpudoctor.project.source import Source
 from gpudoctor.project.statements import Statement, statement_at
 
-_MOST_STATEMENTS = 200
+_MAX_STATEMENTS = 200
 _NOT_BLANK = re.compile(rb"\S")
 # An assignment that runs nothing, and that always takes effect.
 _PLAIN = {
@@ -29,7 +29,7 @@ _READS_NOTHING = {
 
 def _following(source: Source, statement: Statement) -> Iterator[tuple[int, Statement]]:
     offset = statement.end
-    for _ in range(_MOST_STATEMENTS):
+    for _ in range(_MAX_STATEMENTS):
         if not (word := _NOT_BLANK.search(source.code, offset)):
             return
         statement = statement_at(source, word.start())

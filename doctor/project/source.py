@@ -1,4 +1,4 @@
-"""One source file as bytes. Whatever is costly to know about it is worked out on first use."""
+"""One source file as bytes. Expensive properties are computed on first use."""
 
 import ast
 import hashlib
@@ -27,7 +27,7 @@ _LINES_COUNTED = 20
 Place = TypeVar("Place")
 
 _GRAMMARS = {"python": "python", "cpp": "cpp", "shell": "bash", "yaml": "yaml", "json": "yaml"}
-# Macros and shell dialects leave errors in the trees of sound files, so those trees serve as they are.
+# Macros and shell dialects cause parse errors in valid files, so errors count only in these languages.
 _MUST_PARSE = ("python", "yaml", "json")
 _ASCII = bytes(range(128)) + b"_" * 128
 
@@ -53,7 +53,7 @@ def _parser(grammar: str) -> "Parser":
 
 
 def _shell_tree(text: bytes) -> "Node":
-    """This grammar can take minutes over text that is no script, so it is fed only while there is time."""
+    """The bash grammar can take minutes on text that is not a script, so parsing has a deadline."""
     deadline = time.thread_time() + MAX_SHELL_SECONDS
 
     def read(offset: int, _point: object) -> bytes:
@@ -66,7 +66,7 @@ def _shell_tree(text: bytes) -> "Node":
 
 
 def _is_python_3(content: bytes) -> bool:
-    """The grammar stumbles on a few sound constructs, so Python's own parser has the last word."""
+    """tree-sitter rejects a few valid constructs, so Python's own parser decides."""
     try:
         with warnings.catch_warnings(action="ignore"):
             ast.parse(content)
@@ -113,7 +113,7 @@ class Source:
         return _shell_tree(text) if grammar == "bash" else _parser(grammar).parse(text).root_node
 
     @cached_property
-    def _is_sound(self) -> bool:
+    def _is_valid(self) -> bool:
         if not self._root.has_error or self.language not in _MUST_PARSE:
             return True
         return self.language == "python" and _is_python_3(self.content)
@@ -121,7 +121,7 @@ class Source:
     @property
     def tree(self) -> "Node":
         """The root of the syntax tree: of Python 2 or 3, C++, shell, or YAML (JSON too)."""
-        if not self._is_sound:
+        if not self._is_valid:
             raise Unparsable("it has a syntax error")
         return self._root
 

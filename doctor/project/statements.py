@@ -25,14 +25,14 @@ _PROSE = {
     "cmake": re.compile(rb"(?i)\s*(?:message|option|if|elseif|else|endif|string\s*\(\s*RE(?:GEX|PLACE))\b"),
     "cpp": re.compile(rb"\s*(?:#\s*(?:error|warning)|f?printf|(?:std::)?c(?:out|err)|LOG)"),
 }
-# Also what only tests or rewrites text, which is no more a setting than a message is.
+# Includes commands that only test or rewrite text, since those do not set anything either.
 _SHELL_PROSE = re.compile(
     rb"""[\s@-]*(?:RUN\s+)?(?:echo|printf|sed|grep|LABEL|help|description|usage|ifn?eq|if\s+\[|\$\((?:info|warning|error))(?![\w=])(?!\s*[:+?]=|\s+=)"""
 )
 _CI_FILES = re.compile(
     r"(?:^|/)\.(?:github|gitlab|circleci|travis|buildkite|ci|vscode|devcontainer)\b|(?:^|/)(?:travis|ci|CI)/"
 )
-_ONLY_TELLS = re.compile(rb"help|description|epilog|usage|choices\s*=|_?(?:USAGE|HELP|EPILOG)\w*\s*=")
+_HELP_TEXT = re.compile(rb"help|description|epilog|usage|choices\s*=|_?(?:USAGE|HELP|EPILOG)\w*\s*=")
 _MAX_HEAD = 400
 
 
@@ -46,7 +46,7 @@ class Statement(NamedTuple):
 
 
 def runs_elsewhere(source: Source) -> bool:
-    """Files for a CI service, an editor or a cluster's scheduler say nothing of this machine."""
+    """Files for a CI service, an editor or a cluster's scheduler do not apply to this machine."""
     return bool(_CI_FILES.search(source.path)) or (
         source.language == "shell" and b"#SBATCH" in source.content
     )
@@ -113,13 +113,12 @@ def _is_python_prose(source: Source, statement: Statement, offset: int) -> bool:
     nodes = list(ancestors(source, offset))
     calls = sum(node.type == "argument_list" for node in nodes)
     return (calls <= 1 and _PROSE["python"].match(statement.text) is not None) or any(
-        node.type == "comparison_operator" or _ONLY_TELLS.match(source.code, node.start_byte)
-        for node in nodes
+        node.type == "comparison_operator" or _HELP_TEXT.match(source.code, node.start_byte) for node in nodes
     )
 
 
 def is_prose(source: Source, offset: int) -> bool:
-    """True in a message, a help text or a comparison, where a setting is only spoken of."""
+    """True in a message, a help text or a comparison, where a setting is only mentioned."""
     statement = statement_at(source, offset)
     if source.language == "python":
         return _is_python_prose(source, statement, offset)

@@ -24,11 +24,11 @@ MAX_DEPTH = 100
 MAX_IGNORED_ENTRIES = 50_000
 MAX_IGNORED_ENTRIES_PER_FOLDER = 2_000
 
-_NEVER_ENTERED = {".git", ".hg", ".svn", ".gpudoctor", ".tox", ".nox", ".ipynb_checkpoints"} | {
+_SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".gpudoctor", ".tox", ".nox", ".ipynb_checkpoints"} | {
     "__pycache__", "node_modules", "site-packages", "dist-packages", "CMakeFiles",
 }  # fmt: skip
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
-# Git-ignored by custom, yet the very files that a build takes its settings from.
+# Usually git-ignored, but scanned anyway, because builds read their settings from them.
 _LOCAL_BUILD_SETTINGS = {"Makefile.config", "config.mk"}
 _LIBRARY = re.compile(r"\.(?:so(?:\.\d+)*|dll|exe|pyd)\Z", re.IGNORECASE)
 _PROGRAM = re.compile(r"[^.]+(?:\.bin|\.out)?")
@@ -38,14 +38,14 @@ _HEAD_SIZE = 128
 class _Spec(NamedTuple):
     exact: GitIgnoreSpec
     any_pattern: re.Pattern[str]
-    """One search that tells the many paths on which no pattern has a word."""
+    """All patterns in one regex, to rule out quickly the many paths that match none."""
 
 
 Rules = tuple[tuple[str, _Spec], ...]
 
 
 def _spec(lines: Iterable[str]) -> _Spec:
-    """Git passes over a pattern that it cannot read, and so do we."""
+    """Compiles .gitignore lines. Invalid patterns are skipped, as git does."""
     patterns: list[Any] = []
     for line in lines:
         with suppress(ValueError, re.error):
@@ -55,7 +55,7 @@ def _spec(lines: Iterable[str]) -> _Spec:
 
 
 def _matches(rules: Rules, path: str) -> bool:
-    """The deepest .gitignore that has a word on `path` decides."""
+    """The deepest .gitignore with a pattern that matches `path` decides."""
     for folder, spec in reversed(rules):
         inner = path[len(folder) :]
         verdict = spec.exact.check_file(inner).include if spec.any_pattern.search(inner) else None
@@ -130,7 +130,7 @@ class Walk:
 
     def _entry(self, entry: os.DirEntry[str], path: str, rules: Rules) -> Iterator[Source]:
         if entry.is_dir(follow_symlinks=False):
-            if entry.name in _NEVER_ENTERED or _matches(self._excluded, f"{path}/"):
+            if entry.name in _SKIPPED_FOLDERS or _matches(self._excluded, f"{path}/"):
                 return
             if _matches(rules, f"{path}/"):
                 self._ignored_folders.append(f"{path}/")
@@ -180,7 +180,7 @@ class Walk:
                 entries = {entry.name: entry for entry in islice(listing, MAX_IGNORED_ENTRIES_PER_FOLDER)}
                 left -= len(entries)
                 if _ENVIRONMENT_MARKS.isdisjoint(entries):
-                    for name in sorted(entries.keys() - _NEVER_ENTERED):
+                    for name in sorted(entries.keys() - _SKIPPED_FOLDERS):
                         self._ignored_entry(entries[name], folder + name)
 
     def _ignored_entry(self, entry: os.DirEntry[str], path: str) -> None:

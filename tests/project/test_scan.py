@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpudoctor.core.errors import InputError
-from gpudoctor.facts.guards import Circumstances, Truth
+from gpudoctor.facts.guards import GuardContext, Truth
 from gpudoctor.project import conditions, walk
 from gpudoctor.project.comments import without_comments
 from gpudoctor.project.languages import Language
@@ -179,6 +179,6 @@ def test_every_site_points_at_its_own_bytes(language, content):
 
 @given(CONTENT, st.sampled_from(["version", "gpus", "exists"]))
 def test_a_condition_and_its_negation_never_both_hold(text, concern):
-    now, text = Circumstances(concern, {"cuda": (13, 0)}), text.decode().replace("(", "").replace(")", "")
+    now, text = GuardContext(concern, {"cuda": (13, 0)}), text.decode().replace("(", "").replace(")", "")
     truth, negated = (now.truth(conditions.parse(each, {})) for each in (f"({text})", f"!({text})"))
     assert negated == (None if truth is None else Truth(-truth))

@@ -2,5 +2,5 @@
 
 Both languages are lowered to one small tree (`syntax`). The `interpreter` walks it with abstract
 values, taking both sides of every branch that it cannot decide, and each loop once. `rules` watch the
-calls that leave the project, thread by thread, and report what they see as sites.
+calls to external code, thread by thread, and report what they see as sites.
 """

@@ -5,17 +5,17 @@ from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpudoctor.project.flow import latches, operations
+from gpudoctor.project.flow import once_flags, operations
 from gpudoctor.project.flow import syntax as s
 from gpudoctor.project.flow.state import Frame, Thread
 from gpudoctor.project.flow.values import (
     UNKNOWN,
     Class,
     Closure,
+    External,
     Instance,
     Invocation,
     Mapping,
-    Outside,
     Partial,
     Place,
     Scope,
@@ -41,12 +41,12 @@ _EXITS = {"exit", "quit", "abort", "sys.exit", "os._exit", "std.exit", "_exit"}
 
 
 class Calls:
-    def __init__(self, interpreter: "Interpreter", matters: re.Pattern[bytes]) -> None:
+    def __init__(self, interpreter: "Interpreter", relevant: re.Pattern[bytes]) -> None:
         self.interpreter, self.state = interpreter, interpreter.state
         self.entered: set[s.Function] = set()
         self.instances: dict[Class, Instance] = {}
-        self._matters = matters
-        self._bearing: dict[object, bool] = {}
+        self._relevant = relevant
+        self._relevance: dict[object, bool] = {}
         self._counts: Counter[tuple[Thread, s.Function]] = Counter()
 
     def call(self, call: Invocation) -> Value:
@@ -61,8 +61,8 @@ class Calls:
             return either(results)
         callee = call.callee
         if isinstance(callee, Closure):
-            if self.interpreter.spawns.hands_to_pool(callee.this, callee.function.name, call):
-                return Outside()
+            if self.interpreter.spawns.submits_to_pool(callee.this, callee.function.name, call):
+                return External()
             return self._enter(callee, call)
         if isinstance(callee, Partial):
             return self._resume(callee.call, call)
@@ -72,10 +72,10 @@ class Calls:
             return instance
         if isinstance(callee, Instance):
             return self.call(replace(call, callee=self.interpreter.names.call_operator(callee)))
-        return self._outside(call)
+        return self._external(call)
 
     def special(self, owner: Value, name: str, arguments: list[Value], place: Place) -> Value:
-        """Calls a method that the source does not spell out."""
+        """Calls an implicit method, such as `__enter__`."""
         method = either([self.interpreter.names.member(each, name) for each in options(owner)])
         return self.call(Invocation(method, arguments, Mapping([]), place))
 
@@ -86,7 +86,7 @@ class Calls:
         arguments = bound.arguments + call.arguments
         return self.call(Invocation(bound.callee, arguments, keywords, call.place, complete))
 
-    def _outside(self, call: Invocation) -> Value:
+    def _external(self, call: Invocation) -> Value:
         frame = self.state.frame
         if call.arguments and call.path in _BINDERS:
             return Partial(replace(call, callee=call.arguments[0], arguments=call.arguments[1:]))
@@ -99,15 +99,15 @@ class Calls:
         if (known := operations.library_call(call)) is not None:
             return known
         path = call.path if 0 < len(call.path) < _MAX_PATH else UNKNOWN
-        result = Outside(f"{path}()", call.receiver, call)
+        result = External(f"{path}()", call.receiver, call)
         for rule in self.interpreter.rules:
             rule.called(call, result)
-        is_spent = call.path == "std.call_once" and latches.is_repeat(self.state, call.place)
-        if call.path in _CALL_BACK_AT_ONCE and not is_spent:
+        already_ran = call.path == "std.call_once" and once_flags.is_repeat(self.state, call.place)
+        if call.path in _CALL_BACK_AT_ONCE and not already_ran:
             for callback in filter(is_callable, call.arguments):
                 self.call(Invocation(callback, [], Mapping([]), call.place, complete=False))
         if call.path in _EXITS or call.path.startswith("os.exec"):
-            frame.left = "raise"
+            frame.exited = "raise"
         return self.interpreter.spawns.called(call, result) or result
 
     def _is_worth_entering(self, closure: Closure) -> bool:
@@ -118,23 +118,23 @@ class Calls:
         self._counts[thread, function] += 1
         if self._counts[thread, function] > _MAX_CALLS_PER_THREAD:
             return False
-        if thread.kind == "thread" or not self.interpreter.files.over_budget or self._has_bearing(closure):
+        if thread.kind == "thread" or not self.interpreter.files.over_budget or self._is_relevant(closure):
             return True
-        # One step is taken through a function without bearing, in a file that has some.
-        return self._has_bearing(closure, in_file=True) and all(map(self._has_bearing, callers[-1:]))
+        # In a relevant file, enter an irrelevant function only if its caller is relevant.
+        return self._is_relevant(closure, in_file=True) and all(map(self._is_relevant, callers[-1:]))
 
-    def _has_bearing(self, closure: Closure, in_file: bool = False) -> bool:
+    def _is_relevant(self, closure: Closure, in_file: bool = False) -> bool:
         source, function = closure.scope.source, closure.function
         key, extent = (source, ()) if in_file else (function, (function.start, function.end))
-        if key not in self._bearing:
-            self._bearing[key] = self._matters.search(source.content, *extent) is not None
-        return self._bearing[key]
+        if key not in self._relevance:
+            self._relevance[key] = self._relevant.search(source.content, *extent) is not None
+        return self._relevance[key]
 
     def _enter(self, closure: Closure, call: Invocation) -> Value:
         closure, arguments = self.interpreter.names.bind(closure, call.arguments)
         function, frames = closure.function, self.state.frames
         if not self._is_worth_entering(closure):
-            return Outside()
+            return External()
         self.entered.add(function)
         frame = Frame(Scope(closure.scope.source, closure.scope), closure)
         frames.append(frame)

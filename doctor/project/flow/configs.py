@@ -6,7 +6,7 @@ from tree_sitter import Node as Tree
 
 from gpudoctor.project.flow import syntax as s
 from gpudoctor.project.flow.trees import extent, number, parts, text
-from gpudoctor.project.flow.values import Constant, Entry, Mapping, Outside, Place, Sequence, Value, items_of
+from gpudoctor.project.flow.values import Constant, Entry, External, Mapping, Place, Sequence, Value, items_of
 from gpudoctor.project.source import Source
 
 _WORDS: dict[str, s.Scalar] = {
@@ -14,7 +14,7 @@ _WORDS: dict[str, s.Scalar] = {
     **dict.fromkeys(("false", "no", "off"), False),
     **dict.fromkeys(("null", "~"), None),
 }
-_FILLED_IN_LATER = re.compile(r"\$[{(\w]|\{\{|^\?\?\?$|^<.*>$")
+_PLACEHOLDER = re.compile(r"\$[{(\w]|\{\{|^\?\?\?$|^<.*>$")
 _MERGE_KEY = "<<"
 
 
@@ -31,7 +31,7 @@ class Reader:
 
     def _value(self, tree: Tree | None) -> Value:
         if tree is None:
-            return Outside()
+            return External()
         if tree.type in ("block_mapping", "flow_mapping", "flow_pair"):
             return self._mapping([tree] if tree.type == "flow_pair" else parts(tree))
         if tree.type in ("block_sequence", "flow_sequence"):
@@ -39,12 +39,12 @@ class Reader:
         if tree.type.endswith("_scalar"):
             return self._scalar(tree)
         if tree.type == "alias":
-            return self._anchors.get(text(tree)[1:], Outside())
+            return self._anchors.get(text(tree)[1:], External())
         inner = parts(tree)
         value = self._value(inner[-1] if inner else None)
         self._anchors.update((text(each)[1:], value) for each in inner if each.type == "anchor")
         has_tag = any(each.type == "tag" for each in inner)
-        return Outside() if has_tag and isinstance(value, Constant) else value
+        return External() if has_tag and isinstance(value, Constant) else value
 
     def _mapping(self, pairs: list[Tree]) -> Mapping:
         entries: list[Entry] = []
@@ -59,8 +59,8 @@ class Reader:
 
     def _scalar(self, tree: Tree) -> Value:
         spelling = self.source.content[tree.start_byte : tree.end_byte].decode(errors="surrogateescape")
-        if tree.type == "block_scalar" or _FILLED_IN_LATER.search(spelling.strip("\"'")):
-            return Outside()
+        if tree.type == "block_scalar" or _PLACEHOLDER.search(spelling.strip("\"'")):
+            return External()
         if tree.type != "plain_scalar":
             return Constant(spelling[1:-1], self._place(tree))
         amount = number(spelling) if re.fullmatch(r"[-+]?\d[\d_.eE+-]*|0x[\da-fA-F]+", spelling) else None

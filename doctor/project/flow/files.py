@@ -1,4 +1,4 @@
-"""The project's files, read and lowered on demand, and what each may cost."""
+"""Reads and lowers the project's files on demand, and tracks the work budget."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ from gpudoctor.project.walk import read_source
 _BYTES_PER_UNIT = 40
 MAX_WORK = 100_000
 MAX_WORK_PER_PROGRAM = 40_000
-# Past either of these, functions whose words have no bearing on a fault are passed over.
+# Past either limit, functions without relevant keywords are skipped.
 _THOROUGH_WORK = 20_000
 _THOROUGH_WORK_PER_PROGRAM = 3_000
 MAX_INDEXED_CPP = 4 * MIB
@@ -35,8 +35,8 @@ _ASSIGNED = {
 }
 
 
-class OutOfWork(Exception):
-    """The analysis has used what it may."""
+class BudgetExceeded(Exception):
+    """The analysis has used up its work budget."""
 
 
 def nearest_first(paths: Iterable[str], to: str) -> list[str]:
@@ -57,7 +57,7 @@ class Files:
         self._cpp_names: dict[str, list[str]] | None = None
 
     def begin_program(self, hops: int) -> bool:
-        """Whether there is work left for another. One that is far from the words that chose it gets less."""
+        """Whether budget is left for another program. One more imports away from the keywords gets less."""
         self._work_before_program = self.work
         return self.work < MAX_WORK // (1 + hops)
 
@@ -68,7 +68,7 @@ class Files:
     def spend(self, work: int = 1) -> None:
         self.work += work
         if self.work - self._work_before_program > MAX_WORK_PER_PROGRAM:
-            raise OutOfWork
+            raise BudgetExceeded
 
     def source(self, path: str) -> Source:
         if path not in self._sources:
@@ -142,7 +142,7 @@ class Files:
         return self._assigned[source.path][name.encode(errors="surrogateescape")] > 1
 
     def defining(self, name: str, near: Source) -> list[Source]:
-        """The C++ files that seem to define a function or class, from among those around the first asked."""
+        """The C++ files that seem to define a name. The index covers the files nearest the first lookup."""
         if self._cpp_names is None:
             self._cpp_names, size = {}, 0
             for path in nearest_first(self.cpp, near.path):

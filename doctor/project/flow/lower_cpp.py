@@ -20,7 +20,7 @@ _TRANSPARENT = re.compile(r"\w+_cast|(?:std|boost)\.(?:c?ref|move|forward|mem_fn
 _CONSTANTS = {"true": True, "false": False, "nullptr": None, "NULL": None}
 _OPERATORS = {"&&": "and", "||": "or", "!": "not", "/": "//"}
 _PARALLEL = re.compile(r"#\s*pragma\s+omp\s+parallel\b")
-_ACTING_MACRO = re.compile(r"set_mode|SetDevice|Forward")
+_RELEVANT_MACRO = re.compile(r"set_mode|SetDevice|Forward")
 _CPU_ONLY = "CPU_ONLY"
 
 
@@ -43,7 +43,7 @@ def _definitions(tree: Tree, owner: str) -> Iterator[s.Node]:
             yield from _namespace(part)
         elif part.type in ("declaration", "field_declaration"):
             yield from _variables(part, in_function=False)
-        elif part.type == "preproc_function_def" and _ACTING_MACRO.search(_text(part, "value")):
+        elif part.type == "preproc_function_def" and _RELEVANT_MACRO.search(_text(part, "value")):
             yield _macro(part)
         elif part.type == "preproc_def" and (value := number(_text(part, "value").strip())) is not None:
             literal = s.Literal(*extent(part), value)
@@ -251,7 +251,7 @@ def _parallel(pragma: Tree, statement: Tree) -> s.Node:
 
 def _if(tree: Tree) -> s.Node:
     otherwise = _field(tree, "alternative")
-    return s.Choice(*extent(tree), _field(tree, "condition"), _field(tree, "consequence"), otherwise)
+    return s.If(*extent(tree), _field(tree, "condition"), _field(tree, "consequence"), otherwise)
 
 
 def _preprocessor_if(tree: Tree) -> s.Node:
@@ -262,7 +262,7 @@ def _preprocessor_if(tree: Tree) -> s.Node:
     if text(header) == _CPU_ONLY:
         test = s.Literal(*extent(header), tree.children[0].type == "#ifndef")
     then = _block(tree, [each for each in rest if each != alternative])
-    return s.Choice(*extent(tree), test, then, alternative and lower(alternative))
+    return s.If(*extent(tree), test, then, alternative and lower(alternative))
 
 
 def _loop(tree: Tree) -> s.Node:
@@ -287,13 +287,13 @@ _HANDLERS: dict[str, Callable[[Tree], s.Node]] = {
     "field_expression": lambda t: s.Member(*extent(t), _field(t, "argument"), _dotted(_text(t, "field"))),
     "subscript_expression": lambda t: s.Index(*extent(t), _field(t, "argument"), _last(t)),
     "call_expression": lambda t: _called(t, parts(t)[0], _all(t.child_by_field_name("arguments"))),
-    "initializer_list": lambda t: s.Listing(*extent(t), _all(t)),
+    "initializer_list": lambda t: s.ListLiteral(*extent(t), _all(t)),
     "lambda_expression": _function,
     "declaration": lambda t: s.Block(*extent(t), list(_variables(t))),
-    "return_statement": lambda t: s.Leave(*extent(t), _last(t)),
-    "throw_statement": lambda t: s.Leave(*extent(t), None, raises=True),
+    "return_statement": lambda t: s.Exit(*extent(t), _last(t)),
+    "throw_statement": lambda t: s.Exit(*extent(t), None, raises=True),
     "try_statement": lambda t: _field(t, "body"),
-    "case_statement": lambda t: s.Choice(*extent(t), s.Block(*extent(t), []), _block(t), None),
+    "case_statement": lambda t: s.If(*extent(t), s.Block(*extent(t), []), _block(t), None),
     **for_types("identifier qualified_identifier template_function type_identifier template_type", _name),
     **for_types("this true false null", _name),
     **for_types("expression_statement parenthesized_expression pointer_expression cast_expression", _last),

@@ -34,7 +34,7 @@ def _name(tree: Tree, field: str = "name") -> str:
 
 def _inner(tree: Tree) -> s.Node:
     inner = _all(tree)
-    return inner[0] if len(inner) == 1 else s.Listing(*extent(tree), inner)
+    return inner[0] if len(inner) == 1 else s.ListLiteral(*extent(tree), inner)
 
 
 def _number(tree: Tree) -> s.Node:
@@ -90,18 +90,18 @@ def _if(tree: Tree) -> s.Node:
             otherwise = _field(clause, "body")
         else:
             test, then = _field(clause, "condition"), _field(clause, "consequence")
-            otherwise = s.Choice(*extent(clause), test, then, otherwise)
+            otherwise = s.If(*extent(clause), test, then, otherwise)
     assert otherwise is not None
     return otherwise
 
 
 def _conditional(tree: Tree) -> s.Node:
     then, test, otherwise = _all(tree)
-    return s.Choice(*extent(tree), test, then, otherwise)
+    return s.If(*extent(tree), test, then, otherwise)
 
 
 def _case(tree: Tree) -> s.Node:
-    return s.Choice(*extent(tree), s.Block(*extent(parts(tree)[0]), []), _field(tree, "consequence"), None)
+    return s.If(*extent(tree), s.Block(*extent(parts(tree)[0]), []), _field(tree, "consequence"), None)
 
 
 def _comprehension(tree: Tree) -> s.Node:
@@ -168,7 +168,7 @@ def _function(tree: Tree) -> s.Function:
     parameters = [_parameter(each) for each in listed if not each.type.endswith("_separator")]
     body = tree.child_by_field_name("body") or tree
     if tree.type == "lambda":
-        return s.Function(*extent(tree), "", parameters, lambda: s.Leave(*extent(body), lower(body)), None)
+        return s.Function(*extent(tree), "", parameters, lambda: s.Exit(*extent(body), lower(body)), None)
     is_async = tree.children[0].type == "async"
     return s.Function(
         *extent(tree), _name(tree), parameters, lambda: lower(body), _opening(body), is_async=is_async
@@ -196,7 +196,7 @@ _HANDLERS: dict[str, Callable[[Tree], s.Node]] = {
     "call": _call,
     "keyword_argument": _keyword,
     "pair": lambda t: s.Pair(*extent(t), _field(t, "key"), _field(t, "value")),
-    "dictionary": lambda t: s.Table(*extent(t), _all(t)),
+    "dictionary": lambda t: s.DictLiteral(*extent(t), _all(t)),
     "assignment": _assignment,
     "named_expression": lambda t: s.Assign(*extent(t), _field(t, "name"), _field(t, "value")),
     "augmented_assignment": _augmented,
@@ -208,8 +208,8 @@ _HANDLERS: dict[str, Callable[[Tree], s.Node]] = {
     "while_statement": lambda t: s.Loop(*extent(t), None, _field(t, "condition"), _field(t, "body")),
     "try_statement": _try,
     "with_statement": _with,
-    "return_statement": lambda t: s.Leave(*extent(t), _inner(t) if parts(t) else None),
-    "raise_statement": lambda t: s.Leave(*extent(t), None, raises=True),
+    "return_statement": lambda t: s.Exit(*extent(t), _inner(t) if parts(t) else None),
+    "raise_statement": lambda t: s.Exit(*extent(t), None, raises=True),
     "decorated_definition": _decorated,
     "class_definition": _class,
     **for_types("true false none", lambda t: s.Literal(*extent(t), _CONSTANTS[t.type])),
@@ -218,7 +218,8 @@ _HANDLERS: dict[str, Callable[[Tree], s.Node]] = {
     **for_types("expression_statement parenthesized_expression await as_pattern_target", _inner),
     **for_types("list_splat dictionary_splat", lambda t: s.Spread(*extent(t), _inner(t))),
     **for_types(
-        "list tuple set expression_list pattern_list tuple_pattern", lambda t: s.Listing(*extent(t), _all(t))
+        "list tuple set expression_list pattern_list tuple_pattern",
+        lambda t: s.ListLiteral(*extent(t), _all(t)),
     ),
     **for_types(
         "binary_operator boolean_operator unary_operator not_operator comparison_operator", _operation
@@ -226,7 +227,9 @@ _HANDLERS: dict[str, Callable[[Tree], s.Node]] = {
     **for_types(
         "list_comprehension set_comprehension dictionary_comprehension generator_expression", _comprehension
     ),
-    **for_types("global_statement nonlocal_statement", lambda t: s.Outer(*extent(t), [*map(text, parts(t))])),
+    **for_types(
+        "global_statement nonlocal_statement", lambda t: s.Nonlocal(*extent(t), [*map(text, parts(t))])
+    ),
     **for_types("import_statement import_from_statement", _import),
     **for_types("function_definition lambda", _function),
 }

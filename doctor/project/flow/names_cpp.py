@@ -1,4 +1,4 @@
-"""What names mean in C++. Of two definitions, the nearer file's is taken."""
+"""Name resolution for C++. Of two definitions, the one in the nearer file is used."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,16 +6,16 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from gpudoctor.project.flow import syntax as s
-from gpudoctor.project.flow.names_python import outside_member
+from gpudoctor.project.flow.names_python import external_member
 from gpudoctor.project.flow.state import Frame, Slots
 from gpudoctor.project.flow.values import (
     UNKNOWN,
     Class,
     Closure,
+    External,
     Instance,
     Invocation,
     Mapping,
-    Outside,
     Place,
     Scope,
     Sequence,
@@ -53,19 +53,19 @@ class CppNames:
         frame = self.state.frame
         if holder := frame.scope.holder(name):
             value = holder.names[name]
-            if holder.parent or not isinstance(value, Outside) or value.path != name:
+            if holder.parent or not isinstance(value, External) or value.path != name:
                 return value
         if name == "this":
-            return frame.this or Outside()
+            return frame.this or External()
         *qualifiers, last = name.split(".")
         globals_ = self.scope_of(frame.scope.source).names
         is_ours = _LIBRARIES.isdisjoint([*qualifiers, last]) and not last.startswith("cuda")
         found = self._qualified(qualifiers[-1], last) if is_ours and qualifiers else None
         if is_ours and not qualifiers and frame.closure and frame.closure.owner:
-            found = self._own(frame.this or frame.closure.owner, last)
+            found = self._find_member(frame.this or frame.closure.owner, last)
         if is_ours and not found:
             found = self._global(last) or self.find_class(last) or self._free_function(qualifiers, last)
-        return found or globals_.setdefault(name, Outside(name))
+        return found or globals_.setdefault(name, External(name))
 
     def _free_function(self, qualifiers: list[str], name: str) -> Closure | None:
         """Of a file's functions of one name, those in the namespace that is named, or else the caller's."""
@@ -76,8 +76,8 @@ class CppNames:
 
     def _qualified(self, qualifier: str, name: str) -> Value | None:
         owner, this = self.find_class(qualifier), self.state.frame.this
-        found = self._own(owner, name) if owner else self.function(qualifier, name)
-        if isinstance(found, Closure) and isinstance(this, Instance) and owner in this.of.lineage:
+        found = self._find_member(owner, name) if owner else self.function(qualifier, name)
+        if isinstance(found, Closure) and isinstance(this, Instance) and owner in this.of.mro:
             return replace(found, this=this)
         return found
 
@@ -85,15 +85,15 @@ class CppNames:
         source = self.state.frame.scope.source
         for node in self.files.named(source, name):
             if isinstance(node, s.Declare):
-                return self._late(Place(source, node), self.scope_of(source).names)
+                return self._lazy_value(Place(source, node), self.scope_of(source).names)
         return None
 
-    def _late(self, declaration: Place, slots: Slots) -> Value:
-        """Gives a global or a member its first value, when it is first used."""
+    def _lazy_value(self, declaration: Place, slots: Slots) -> Value:
+        """Initializes a global or a member on first use."""
         assert isinstance(declaration.node, s.Declare)
         name = declaration.node.name
         if name not in slots:
-            slots[name] = Outside()
+            slots[name] = External()
             self.state.frames.append(Frame(self.scope_of(declaration.source)))
             with self.state.at_start_up():
                 slots[name] = self._initial(declaration.node, declaration.node.type)
@@ -149,29 +149,31 @@ class CppNames:
                     break
         return self._classes[name]
 
-    def _own(self, this: Value, name: str) -> Value | None:
+    def _find_member(self, this: Value, name: str) -> Value | None:
         """A member or method of an object, or a static one of a class."""
         if name in this.members:
             return this.members[name]
         kind = this.of if isinstance(this, Instance) else this
         if not isinstance(kind, Class):
             return None
-        for each in kind.lineage:
+        for each in kind.mro:
             if isinstance(each, Class) and name in each.fields:
-                return self._late(each.fields[name], this.members)
+                return self._lazy_value(each.fields[name], this.members)
             if isinstance(each, Class) and name != each.name and (method := self.function(each.name, name)):
                 return replace(method, this=this) if isinstance(this, Instance) else method
         return None
 
     def member(self, owner: Value, name: str) -> Value:
-        bases = owner.of.outside_bases if isinstance(owner, Instance) else []
-        return self._own(owner, name) or outside_member(owner, name, f"{bases[0]}()" if bases else "")
+        bases = owner.of.external_bases if isinstance(owner, Instance) else []
+        return self._find_member(owner, name) or external_member(
+            owner, name, f"{bases[0]}()" if bases else ""
+        )
 
     def slots_for(self, name: str) -> Slots:
         frame = self.state.frame
         if holder := frame.scope.holder(name):
             return holder.names
-        if frame.this and self._own(frame.this, name):
+        if frame.this and self._find_member(frame.this, name):
             return frame.this.members
         return self.scope_of(frame.scope.source).names
 
@@ -190,7 +192,7 @@ class CppNames:
             return True
         parameters = method.function.parameters
         takes_it = bool(parameters and parameters[0].type and parameters[0].type.pointer)
-        return isinstance(first, Instance) and method.owner in first.of.lineage and not takes_it
+        return isinstance(first, Instance) and method.owner in first.of.mro and not takes_it
 
     def construct(self, instance: Instance, call: Invocation, kind: Class | None = None) -> None:
         kind = kind or instance.of
@@ -223,12 +225,12 @@ class CppNames:
         if kind.many:
             return Sequence([], exact=False, element=kind)
         if kind.pointer or kind.name in _PLAIN_TYPES | _FUNCTION_TYPES:
-            return arguments[0] if arguments else self.typed(kind, Outside())
-        return self._made(kind, arguments, self.interpreter.place(node))
+            return arguments[0] if arguments else self.typed(kind, External())
+        return self._new_object(kind, arguments, self.interpreter.place(node))
 
-    def _made(self, kind: s.TypeName, arguments: list[Value], place: Place) -> Value:
+    def _new_object(self, kind: s.TypeName, arguments: list[Value], place: Place) -> Value:
         made = self.look_up(kind.name)
-        if len(arguments) == 1 and isinstance(arguments[0], Instance) and made in arguments[0].of.lineage:
+        if len(arguments) == 1 and isinstance(arguments[0], Instance) and made in arguments[0].of.mro:
             return arguments[0]
         return self.interpreter.calls.call(Invocation(made, arguments, Mapping([]), place))
 
@@ -237,7 +239,7 @@ class CppNames:
         if kind.name in _PLAIN_TYPES | _FUNCTION_TYPES:
             return unknown
         found = self.look_up(kind.name)
-        value = Instance(found) if isinstance(found, Class) else Outside(f"{kind.name}()")
+        value = Instance(found) if isinstance(found, Class) else External(f"{kind.name}()")
         return Sequence([value], exact=False, element=kind) if kind.many else value
 
     def emplaced(self, call: Invocation) -> Invocation:
@@ -247,4 +249,4 @@ class CppNames:
             return call
         if kind.name in _PLAIN_TYPES | _FUNCTION_TYPES:
             return call
-        return replace(call, arguments=[self._made(kind, call.arguments, call.place)])
+        return replace(call, arguments=[self._new_object(kind, call.arguments, call.place)])

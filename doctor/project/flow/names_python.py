@@ -1,4 +1,4 @@
-"""What names mean in Python: scopes, imports of the project's own modules, classes and their members."""
+"""Name resolution for Python: scopes, imports of the project's own modules, classes and members."""
 
 import posixpath
 import re
@@ -14,11 +14,11 @@ from gpudoctor.project.flow.values import (
     Closure,
     Constant,
     Either,
+    External,
     Instance,
     Invocation,
     Mapping,
     Module,
-    Outside,
     Place,
     Scope,
     Super,
@@ -48,10 +48,10 @@ class _Deferred(Value):
     name: str
 
 
-def outside_member(owner: Value, name: str, path: str = "") -> Value:
+def external_member(owner: Value, name: str, path: str = "") -> Value:
     """The same value each time, so that two reads of `args.gpu` are known to agree."""
     if name not in owner.members:
-        owner.members[name] = Outside(f"{path or path_of(owner) or UNKNOWN}.{name}", owner)
+        owner.members[name] = External(f"{path or path_of(owner) or UNKNOWN}.{name}", owner)
     return owner.members[name]
 
 
@@ -60,7 +60,7 @@ class PythonNames:
         self.interpreter, self.state, self.files = interpreter, interpreter.state, interpreter.files
         self.defined: list[Closure] = []
         self._modules: dict[str, Module] = {}
-        self._outside: dict[str, Value] = {}
+        self._external: dict[str, Value] = {}
 
     def look_up(self, name: str, scope: Scope | None = None) -> Value:
         scope = scope or self.state.frame.scope
@@ -73,7 +73,7 @@ class PythonNames:
                 return self.member(starred, name)
             if path_of(starred).partition(".")[0] in ("threading", "multiprocessing") and name[0].isupper():
                 return self.member(starred, name)
-        return self._outside.setdefault(name, Outside(name))
+        return self._external.setdefault(name, External(name))
 
     def _resolved(self, value: Value) -> Value:
         if not isinstance(value, _Deferred | Either):
@@ -93,36 +93,38 @@ class PythonNames:
         if isinstance(owner, Module):
             return self._module_member(owner, name)
         if isinstance(owner, Super):
-            lineage = owner.this.of.lineage
-            above = lineage[lineage.index(owner.above) + 1 :] if owner.above in lineage else []
+            mro = owner.this.of.mro
+            above = mro[mro.index(owner.above) + 1 :] if owner.above in mro else []
             return self._inherited(above, name, owner.this)
         if isinstance(owner, Instance) and name not in owner.members:
-            return self._inherited(owner.of.lineage, name, owner)
+            return self._inherited(owner.of.mro, name, owner)
         if isinstance(owner, Class):
-            return self._inherited(owner.lineage, name, owner)
+            return self._inherited(owner.mro, name, owner)
         if isinstance(owner, Constant) and name == "parent" and isinstance(owner.value, str):
             return Constant(posixpath.dirname(owner.value), owner.place)
         if path_of(owner) == "threading.local()":
-            return Outside()
-        return outside_member(owner, name)
+            return External()
+        return external_member(owner, name)
 
     def _module_member(self, module: Module, name: str) -> Value:
         scope = self._load(module).scope
-        value = module.members.pop(name, None)  # Held back, in case modules import it from each other.
+        value = module.members.pop(name, None)  # Removed for now, in case of circular imports.
         if value is not None and not (isinstance(value, _Deferred) and value.module is module):
             module.members[name] = value = self._resolved(value)
             return value
         if submodule := self._module_at(posixpath.join(module.path, name)):
             return submodule
-        return self.look_up(name, scope) if scope and scope.starred else outside_member(module, name)
+        return self.look_up(name, scope) if scope and scope.starred else external_member(module, name)
 
-    def _inherited(self, lineage: list[Value], name: str, this: Value) -> Value:
-        classes = (each for each in lineage if isinstance(each, Class))
+    def _inherited(self, mro: list[Value], name: str, this: Value) -> Value:
+        classes = (each for each in mro if isinstance(each, Class))
         found = next((each.members[name] for each in classes if name in each.members), None)
         if found is None:
-            base = next((path for path in map(path_of, lineage) if path not in ("", "object")), UNKNOWN)
+            base = next((path for path in map(path_of, mro) if path not in ("", "object")), UNKNOWN)
             is_method = name.startswith("__") or name in ("start", "run")
-            return Outside(f"{base}().{name}", this) if is_method else outside_member(this, name, f"{base}()")
+            return (
+                External(f"{base}().{name}", this) if is_method else external_member(this, name, f"{base}()")
+            )
         if not isinstance(found, Closure) or found.is_decorated("staticmethod"):
             return found
         if found.is_decorated("classmethod"):
@@ -152,7 +154,7 @@ class PythonNames:
         scope = self.state.frame.scope
         closure = Closure(node, scope, None, owner, [self.interpreter.run(each) for each in node.decorators])
         for parameter in node.parameters:
-            if isinstance(parameter.default, s.Call | s.Choice):
+            if isinstance(parameter.default, s.Call | s.If):
                 self.interpreter.run(parameter.default)
         wrapped = closure
         for decorator in filter(is_callable, reversed(closure.decorators)):
@@ -185,7 +187,7 @@ class PythonNames:
                     if source and _ACTS_ON_IMPORT.search(source.content):
                         self.execute(each, source)
         else:
-            imported = Outside(f"import {node.module}.{node.name}".rstrip("."))
+            imported = External(f"import {node.module}.{node.name}".rstrip("."))
             self.interpreter.calls.call(Invocation(imported, [], Mapping([]), self.interpreter.place(node)))
         if node.name == "*":
             scope.starred.append(module)
@@ -194,9 +196,9 @@ class PythonNames:
 
     def _library(self, dotted: str) -> Value:
         top, *rest = dotted.lstrip(".").split(".")
-        value = self._outside.setdefault(top, Outside(top or UNKNOWN))
+        value = self._external.setdefault(top, External(top or UNKNOWN))
         for name in rest:
-            value = outside_member(value, name)
+            value = external_member(value, name)
         return value
 
     def _find(self, dotted: str, importer: Source) -> Module | None:
@@ -229,7 +231,7 @@ class PythonNames:
         return module
 
     def execute(self, module: Module, source: Source, name: str = "", late: bool = False) -> None:
-        """Runs a module's top level, once. With `late`, after the import statement that really did."""
+        """Runs a module's top level once. `late` means that it was imported earlier and is loaded lazily."""
         if late:
             with self.state.at_start_up():
                 return self.execute(module, source, name)

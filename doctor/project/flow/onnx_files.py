@@ -1,4 +1,4 @@
-"""What files beside the source say about ONNX Runtime: a config's model, and pinned versions."""
+"""Reads ONNX Runtime facts from non-source files: a config's model, and pinned versions."""
 
 import re
 from collections.abc import Iterator

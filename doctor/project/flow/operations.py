@@ -8,18 +8,18 @@ from typing import Any
 from gpudoctor.project.flow.values import (
     Constant,
     Entry,
+    External,
     Invocation,
     Mapping,
-    Outside,
     Place,
     Sequence,
     Value,
     either,
     is_constant,
     items_of,
+    of_type,
     options,
     path_of,
-    those,
     truth,
 )  # fmt: skip
 
@@ -32,8 +32,8 @@ _MAX_TEXT = 4096
 _MAX_MAGNITUDE = 1 << 128
 
 
-def _small(function: Callable[[Any, Any], Any], limit: int) -> Callable[[Any, Any], Any]:
-    """An operator on numbers whose result would be huge unless its right side is held to `limit`."""
+def _bounded(function: Callable[[Any, Any], Any], limit: int) -> Callable[[Any, Any], Any]:
+    """Wraps an operator to reject a right operand above `limit`, which could give a huge result."""
 
     def bounded(left: Any, right: Any) -> Any:
         if isinstance(left, str) or abs(right) > limit:
@@ -46,8 +46,8 @@ def _small(function: Callable[[Any, Any], Any], limit: int) -> Callable[[Any, An
 _OPERATORS: dict[tuple[str, int], Callable[..., Any]] = {
     ("-", 1): operator.neg, ("not", 1): operator.not_,
     ("+", 2): operator.add, ("-", 2): operator.sub, ("/", 2): operator.truediv, ("//", 2): operator.floordiv,
-    ("*", 2): _small(operator.mul, _MAX_MAGNITUDE), ("**", 2): _small(operator.pow, 128),
-    ("<<", 2): _small(operator.lshift, 128),
+    ("*", 2): _bounded(operator.mul, _MAX_MAGNITUDE), ("**", 2): _bounded(operator.pow, 128),
+    ("<<", 2): _bounded(operator.lshift, 128),
     ("==", 2): operator.eq, ("!=", 2): operator.ne, ("is", 2): operator.eq, ("is not", 2): operator.ne,
     ("<", 2): operator.lt, ("<=", 2): operator.le, (">", 2): operator.gt, (">=", 2): operator.ge,
 }  # fmt: skip
@@ -63,20 +63,20 @@ _SAME_PATH = {"resolve", "absolute", "as_posix"}
 def _computed(function: Callable[..., Any], operands: list[Value], place: Place) -> Value:
     constants = [each for each in operands if isinstance(each, Constant)]
     if not constants or len(constants) < len(operands):
-        return Outside()
+        return External()
     try:
         result = function(*(each.value for each in constants))
         too_big = len(result) > _MAX_TEXT if isinstance(result, str) else abs(result) > _MAX_MAGNITUDE
     except (ArithmeticError, TypeError, ValueError):
-        return Outside()
-    return Outside() if too_big or isinstance(result, complex) else Constant(result, place)
+        return External()
+    return External() if too_big or isinstance(result, complex) else Constant(result, place)
 
 
 def apply(symbol: str, operands: list[Value], place: Place) -> Value:
     if symbol in ("and", "or") and len(operands) == 2:
         return _logical(symbol == "or", *operands)
-    if symbol in ("concat", "+", "%") and _begins_gpu_name(operands[0]):
-        return Outside(SOME_GPU)
+    if symbol in ("concat", "+", "%") and _is_gpu_prefix(operands[0]):
+        return External(SOME_GPU)
     if symbol == "concat":
         return _computed(lambda *pieces: "".join(map(str, pieces)), operands, place)
     if len(operands) == 2 and (joined := _joined(symbol, operands[0], operands[1], place)):
@@ -86,10 +86,10 @@ def apply(symbol: str, operands: list[Value], place: Place) -> Value:
         if isinstance(result, Constant) and isinstance(result.value, bool):
             result.members["from"] = operands[0].members.get("from", operands[0])
         return result
-    return Outside()
+    return External()
 
 
-def _begins_gpu_name(value: Value | None) -> bool:
+def _is_gpu_prefix(value: Value | None) -> bool:
     is_template = isinstance(value, Constant) and str(value.value).startswith(("cuda:%", "cuda:{"))
     return is_template or is_constant(value, "cuda:")
 
@@ -101,12 +101,12 @@ def _logical(stops_on: bool, left: Value, right: Value) -> Value:
 
 
 def _joined(symbol: str, left: Value, right: Value, place: Place) -> Value | None:
-    if symbol == "+" and those(Sequence, left):
+    if symbol == "+" and of_type(Sequence, left):
         items = Sequence([])
         extend(items, left)
         extend(items, right)
         return items
-    if symbol == "|" and (those(Mapping, left) or those(Mapping, right)):
+    if symbol == "|" and (of_type(Mapping, left) or of_type(Mapping, right)):
         pairs = Mapping([])
         update(pairs, left)
         update(pairs, right)
@@ -124,7 +124,7 @@ def item(owner: Value, key: Value) -> Value:
     if isinstance(owner, Mapping):
         entries = owner.find(key.value) if isinstance(key, Constant) else owner.entries
         return either([entry.value for entry in entries])
-    return Outside(f"{path_of(owner) or '?'}[]", owner)
+    return External(f"{path_of(owner) or '?'}[]", owner)
 
 
 def extend(items: Sequence, more: Value) -> None:
@@ -152,14 +152,14 @@ def library_call(call: Invocation) -> Value | None:
         return _on_sequence(receiver, call)
     if isinstance(receiver, Constant) and call.name in _SAME_PATH:
         return receiver
-    if call.name == "format" and _begins_gpu_name(receiver):
-        return Outside(SOME_GPU)
+    if call.name == "format" and _is_gpu_prefix(receiver):
+        return External(SOME_GPU)
     if call.name == "get_provider_options":
         name = Constant("CUDAExecutionProvider", call.place)
         return Mapping([Entry(name, Mapping([], exact=False), call.place)], exact=False)
     if call.path in _FUNCTIONS:
         return _computed(_FUNCTIONS[call.path], call.arguments, call.place)
-    copies_mapping = call.path in _SAME_CONTENTS and those(Mapping, first)
+    copies_mapping = call.path in _SAME_CONTENTS and of_type(Mapping, first)
     if copies_mapping or call.path in ("dict", "collections.OrderedDict"):
         pairs = Mapping([])
         update(pairs, first)
@@ -167,16 +167,16 @@ def library_call(call: Invocation) -> Value | None:
             pairs.put(Entry(key, value, call.place))
         update(pairs, call.keywords)
         return pairs
-    if call.path in _SAME_CONTENTS and those(Sequence, first):
+    if call.path in _SAME_CONTENTS and of_type(Sequence, first):
         return Sequence(items_of(first), exact=False)
     if call.path in ("enumerate", "zip"):
         row = [either(items_of(each)) for each in call.arguments]
-        return Sequence([Sequence(row if call.path == "zip" else [Outside(), *row])], exact=False)
+        return Sequence([Sequence(row if call.path == "zip" else [External(), *row])], exact=False)
     return None
 
 
 def _on_mapping(pairs: Mapping, call: Invocation) -> Value:
-    key, value = call.argument(0) or Outside(), call.argument(1) or Outside()
+    key, value = call.argument(0) or External(), call.argument(1) or External()
     is_new = isinstance(key, Constant) and not pairs.find(key.value)
     if call.name == "__setitem__" or (call.name == "setdefault" and is_new):
         pairs.put(Entry(key, value, call.place))
@@ -185,7 +185,7 @@ def _on_mapping(pairs: Mapping, call: Invocation) -> Value:
         update(pairs, call.keywords, call.place)
     elif call.name == "copy":
         return Mapping(pairs.entries[:], pairs.exact)
-    found = item(pairs, key) if call.name in ("get", "pop", "setdefault") else Outside()
+    found = item(pairs, key) if call.name in ("get", "pop", "setdefault") else External()
     if call.name == "pop":
         pairs.remove(key)
     return found
@@ -198,8 +198,8 @@ def _on_sequence(items: Sequence, call: Invocation) -> Value:
         items.items[position:position] = call.arguments[-1:] if len(items.items) < _MAX_ITEMS else []
         items.exact = items.exact and in_order and not call.place.conditions
     elif call.name == "extend":
-        extend(items, call.argument(0) or Outside())
+        extend(items, call.argument(0) or External())
     elif call.name in ("pop", "front", "back", "at"):
         items.exact = False
         return either(items.items)
-    return Outside()
+    return External()

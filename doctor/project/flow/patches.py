@@ -36,9 +36,9 @@ def before(source: Source, offset: int, statements: list[str]) -> Edit:
 
 
 def first_in(source: Source, function: s.Function, statements: list[str]) -> tuple[Edit, ...]:
-    """Makes statements the first that a function runs, if it has room for them."""
+    """Inserts statements at the start of a function, if possible."""
     if function.opening is None:
-        if source.language != "python" or not isinstance(function.body, s.Leave):
+        if source.language != "python" or not isinstance(function.body, s.Exit):
             return ()
         body = function.body
         calls = b"".join(encoded(each) + b", " for each in statements)

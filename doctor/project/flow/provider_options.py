@@ -16,8 +16,8 @@ from gpudoctor.project.flow.values import (
     Sequence,
     Value,
     is_constant,
+    of_type,
     options,
-    those,
 )
 
 CUDA = "CUDAExecutionProvider"
@@ -29,22 +29,22 @@ Paired = tuple[Constant, Mapping]
 
 
 def _names(value: Value | None) -> list[Constant]:
-    return [each for each in those(Constant, value) if each.value == CUDA]
+    return [each for each in of_type(Constant, value) if each.value == CUDA]
 
 
 def paired(name: Value | None, settings: Value | None) -> list[Paired]:
-    """Where the name may be another provider's too, only the options that a test keeps from that one."""
-    others = [each.place for each in those(Constant, name) if each.value not in (CUDA, _CPU)]
+    """Pairs CUDA with its options. If the name may be another provider, keeps only CUDA's branch."""
+    others = [each.place for each in of_type(Constant, name) if each.value not in (CUDA, _CPU)]
 
     def for_cuda(pairs: Mapping) -> Mapping:
         kept = [entry for entry in pairs.entries if all(map(entry.place.excludes, others))]
         return Mapping(kept, exact=False) if others else pairs
 
-    return [(cuda, for_cuda(pairs)) for cuda in _names(name) for pairs in those(Mapping, settings)]
+    return [(cuda, for_cuda(pairs)) for cuda in _names(name) for pairs in of_type(Mapping, settings)]
 
 
 def resembles_options(pairs: Mapping) -> bool:
-    """Tells options from whatever else may be filed under a provider's name, such as its timings."""
+    """Whether a mapping under a provider's name holds options, and not other data such as timings."""
     problems = (name_problem(str(e.key.value)) for e in pairs.entries if isinstance(e.key, Constant))
     return any(problem is None or problem.meant for problem in problems)
 
@@ -60,8 +60,8 @@ def paired_within(value: Value) -> list[Paired]:
 def paired_in_parallel(providers: Value | None, settings: Value | None) -> Iterator[Paired]:
     """For `providers=[...], provider_options=[...]`, and for one of each without the lists."""
     yield from paired(providers, settings)
-    for names in those(Sequence, providers):
-        for listed in those(Sequence, settings):
+    for names in of_type(Sequence, providers):
+        for listed in of_type(Sequence, settings):
             if (names.exact and listed.exact) or len(names.items) == len(listed.items):
                 for name, pairs in zip(names.items, listed.items, strict=False):
                     yield from paired(name, pairs)

@@ -1,4 +1,4 @@
-"""Chooses the files to start from: those that, with what they import, hold both halves of a fault."""
+"""Chooses the entry files: those that, with their imports, have all the keywords of a problem."""
 
 import re
 from collections import defaultdict
@@ -31,20 +31,20 @@ _MAIN = re.compile(rb"main\s*\(")
 class _Topic(NamedTuple):
     subject: Subject
     python: Patterns | None
-    """What a second file must hold, if anything; None where the topic is not of this language."""
+    """Patterns that some file must also match; None if the topic does not apply to Python."""
     cpp: tuple[Subject, ...] | None
     """The same, as the subjects that the scan noted."""
-    begins: bytes
-    """What a function must hold for the fault to begin in it."""
-    matters: bytes
-    """What a function may hold that bears on the fault."""
+    entry_words: bytes
+    """Keywords of the functions in which the problem can start."""
+    relevant: bytes
+    """Keywords of the other functions that are relevant to the problem."""
 
 
 _STARTS_THREAD = rb"[tT]hread|[pP]ool\b|[eE]xecutor|async|def run\b|rospy|omp parallel|submit|\.start\("
 _STARTS_PROCESS = rb"Process|Pool\b|fork|DataLoader|\.start\("
 _ON_GPU = rb"cuda|CUDA|cupy|\bcp\.|\.to\(|[dD]evice|start_method|<<<"
 _USES_CAFFE = rb"affe|[fF]orward|set_mode|[dD]evice|predict|[sS]olve"
-# In the order that they are followed in, when there is not the time for all.
+# In order of priority, in case the budget runs out.
 _TOPICS = (
     _Topic("caffe", _PYTHON_THREADS, ("threads",), _STARTS_THREAD, _USES_CAFFE),
     _Topic("onnxruntime", (), None, rb"rovider|InferenceSession", rb"[tT]hread|_options|preload"),
@@ -59,16 +59,16 @@ _TOPICS = (
 class Root:
     path: str
     hops: int
-    """How many imports lie between it and the words that chose it."""
+    """The number of imports between this file and the files with the keywords."""
     topics: list[_Topic] = field(default_factory=list)
 
     @property
-    def begins(self) -> re.Pattern[bytes]:
-        return re.compile(b"|".join(topic.begins for topic in self.topics))
+    def entry_words(self) -> re.Pattern[bytes]:
+        return re.compile(b"|".join(topic.entry_words for topic in self.topics))
 
     @property
-    def matters(self) -> re.Pattern[bytes]:
-        patterns = (words for topic in self.topics for words in (topic.begins, topic.matters))
+    def relevant(self) -> re.Pattern[bytes]:
+        patterns = (words for topic in self.topics for words in (topic.entry_words, topic.relevant))
         return re.compile(b"|".join(patterns))
 
 
@@ -129,7 +129,7 @@ class _Graph:
                 yield path, hops + (second[path] if second else 0)
 
     def cpp_roots(self, paths: list[str], others: list[str] | None) -> Iterator[tuple[str, int]]:
-        """Headers are included from everywhere, so a start must hold the second half itself, or `main`."""
+        """Headers are included everywhere, so an entry file must itself be in `others`, or have `main`."""
         second = dict.fromkeys(paths, 0) if others is None else self.reaching(others)
         first = self.reaching(paths) if second else {}
         if second and len(self.paths) <= _FEW_CPP_FILES:

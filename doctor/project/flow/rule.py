@@ -1,4 +1,4 @@
-"""What a rule may watch. One is made for each program that is followed."""
+"""The base class for rules. Each analysed program gets its own instances."""
 
 from collections.abc import Iterable
 
@@ -18,12 +18,12 @@ class Rule:
         """A list, tuple or dict was written out."""
 
     def wants_skipped(self) -> bool:
-        """Whether to be shown the calls on the side of a test that an argument rules out."""
+        """Whether the rule wants `skipped` calls for branches that a constant argument rules out."""
         return False
 
     def skipped(self, calls: list[Invocation], test: Place, cause: Value) -> None:
         """The calls that `test` ruled out, because of the constant `cause`."""
 
     def sites(self) -> Iterable[Site]:
-        """What was found, asked when the program has been followed to its end."""
+        """The sites found. Called after the whole program has been analysed."""
         return ()

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 from gpudoctor.project.flow.state import PROCESS_WIDE, Kind, Slots, Thread
 from gpudoctor.project.flow.values import (
     Constant,
+    External,
     Invocation,
     Mapping,
-    Outside,
     Place,
     Sequence,
     Value,
     either,
+    of_type,
     options,
-    those,
 )
 
 if TYPE_CHECKING:
@@ -36,30 +36,30 @@ class Pool:
     forked_with: Slots | None
     """The parent's marks as the workers were forked, once they have been."""
     marks: Slots = field(default_factory=dict)
-    """What its initializer left in each worker."""
+    """The marks that the pool's initializer set in each worker."""
 
 
 class Spawns:
     def __init__(self, interpreter: "Interpreter") -> None:
         self.interpreter, self.state = interpreter, interpreter.state
         self.owned: dict[Value, Slots] = {}
-        """For an object of the project's, the marks that its own threads ended with."""
+        """For each instance of a project class, the final marks of the threads that it started."""
 
     def called(self, call: Invocation, result: Value) -> Value | None:
-        """Starts what a call starts. Returns its result, where that is known."""
+        """Runs any thread or process that the call starts. Returns the call's result, if known."""
         if call.path not in FORKS or call.arguments:
             return None
         # From here on it is the child that is followed.
         thread = self.state.thread
-        self._tell_of_child(call.place)
+        self._notify_of_child(call.place)
         thread.kind, thread.started_by, thread.inherited = "fork", call, dict(thread.marks)
         return Constant(0, call.place)
 
-    def hands_to_pool(self, pool: Value | None, method: str, call: Invocation) -> bool:
+    def submits_to_pool(self, pool: Value | None, method: str, call: Invocation) -> bool:
         """Runs the task, if this is a call that gives one to a pool of the project's own."""
         return False
 
-    def start_the_rest(self) -> None:
+    def start_remaining(self) -> None:
         """Runs the threads that were made, and that we did not see being started."""
 
     def new(self, kind: Kind, by: Invocation, marks: Slots | None = None, many: bool = False) -> Thread:
@@ -72,17 +72,17 @@ class Spawns:
 
     def run(self, thread: Thread, work: Invocation) -> None:
         if thread.kind != "thread" and thread.started_by and thread.started_by.name != "DataLoader":
-            self._tell_of_child(thread.started_by.place)
+            self._notify_of_child(thread.started_by.place)
         thread.depth = len(self.state.frames)
         with self.state.inside(thread):
             self.interpreter.calls.call(work)
-        self.state.frame.left = ""
+        self.state.frame.exited = ""
         if thread.kind == "thread" and (this := self.state.frame.this):
             self.owned.setdefault(this, {}).update(thread.marks)
 
-    def _tell_of_child(self, place: Place) -> None:
+    def _notify_of_child(self, place: Place) -> None:
         for rule in self.interpreter.rules:
-            rule.called(Invocation(Outside(CHILD_STARTED), [], Mapping([]), place), Outside())
+            rule.called(Invocation(External(CHILD_STARTED), [], Mapping([]), place), External())
 
     def submit(self, pool: Pool | None, work: Invocation, to_all: bool = False) -> None:
         """With `to_all` the work is an initializer. Without a pool, nothing is known of its threads."""
@@ -102,14 +102,14 @@ class Spawns:
         self.submit(None, Invocation(region, [], Mapping([]), place))
 
 
-def shifted(call: Invocation, position: int) -> Invocation:
+def call_from_args(call: Invocation, position: int) -> Invocation:
     """The call of the argument at `position` on those after it."""
     return replace(call, callee=call.arguments[position], arguments=call.arguments[position + 1 :])
 
 
-def applied(function: Value, arguments: Value | None, keywords: Value | None, by: Invocation) -> Invocation:
+def call_with(function: Value, arguments: Value | None, keywords: Value | None, by: Invocation) -> Invocation:
     """The call of `function` on a tuple and a dict."""
-    rows = those(Sequence, arguments)
+    rows = of_type(Sequence, arguments)
     columns = [either(list(column)) for column in zip(*(row.items for row in rows), strict=False)]
     known = len(rows) == len(options(arguments)) and all(row.exact for row in rows)
     complete = known and (keywords is None or (isinstance(keywords, Mapping) and keywords.exact))
@@ -117,5 +117,5 @@ def applied(function: Value, arguments: Value | None, keywords: Value | None, by
     return Invocation(function, columns, pairs, by.place, complete)
 
 
-def on_unknowns(function: Value, by: Invocation) -> Invocation:
-    return applied(function, Outside(), None, by)
+def call_with_unknowns(function: Value, by: Invocation) -> Invocation:
+    return call_with(function, External(), None, by)

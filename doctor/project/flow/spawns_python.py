@@ -4,22 +4,22 @@ import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpudoctor.project.flow.spawns import Pool, Spawns, applied, on_unknowns, shifted
+from gpudoctor.project.flow.spawns import Pool, Spawns, call_from_args, call_with, call_with_unknowns
 from gpudoctor.project.flow.state import PROCESS_WIDE, Kind, Thread
 from gpudoctor.project.flow.values import (
     Class,
     Closure,
     Constant,
+    External,
     Instance,
     Invocation,
-    Outside,
     Sequence,
     Value,
     either,
     is_constant,
     items_of,
+    of_type,
     path_of,
-    those,
     truth,
 )
 
@@ -73,9 +73,9 @@ class PythonSpawns(Spawns):
 
     def _process_kind(self, context: Value | None) -> Kind:
         """`fork` unless the context, or `set_start_method`, may say otherwise."""
-        while isinstance(context, Outside) and not context.made_by:
+        while isinstance(context, External) and not context.made_by:
             context = context.owner
-        made_by = context.made_by if isinstance(context, Outside) else None
+        made_by = context.made_by if isinstance(context, External) else None
         method = made_by.argument(0, "method") if made_by else context
         if method is None or is_constant(method, None):
             chosen = self.state.thread.mark(START_METHOD)
@@ -100,10 +100,10 @@ class PythonSpawns(Spawns):
             context = call.argument(1, "mp_context") if path.endswith("Executor") else context
             self._pool(made, self._process_kind(context), call)
         elif _THREADING_SERVER.fullmatch(path):
-            for handler in those(Class, call.argument(1, "RequestHandlerClass")):
+            for handler in of_type(Class, call.argument(1, "RequestHandlerClass")):
                 for name in _HANDLES_REQUEST:
                     method = self.interpreter.names.member(Instance(handler), name)
-                    self.submit(None, on_unknowns(method, call))
+                    self.submit(None, call_with_unknowns(method, call))
 
     def _pool(self, made: Value, kind: Kind, call: Invocation) -> None:
         # multiprocessing's Pool forks as it is made, and an executor when it is first given work.
@@ -114,34 +114,34 @@ class PythonSpawns(Spawns):
         position = 1 + is_executor
         if initializer := call.argument(position, "initializer"):
             arguments = call.argument(position + 1, "initargs")
-            self.submit(pool, applied(initializer, arguments, None, call), to_all=True)
+            self.submit(pool, call_with(initializer, arguments, None, call), to_all=True)
 
     def _pool_method(self, pool: Pool, call: Invocation) -> None:
-        function = call.argument(0, "func", "fn") or Outside()
+        function = call.argument(0, "func", "fn") or External()
         if call.name == "submit" and call.arguments:
-            self.submit(pool, shifted(call, 0))
+            self.submit(pool, call_from_args(call, 0))
         elif call.name in ("apply", "apply_async"):
-            self.submit(pool, applied(function, call.argument(1, "args"), call.argument(2, "kwds"), call))
+            self.submit(pool, call_with(function, call.argument(1, "args"), call.argument(2, "kwds"), call))
         elif call.name in _MAPS:
             iterables = call.arguments[1:] if "Executor" in pool.made_by.path else call.arguments[1:2]
-            row = [either(items_of(each)) for each in iterables] or [Outside()]
+            row = [either(items_of(each)) for each in iterables] or [External()]
             arguments = row[0] if call.name.startswith("star") else Sequence(row)
-            self.submit(pool, applied(function, arguments, None, call))
+            self.submit(pool, call_with(function, arguments, None, call))
 
     def _library(self, call: Invocation) -> None:
-        first = call.argument(0, "fn") or Outside()
+        first = call.argument(0, "fn") or External()
         if call.path in _CALLBACKS and (callback := call.argument(*_CALLBACKS[call.path])):
-            arguments = call.argument(1) if call.name == "start_new_thread" else Outside()
-            self.run(self.new("thread", call), applied(callback, arguments, None, call))
+            arguments = call.argument(1) if call.name == "start_new_thread" else External()
+            self.run(self.new("thread", call), call_with(callback, arguments, None, call))
         elif call.name == "run_in_executor" and len(call.arguments) > 1:
             if first in self._pools or is_constant(first, None):
-                self.submit(self._pools.get(first), shifted(call, 1))
+                self.submit(self._pools.get(first), call_from_args(call, 1))
         elif call.name in ("to_thread", "run_in_threadpool") and call.arguments:
-            self.submit(None, shifted(call, 0))
+            self.submit(None, call_from_args(call, 0))
         elif call.path in ("torch.multiprocessing.spawn", "torch.multiprocessing.start_processes"):
             kind = self._process_kind(call.argument(5, "start_method") or Constant("spawn", call.place))
-            arguments = Sequence([Outside(), *items_of(call.argument(1, "args"))], exact=False)
-            self.run(self.new(kind, call), applied(first, arguments, None, call))
+            arguments = Sequence([External(), *items_of(call.argument(1, "args"))], exact=False)
+            self.run(self.new(kind, call), call_with(first, arguments, None, call))
         elif call.path.startswith("torch.utils.data.") and call.name == "DataLoader":
             self._data_loader(call)
         elif call.path in ("flask.Flask().run", "uvicorn.run", "waitress.serve"):
@@ -154,10 +154,10 @@ class PythonSpawns(Spawns):
         if target := call.argument(1, "target", "function"):
             position = 2 if "Timer" in call.path else 3
             arguments, keywords = call.argument(position, "args"), call.argument(position + 1, "kwargs")
-            self._targets[made] = applied(target, arguments, keywords, call)
-        self.run(thread, applied(self.interpreter.names.member(made, "run"), None, None, call))
+            self._targets[made] = call_with(target, arguments, keywords, call)
+        self.run(thread, call_with(self.interpreter.names.member(made, "run"), None, None, call))
 
-    def start_the_rest(self) -> None:
+    def start_remaining(self) -> None:
         while self._unstarted:
             made = next(iter(self._unstarted))
             made_by, thread = self._unstarted.pop(made)
@@ -170,12 +170,12 @@ class PythonSpawns(Spawns):
         if workers is None or truth(workers) is False:
             return
         thread = self.new(self._process_kind(call.argument(None, "multiprocessing_context")), call)
-        datasets = those(Instance, call.argument(0, "dataset"))
+        datasets = of_type(Instance, call.argument(0, "dataset"))
         member = self.interpreter.names.member
         methods = [member(each, name) for each in datasets for name in ("__getitem__", "__iter__")]
         functions = (call.argument(None, "worker_init_fn"), *methods, call.argument(6, "collate_fn"))
         for work in filter(None, functions):
-            self.run(thread, on_unknowns(work, call))
+            self.run(thread, call_with_unknowns(work, call))
 
     def _serve(self, call: Invocation) -> None:
         """Flask and FastAPI answer each request in a thread. A server started under a test is left out."""
@@ -185,16 +185,16 @@ class PythonSpawns(Spawns):
         for closure in self.interpreter.python.defined[:]:
             is_route = any(_ROUTE.fullmatch(path_of(each)) for each in closure.decorators)
             if is_route and not closure.function.is_async:
-                self.submit(None, on_unknowns(closure, call))
+                self.submit(None, call_with_unknowns(closure, call))
 
     def _joblib(self, call: Invocation) -> None:
         """`Parallel(prefer="threads")(delayed(f)(x) for ...)`. Its processes are never forked."""
-        parallel = call.callee.made_by if isinstance(call.callee, Outside) else None
+        parallel = call.callee.made_by if isinstance(call.callee, External) else None
         backend = parallel.argument(None, "prefer", "backend") if parallel else None
         if not is_constant(backend, "threads", "threading"):
             return
         for task in items_of(call.argument(0)):
-            given = task.made_by if isinstance(task, Outside) else None
-            delayed = given.callee.made_by if given and isinstance(given.callee, Outside) else None
+            given = task.made_by if isinstance(task, External) else None
+            delayed = given.callee.made_by if given and isinstance(given.callee, External) else None
             if given and delayed and delayed.arguments:
                 self.submit(None, replace(given, callee=delayed.arguments[0], place=call.place))

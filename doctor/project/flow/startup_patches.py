@@ -8,7 +8,7 @@ from gpudoctor.project.flow import patches
 from gpudoctor.project.flow import syntax as s
 from gpudoctor.project.flow.spawns import FORKS
 from gpudoctor.project.flow.state import Mark
-from gpudoctor.project.flow.values import Constant, Invocation, Outside, Value, those
+from gpudoctor.project.flow.values import Constant, External, Invocation, Value, of_type
 
 _MAIN_GUARD = re.compile(rb"^if\s+__name__\s*==\s*['\"]__main__['\"]", re.MULTILINE)
 
@@ -46,11 +46,11 @@ def spawn_instead(fork: Invocation, method: Mark | None) -> tuple[Edit, ...]:
         return ()
     contexts = [fork.receiver, fork.argument(None, "mp_context", "multiprocessing_context")]
     choices = [
-        each.made_by.argument(0, "method") if isinstance(each, Outside) and each.made_by else each
+        each.made_by.argument(0, "method") if isinstance(each, External) and each.made_by else each
         for each in contexts
     ]
     for choice in (*choices, method.value if method else None):
-        for constant in those(Constant, choice):
+        for constant in of_type(Constant, choice):
             if constant.value == "fork" and isinstance(constant.place.node, s.Literal):
                 return (constant.place.span.replaced(constant.place.text.replace("fork", "spawn")),)
     if fork.name == "DataLoader":

@@ -1,4 +1,4 @@
-"""Where the interpreter stands: its threads, its frames, and the writes that a branch must take back."""
+"""The interpreter's state: threads, frames, and a journal for undoing the writes of a branch."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,16 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpudoctor.project.flow.syntax import Loop
-from gpudoctor.project.flow.values import Closure, Conditions, Invocation, Place, Scope, Value, either, those
+from gpudoctor.project.flow.values import (
+    Closure,
+    Conditions,
+    Invocation,
+    Place,
+    Scope,
+    Value,
+    either,
+    of_type,
+)
 
 Kind = Literal["main", "caller", "thread", "fork", "process"]
 """A `caller` is whichever thread calls a function that nothing in the project was seen to call."""
@@ -23,7 +32,7 @@ class Frame:
     scope: Scope
     closure: Closure | None = None
     results: list[Value] = field(default_factory=list)
-    left: Literal["", "return", "raise"] = ""
+    exited: Literal["", "return", "raise"] = ""
     early_exits: list[Writes] = field(default_factory=list)
 
     @property
@@ -33,7 +42,7 @@ class Frame:
 
 @dataclass(eq=False)
 class Mark(Value):
-    """Something that a rule saw happen, and the frames that led to it."""
+    """An event that a rule recorded, and the call stack at that point."""
 
     call: Invocation
     frames: tuple[Frame, ...]
@@ -51,15 +60,15 @@ class Thread:
     marks: Slots = field(default_factory=dict)
     parent: "Thread | None" = None
     inherited: Slots = field(default_factory=dict)
-    """The marks of the threads above, as they were when this one started."""
+    """The marks of the parent threads, as they were when this one started."""
     started_by: Invocation | None = None
     depth: int = 0
-    """How many frames belong to the threads above."""
+    """How many frames belong to the parent threads."""
     many: bool = False
     """True where several threads run the same work."""
 
     def mark(self, key: str, inherited: bool = False) -> Mark | None:
-        return next(iter(those(Mark, (self.inherited if inherited else self.marks).get(key))), None)
+        return next(iter(of_type(Mark, (self.inherited if inherited else self.marks).get(key))), None)
 
 
 class State:
@@ -86,7 +95,7 @@ class State:
 
     @contextmanager
     def tentatively(self, conditions: Conditions) -> Iterator[Writes]:
-        """Takes back the writes made inside, and lists them in what it yields."""
+        """Undoes the writes made inside the block, and records them in the dict that it yields."""
         made: Writes = {}
         self._journals.append({})
         before, self.conditions = self.conditions, conditions
@@ -116,7 +125,7 @@ class State:
 
     @contextmanager
     def at_start_up(self) -> Iterator[None]:
-        """For what really happened as the program loaded, and is only looked at now."""
+        """Runs lazily evaluated code as if at program start: in the main thread, unconditionally."""
         before = self.conditions, self._journals
         self.conditions, self._journals = (), []
         try:

@@ -59,12 +59,12 @@ class Call(Node):
 
 
 @dataclass(eq=False)
-class Listing(Node):
+class ListLiteral(Node):
     items: list[Node]
 
 
 @dataclass(eq=False)
-class Table(Node):
+class DictLiteral(Node):
     items: list[Node]
 
 
@@ -82,7 +82,7 @@ class Block(Node):
 
 
 @dataclass(eq=False)
-class Choice(Node):
+class If(Node):
     """An `if`, as a statement or as an expression."""
 
     test: Node
@@ -125,7 +125,7 @@ class Delete(Node):
 
 
 @dataclass(eq=False)
-class Leave(Node):
+class Exit(Node):
     """`return`, or with `raises` an exception."""
 
     value: Node | None
@@ -133,7 +133,7 @@ class Leave(Node):
 
 
 @dataclass(eq=False)
-class Outer(Node):
+class Nonlocal(Node):
     """`global` or `nonlocal`."""
 
     names: list[str]

@@ -22,17 +22,17 @@ def repeat_in_thread(
     """`frames` lead from the thread's start to its use of the GPU; `device` is the call that chose one."""
     functions = [frame for frame in frames if frame.closure]
     named = [frame for frame in functions if frame.closure and frame.closure.function.opening is not None]
-    knowing = [frame for frame in named if library.encode() in frame.scope.source.lowered]
-    frame = next(iter(knowing or named[::-1] or functions), None)
+    using_library = [frame for frame in named if library.encode() in frame.scope.source.lowered]
+    frame = next(iter(using_library or named[::-1] or functions), None)
     if frame is None or frame.closure is None:
         return ()
     source, function = frame.scope.source, frame.closure.function
-    spelled = _spelled(device, frame) if device else "0"
+    expression = _device_expression(device, frame) if device else "0"
     is_conditional = bool(setter.place.conditions)
     origin = device or setter
-    if (spelled is None or is_conditional) and _can_share(origin.place, frame):
+    if (expression is None or is_conditional) and _can_share(origin.place, frame):
         return _through_shared_variable(origin, device is not None, frame, library, statements)
-    lines = statements(frame, spelled) if spelled else []
+    lines = statements(frame, expression) if expression else []
     if function.opening is None and any(line.startswith("import ") for line in lines):
         return ()
     return patches.first_in(source, function, lines) if lines else ()
@@ -47,7 +47,7 @@ def _argument(mark: Mark) -> s.Node | None:
     return first.value if isinstance(first, s.Pair) else first
 
 
-def _spelled(device: Mark, frame: Frame) -> str | None:
+def _device_expression(device: Mark, frame: Frame) -> str | None:
     """An expression that gives the device at the start of the frame's function."""
     assert frame.closure
     node, function = _argument(device), frame.closure.function
@@ -98,7 +98,7 @@ def _can_share(setter: Place, frame: Frame) -> bool:
 def _through_shared_variable(
     origin: Mark, has_device: bool, frame: Frame, library: str, statements: Statements
 ) -> tuple[Edit, ...]:
-    """The setter leaves the device in a variable, and the thread selects it if it is there."""
+    """Makes the setter store the device in a shared variable, and the thread select it if it is set."""
     assert frame.closure
     source, function, node = frame.scope.source, frame.closure.function, _argument(origin)
     if has_device and node is None:

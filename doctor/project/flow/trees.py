@@ -1,4 +1,4 @@
-"""Small questions about tree-sitter nodes, for both languages."""
+"""Helpers for tree-sitter nodes, for both languages."""
 
 from collections.abc import Callable
 

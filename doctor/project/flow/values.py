@@ -1,4 +1,4 @@
-"""What an expression may be, as far as can be told without running it."""
+"""Abstract values: what is known about an expression without running it."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -48,8 +48,8 @@ class Constant(Value):
 
 
 @dataclass(eq=False)
-class Outside(Value):
-    """What is not the project's own, named by the way to it: `caffe.Net().forward`, or `?.forward`."""
+class External(Value):
+    """A library's value or an unknown one, named by access path: `caffe.Net().forward`, `?.forward`."""
 
     path: str = UNKNOWN
     owner: Value | None = None
@@ -129,15 +129,13 @@ class Class(Value):
     fields: dict[str, Place] = field(default_factory=dict)
 
     @cached_property
-    def lineage(self) -> list[Value]:
-        above = [
-            each for base in self.bases for each in (base.lineage if isinstance(base, Class) else [base])
-        ]
+    def mro(self) -> list[Value]:
+        above = [each for base in self.bases for each in (base.mro if isinstance(base, Class) else [base])]
         return [self, *dict.fromkeys(above)]
 
     @property
-    def outside_bases(self) -> list[str]:
-        return [base.path for base in self.lineage if isinstance(base, Outside) and base.path != "object"]
+    def external_bases(self) -> list[str]:
+        return [base.path for base in self.mro if isinstance(base, External) and base.path != "object"]
 
 
 @dataclass(eq=False)
@@ -182,7 +180,7 @@ class Invocation:
 
     @property
     def receiver(self) -> Value | None:
-        return self.callee.owner if isinstance(self.callee, Outside) else None
+        return self.callee.owner if isinstance(self.callee, External) else None
 
     def argument(self, position: int | None, *keywords: str) -> Value | None:
         for keyword in keywords:
@@ -205,7 +203,7 @@ def options(value: Value | None) -> list[Value]:
     return value.options if isinstance(value, Either) else [] if value is None else [value]
 
 
-def those(kind: type[SomeValue], value: Value | None) -> list[SomeValue]:
+def of_type(kind: type[SomeValue], value: Value | None) -> list[SomeValue]:
     return [option for option in options(value) if isinstance(option, kind)]
 
 
@@ -214,12 +212,12 @@ def either(values: list[Value]) -> Value:
         return values[0]
     distinct = list(dict.fromkeys(option for value in values for option in options(value)))
     if len(distinct) > _MAX_OPTIONS:
-        distinct[_MAX_OPTIONS:] = [Outside()]
-    return Either(distinct) if len(distinct) > 1 else distinct[0] if distinct else Outside()
+        distinct[_MAX_OPTIONS:] = [External()]
+    return Either(distinct) if len(distinct) > 1 else distinct[0] if distinct else External()
 
 
 def path_of(value: Value | None) -> str:
-    return value.path if isinstance(value, Outside) else ""
+    return value.path if isinstance(value, External) else ""
 
 
 def is_constant(value: Value | None, *among: s.Scalar) -> bool:
@@ -236,4 +234,4 @@ def truth(value: Value | None) -> bool | None:
 
 
 def items_of(value: Value | None) -> list[Value]:
-    return [item for sequence in those(Sequence, value) for item in sequence.items]
+    return [item for sequence in of_type(Sequence, value) for item in sequence.items]

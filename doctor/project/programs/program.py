@@ -6,7 +6,7 @@ from collections import Counter
 from gpudoctor.facts.flow import CaffeBuild
 from gpudoctor.facts.project import Site
 from gpudoctor.project.flow import syntax as s
-from gpudoctor.project.flow.files import Files, OutOfWork
+from gpudoctor.project.flow.files import BudgetExceeded, Files
 from gpudoctor.project.flow.interpreter import Interpreter
 from gpudoctor.project.flow.roots import Root
 from gpudoctor.project.flow.rules.caffe import CaffeMode
@@ -22,8 +22,8 @@ _WORD = re.compile(rb"\w+")
 
 class Program:
     def __init__(self, files: Files, root: Root, caffe_builds: list[CaffeBuild]) -> None:
-        self.source, self._begins = files.source(root.path), root.begins
-        self.interpreter = interpreter = Interpreter(files, self.source.language, root.matters)
+        self.source, self._entry_words = files.source(root.path), root.entry_words
+        self.interpreter = interpreter = Interpreter(files, self.source.language, root.relevant)
         self.state = interpreter.state
         self.rules = interpreter.rules = [
             CaffeMode(self.state, caffe_builds),
@@ -37,8 +37,8 @@ class Program:
         finished = True
         try:
             self.state.frames.append(Frame(Scope(self.source)))
-            self._call_the_rest(self._start())
-        except (OutOfWork, RecursionError):
+            self._call_remaining(self._start())
+        except (BudgetExceeded, RecursionError):
             finished = False
         return [site for rule in self.rules for site in rule.sites()], finished
 
@@ -48,7 +48,7 @@ class Program:
         if self.source.language == "python":
             module = interpreter.python.module(self.source.path.removesuffix(".py").removesuffix("/__init__"))
             interpreter.python.execute(module, self.source, "__main__")
-            interpreter.spawns.start_the_rest()
+            interpreter.spawns.start_remaining()
             return interpreter.python.defined
         nodes = [node for node in interpreter.files.statements(self.source) if isinstance(node, s.Function)]
         functions = [interpreter.cpp.closure(self.source, node) for node in nodes]
@@ -58,8 +58,8 @@ class Program:
             self._call(main, main)
         return functions
 
-    def _call_the_rest(self, functions: list[Closure]) -> None:
-        """Those that the file never names go first, since they may call the others with real arguments."""
+    def _call_remaining(self, functions: list[Closure]) -> None:
+        """Calls the uncalled functions. Unreferenced ones go first: they may call others with real values."""
         uses = Counter(_WORD.findall(self.source.content))
         done = 0
         while batch := functions[done:]:
@@ -69,7 +69,7 @@ class Program:
             for closure in ours:
                 function, content = closure.function, self.source.content
                 over_budget = self.interpreter.files.over_budget
-                may_begin = not over_budget or self._begins.search(content, function.start, function.end)
+                may_begin = not over_budget or self._entry_words.search(content, function.start, function.end)
                 if may_begin and function not in self.interpreter.calls.entered:
                     self._call_from_outside(closure)
 
@@ -87,10 +87,10 @@ class Program:
             instance, marks = self._objects[owner]
             callee = self.interpreter.names.member(instance, closure.function.name)
         with self.state.inside(Thread("caller", dict(marks))):
-            self.interpreter.spawns.start_the_rest()
+            self.interpreter.spawns.start_remaining()
             if closure.function not in self.interpreter.calls.entered:
                 self._call(callee, closure)
-            self.interpreter.spawns.start_the_rest()
+            self.interpreter.spawns.start_remaining()
 
     def _call(self, callee: Value, at: Closure) -> Value:
         place = self.interpreter.place(at.function)

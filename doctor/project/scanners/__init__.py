@@ -14,7 +14,7 @@ from gpudoctor.project.source import Source
 Scan = Callable[[Source], Iterable[Site]]
 Trigger = bytes | re.Pattern[bytes]
 
-# Many triggers share these, so one search of a file that lacks the stem answers for them all.
+# Many triggers contain one of these stems, so a file without the stem skips all those triggers.
 _STEMS = (b"cuda", b"caffe", b"gpu", b"evice", b"proc", b"parallel", b"extension")
 _OPENING_LITERAL = re.compile(rb"[^\\()\[\]{}?*+|.^$]*(?![?*{])")
 

@@ -24,7 +24,7 @@ _ARCH_FLAG = re.compile(
     rb"-(?:arch|gpu-arch(?:itecture)?)" + _BETWEEN + rb"[\"']?(?P<virtual>" + _NAME + rb")"
 )
 _CODE_FLAG = re.compile(rb"-(?<![a-z]-)-?(?:gpu-)?code" + _BETWEEN + rb"(?P<code>" + _CODE + rb")")
-_FLAG_REACH = 120
+_FLAG_DISTANCE = 120
 _CMAKE_LISTS = re.compile(rb"(?i)\s*(?:set|list|\w*_compile_options)\s*\(")
 _NEXT_COMMAND = re.compile(rb"""&&|\|\||\sCOMMAND\s|[;&|]\s*[@"$({]*[\w/.$(){}-]{0,99}?(?i:nvcc)\b""")
 _AFTER_SEMICOLON = re.compile(rb"""(?:"[^"\n]*+"|'[^'\n]*+'|\\.)|(;)""")
@@ -59,7 +59,7 @@ def _in_python_list(source: Source, start: int, end: int) -> bool:
 
 
 def _extent(source: Source, start: int, end: int, is_split: bool) -> tuple[int, int, bytes | None]:
-    """How far a `-gencode` and its value reach, and what joins such flags here."""
+    """The start and end of a `-gencode` with its value, and the separator for such flags here."""
     code, language = source.code, source.language
     before, after = code[start - 1 : start] if start else b"", code[end : end + 1]
     quoted = bool(before and after) and before in b"\"'" and after in b"\"'"
@@ -78,15 +78,17 @@ def _gencodes(source: Source) -> Iterator[ArchEntry]:
         at = source.span(*match.span())
         codes = _codes(match["code"])
         virtual = _codes(match["virtual"])[0]
-        # compute_50 with sm_75 is refused for the sake of compute_50, whose PTX is not kept.
+        # nvcc rejects compute_50 with sm_75 because of compute_50, even though its PTX is not kept.
         if all(code.sm != virtual.sm for code in codes):
             codes += (Code("cubin", virtual.sm, virtual.variant),)
-        flag = _GENCODE_FLAG.search(source.code, max(match.start() - _FLAG_REACH, 0), match.start())
+        flag = _GENCODE_FLAG.search(source.code, max(match.start() - _FLAG_DISTANCE, 0), match.start())
         if not flag:
             yield ArchEntry(at, at, codes, "gencode", None)
             continue
         start, end, joiner = _extent(source, flag.start(), match.end(), flag[0].endswith((b'"', b"'")))
-        comma = re.match(rb"\s*,[ ]?", source.content[end : end + _FLAG_REACH]) if joiner == b", " else None
+        comma = (
+            re.match(rb"\s*,[ ]?", source.content[end : end + _FLAG_DISTANCE]) if joiner == b", " else None
+        )
         whole = source.span(start, end)
         yield ArchEntry(at, whole, codes, "gencode", joiner, comma=len(comma[0]) if comma else 0)
 
@@ -94,12 +96,12 @@ def _gencodes(source: Source) -> Iterator[ArchEntry]:
 def _code_flags(source: Source, arch: re.Match[bytes]) -> list[re.Match[bytes]]:
     """The `-code` flags that go with an `-arch`: all in its command, or else those before the next."""
     first, last = command_at(source, arch.start())
-    start, end = max(first, arch.start() - _FLAG_REACH), min(last, arch.end() + _FLAG_REACH)
+    start, end = max(first, arch.start() - _FLAG_DISTANCE), min(last, arch.end() + _FLAG_DISTANCE)
     if following := _ARCH_FLAG.search(source.code, arch.end(), end):
         end = following.start()
     if following or _ARCH_FLAG.search(source.code, start, arch.start()):
         start = arch.end()
-    flags = _CODE_FLAG.finditer(source.code, start, min(last, end + _FLAG_REACH))
+    flags = _CODE_FLAG.finditer(source.code, start, min(last, end + _FLAG_DISTANCE))
     return [flag for flag in flags if flag.start() < end]
 
 

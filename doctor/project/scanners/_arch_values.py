@@ -75,8 +75,8 @@ def _values(source: Source, start: int, opening: bytes) -> list[re.Match[bytes]]
     return values
 
 
-def _lone_joiner(source: Source, name: str, opening: bytes, spelling: ArchSpelling) -> bytes | None:
-    """What would part a single value from a second; None if the setting may take only one."""
+def _single_value_joiner(source: Source, name: str, opening: bytes, spelling: ArchSpelling) -> bytes | None:
+    """The separator to use after a single value; None if the setting may take only one."""
     quote = opening[-1:] if opening.endswith((b'"', b"'")) else b""
     if b"[" in opening:
         return quote + b", " + quote
@@ -98,7 +98,7 @@ def _unquoted_joiner(source: Source, opening: re.Match[bytes]) -> bytes | None:
 
 
 def _shared_joiner(source: Source, gaps: list[slice]) -> bytes | None:
-    """A value goes with one separator, which is sound only if every separator has the same quotes."""
+    """The list's separator. None if their quotes differ, since removing a value is then unsafe."""
     quotes = {re.sub(rb"[^\"']", b"", source.code[gap]) for gap in gaps}
     has_comments = any(source.code[gap] != source.content[gap] for gap in gaps)
     return None if len(quotes) > 1 or (has_comments and any(quotes)) else source.code[gaps[0]]
@@ -113,10 +113,12 @@ def _entries(source: Source, name: str, after: int, spelling: ArchSpelling) -> l
     if spelling != "torch" and any(value["generation"] for value in values):
         return []
     gaps = [slice(one.end(), other.start()) for one, other in pairwise(values)]
-    joiner = _shared_joiner(source, gaps) if gaps else _lone_joiner(source, name, opening[0], spelling)
+    joiner = (
+        _shared_joiner(source, gaps) if gaps else _single_value_joiner(source, name, opening[0], spelling)
+    )
     if not gaps and not joiner and spelling in ("cmake", "torch"):
         joiner = _unquoted_joiner(source, opening)
-    # Brackets around one value are no tuple, so two must stay.
+    # One value in parentheses is not a tuple, so two must stay.
     fixed = 2 if source.language == "python" and b"(" in opening[0] and len(gaps) > 0 else 0
     entries: list[ArchEntry] = []
     for value, gap in zip(values, [*gaps, None], strict=False):
@@ -129,7 +131,7 @@ def _entries(source: Source, name: str, after: int, spelling: ArchSpelling) -> l
 
 
 def _is_plain_python(source: Source) -> bool:
-    """Whether a script makes flags from its numbers, and does not sift them by the toolkit's version."""
+    """Whether a script makes flags from its numbers, and does not filter them by the toolkit's version."""
     has_version = b"version" in source.lowered.replace(b"version=", b"")
     return _PYTHON_EXPANDS.search(source.code) is not None and not has_version
 
@@ -175,16 +177,18 @@ def _spelling(source: Source, name: str, expanded: dict[str, ArchSpelling]) -> A
 
 
 def _is_set(source: Source, name: str, start: int) -> bool:
-    """False where the name is only read, or its list is sifted later."""
+    """False where the name is only read, or its list is filtered later."""
     if source.language != "cmake":
         before = source.code[max(start - len(b"ENV "), 0) : start]
         is_spaced = re.compile(rb"\w+[ \t]+[\d\"']").match(source.code, start)
         return before == b"ENV " or not (is_spaced or before.endswith((b"$", b"$(")))
     statement = statement_at(source, start)
-    sifted = source.mentions(rb"(?:REMOVE_ITEM|FILTER)\s+" + name.encode() + rb"\b")
+    is_filtered = source.mentions(rb"(?:REMOVE_ITEM|FILTER)\s+" + name.encode() + rb"\b")
     before = source.code[max(statement.start, start - 200) : start]
     is_target = re.search(rb"(?i)(?:\bset\s*\(\s*(?:ENV\{)?|APPEND\s+|-D)$", before)
-    return not sifted and bool(is_target or (name == "CUDA_ARCHITECTURES" and b"PROPERT" in statement.text))
+    return not is_filtered and bool(
+        is_target or (name == "CUDA_ARCHITECTURES" and b"PROPERT" in statement.text)
+    )
 
 
 def value_lists(source: Source) -> Iterator[tuple[str, list[ArchEntry]]]:

@@ -1,4 +1,4 @@
-"""Settings that are named like a GPU's id or count, and ask for no GPU that may be missing."""
+"""Recognises settings that are named like a GPU id or count, but are not a request for GPUs."""
 
 import re
 from functools import lru_cache
@@ -17,7 +17,7 @@ _SWITCH_HELP = re.compile(rb"(?i)help\s*=[^\n]*(?:(?<![-\d])0\W+(?:\w+\W+){0,2}c
 _COUNTS_GPUS = rb"device_count|DeviceCount"
 _COUNT = rb"(?i:[\w.]{0,40}(?:count|gpu_?n|n(?:um)?_?(?:gpu|dev))[\w()]{0,20})"
 # A setting that is clamped to the number of GPUs, or compared with it.
-_HELD_TO_COUNT = (
+_CLAMPED_TO_COUNT = (
     rb"\b(\w++) ?=(?!=)[^\n]{0,100}?(?:min\(| if |\[:)[^\n]{0,100}device_count",
     rb"\bif\b[ (]*+(?:\w+\.)*(\w++)\s*[<>]=?\s*" + _COUNT,
     rb"\bif\b[ (]*+" + _COUNT + rb"\s*[<>]=?\s*(?:\w+\.)*(\w++)",
@@ -26,11 +26,11 @@ _HEADING = re.compile(rb"(?m)^(?:.*:[ \t{]*|\[.*\] *)\r?$")
 _NEARBY = 160
 _ENUM_BASES = rb"(?:Enum|Flag)\w*[,)]"
 _OPEN_ENUM = re.compile(rb"\benum\b[^;{}()]*\{[^{}]*\Z")
-_ENUM_REACH = 2000
+_MAX_ENUM_LENGTH = 2000
 
 
-def means_otherwise(source: Source, setting: Setting) -> bool:
-    """An enum's member, another device's id, a yes, or a number that is cut down to the GPUs there are."""
+def is_lookalike(source: Source, setting: Setting) -> bool:
+    """True for an enum member, another kind of device, a boolean, or a number clamped to the GPU count."""
     code = source.code
     if b"num" in source.lowered and _in_enum(source, setting.start):
         return True
@@ -46,18 +46,18 @@ def means_otherwise(source: Source, setting: Setting) -> bool:
         return _SWITCH_HELP.search(declaration) is not None
     if source.language == "cpp" and setting.is_flag:
         return True
-    return setting.name.encode() in _held_to_count(source)
+    return setting.name.encode() in _clamped_to_count(source)
 
 
 @lru_cache(maxsize=1)
-def _held_to_count(source: Source) -> set[bytes]:
-    patterns = _HELD_TO_COUNT if source.mentions(_COUNTS_GPUS) else ()
+def _clamped_to_count(source: Source) -> set[bytes]:
+    patterns = _CLAMPED_TO_COUNT if source.mentions(_COUNTS_GPUS) else ()
     return {name.lower() for pattern in patterns for name in re.findall(pattern, source.code)}
 
 
 def _in_enum(source: Source, offset: int) -> bool:
     if source.language == "cpp":
-        return _OPEN_ENUM.search(source.code, max(offset - _ENUM_REACH, 0), offset) is not None
+        return _OPEN_ENUM.search(source.code, max(offset - _MAX_ENUM_LENGTH, 0), offset) is not None
     if source.language != "python" or not source.mentions(_ENUM_BASES):
         return False
     block = next((node.parent for node in reversed(list(ancestors(source, offset)))), None)

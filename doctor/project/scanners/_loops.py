@@ -1,4 +1,4 @@
-"""Loops that hand each of some GPU ids in turn to a job."""
+"""Loops over GPU ids that give one id to each job."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _USE = (
     rb"""(?P<visible>CUDA_VISIBLE_DEVICES)(?:=["']?(?:\$\$?\{?|\{)|["']\]?\s*[=:]\s*(?:str\(|f["']\{)?)%s"""
     rb"""(?=[)}"';\r\n]| +[^ %%/*+-])|cuda:(?:\$\$?\{?|\{)%s(?=[}"'\s])|set_device\(%s\)"""
 )
-_REACH = 2000
+_MAX_BODY = 2000
 
 
 def _numbers(loop: re.Match[bytes]) -> tuple[int, ...]:
@@ -31,7 +31,7 @@ def _numbers(loop: re.Match[bytes]) -> tuple[int, ...]:
 def loop_choices(source: Source) -> Iterator[GpuChoice]:
     for loop in limited(_LOOP.finditer(source.code)):
         name, numbers = loop["name"], _numbers(loop)
-        body = source.code[loop.end() : loop.end() + _REACH]
+        body = source.code[loop.end() : loop.end() + _MAX_BODY]
         use = re.search(_USE % (name, name, name), body)
         # Up to the use, the name must still be the loop's, and no test may have picked among its values.
         changed = rb"\b%s(?:[-+%%]?=| [-+%%]?= | in\b)|\b(?:if|case)\b[^\n]*\b%s\b" % (name, name)
@@ -45,5 +45,5 @@ def loop_choices(source: Source) -> Iterator[GpuChoice]:
                 numbers=numbers,
                 setting=f"The loop over {name.decode()}",
                 sets_visible=bool(use["visible"]),
-                in_turn=True,
+                from_loop=True,
             )

@@ -38,7 +38,7 @@ _REPLICAS = re.compile(
     rb"""(?:Strategy\(\s*(?:devices\s*=)?|device_ids\s*=)\s*\[\s*["'](?:cuda|/?(?:device:)?(?i:gpu)):"""
     rb"""(\d{1,2}(?:["'],\s*["'][/a-zA-Z:]{3,12}\d{1,2}){1,63})["']"""
 )
-# What takes a variable, whatever it is called.
+# Uses that make any variable a GPU id or count, whatever its name.
 _USES: dict[Kind, bytes] = {
     "ids": rb"(?:SetDevice|set_device|\.cuda|cuda\.Device)\(\s*(\w+)\s*\)|cuda:\$?\{(\w+)\}"
     rb"""|VISIBLE_DEVICES(?:="?\$\{?|["']\]\s*=\s*(?:str\()?)(\w+)(?![\w.(\[:,])""",
@@ -57,7 +57,7 @@ class Found(NamedTuple):
     certain: bool = True
 
 
-def _is_only_named(source: Source, offset: int) -> bool:
+def _is_only_mentioned(source: Source, offset: int) -> bool:
     """As the key in `map_location={"cuda:1": "cuda:0"}`, or the text that `replace` looks for."""
     if source.language != "python":
         before = source.code[max(offset - 12, 0) : offset]
@@ -67,10 +67,12 @@ def _is_only_named(source: Source, offset: int) -> bool:
         return True
     key_index = {"pair": 0, "subscript": 1}.get(string.parent.type)
     is_key = key_index is not None and string == string.parent.named_children[key_index]
-    is_sought = source.code.endswith((b".replace(", b".startswith(", b".endswith("), 0, string.start_byte)
+    is_search_text = source.code.endswith(
+        (b".replace(", b".startswith(", b".endswith("), 0, string.start_byte
+    )
     has_spaces = b" " in source.code[string.start_byte : string.end_byte]
     is_sentence = has_spaces and b"--" not in source.code[string.start_byte : offset]
-    return is_key or is_sought or is_sentence
+    return is_key or is_search_text or is_sentence
 
 
 def _after(
@@ -82,7 +84,7 @@ def _after(
 
 
 def _through_variables(source: Source) -> Iterator[Found]:
-    """A constant that a variable is given once, and carries to where a GPU is chosen."""
+    """Constants that are assigned once to a variable that is later used to choose GPUs."""
     may_launch = b"nproc" in source.code and (source.language != "python" or b"cuda" in source.code)
     uses = {
         match[match.lastindex or 0]: (kind, match.start())
@@ -116,7 +118,7 @@ def expressions(source: Source) -> Iterator[Found]:
     yield from (Found(*span, "ids", "the list of devices") for span in replicas)
     for name, match in _after(source, _DEVICE_NAME, _NUMBER_AFTER_COLON):
         is_listed = any(start <= match.start(1) < end for start, end in replicas)
-        if not is_listed and not _is_only_named(source, match.start()):
+        if not is_listed and not _is_only_mentioned(source, match.start()):
             yield Found(*match.span(1), "ids", name)
     if source.language in ("python", "cpp"):
         for call, match in _after(source, _CALL, _NUMBER_IN_CALL):

@@ -86,7 +86,7 @@ def _value(source: Source, offset: int, in_words: bool) -> re.Match[bytes] | Non
 
 
 def _place_in_python(code: bytes, offset: int) -> str:
-    """Told without a syntax tree, since most training scripts have a setting and few have a fault."""
+    """Returns `string`, `parameter` or `code`. Avoids parsing, which is slow and rarely needed here."""
     line = code[max(code.rfind(b"\n", 0, offset), offset - _SIGNATURE, 0) : offset]
     opened = re.search(rb"""["']""", _STRING.sub(b"", line))
     if opened or code.count(b'"""', 0, offset) % 2:

@@ -32,19 +32,19 @@ _TRIGGERS = [
 # Every architecture is written with a number, or as the name of its generation.
 _SOME_ARCH = re.compile(rb"\d\.?\d|" + GENERATION)
 _ABOUT_VERSION = re.compile("'(?:cuda|version)'")
-_MOST_MENTIONS = 40
+_MAX_MENTIONS = 40
 _SHELL_LIKE = ("make", "shell", "cmake")
 
 
 def _guard(source: Source, start: int, statement: Statement) -> Guard:
-    """A named list does not count where a test of the version replaces it, or keeps every use from it."""
+    """The list's guard. Includes version tests that replace its variable or guard every use of it."""
     if is_overwritten(source, statement):
         return Truth.NO
     if not statement.variable:
         return guard_at(source, start)
     parts, uses = [guard_at(source, start)], []
     name = re.compile(rb"\b%s\b" % re.escape(statement.variable.encode()))
-    for mention in islice(name.finditer(source.code), _MOST_MENTIONS):
+    for mention in islice(name.finditer(source.code), _MAX_MENTIONS):
         other, guard = statement_at(source, mention.start()), guard_at(source, mention.start())
         if other.variable != statement.variable:
             uses.append(Truth.YES if is_prose(source, mention.start()) else guard)

@@ -13,7 +13,7 @@ from gpudoctor.project.source import Source, limited
 from gpudoctor.project.statements import runs_elsewhere
 
 # An accumulation setting belongs to a batch size that is this near.
-_MOST_LINES_APART = 30
+_MAX_LINES_APART = 30
 
 _KEYWORD = re.compile(rb"batch|per_gpu|iter_size|accum|update.freq")
 _PER_GPU = re.compile(
@@ -44,7 +44,7 @@ def _nearest(source: Source, batch: Setting, others: list[Setting]) -> Setting |
     after = bisect(others, batch.start, key=lambda other: other.start)
     nearest = min(others[max(after - 1, 0) : after + 1], key=distance, default=None)
     is_settings_file = source.language in ("yaml", "json", "toml") and len(others) == 1
-    return nearest if nearest and (is_settings_file or distance(nearest) <= _MOST_LINES_APART) else None
+    return nearest if nearest and (is_settings_file or distance(nearest) <= _MAX_LINES_APART) else None
 
 
 def _role_of_plain(source: Source) -> Role:

@@ -1,4 +1,4 @@
-"""What a project's build asks of the machine: its kind, and the toolkit's headers and libraries."""
+"""What a project's build needs: its build system, and the toolkit's headers and libraries."""
 
 import itertools
 import re
@@ -29,7 +29,7 @@ _BUILD_REQUIRES = re.compile(
 _PLAIN_NVCC = re.compile(rb"(?m)^\r*(?:\t@?|NVCC[ \t]*[:?]?=[ \t]*)(nvcc)\b")
 # Every build needs the runtime's own headers, so there is no use in noting them.
 _NOTED = {*WATCHED_HEADERS, "cudnn.h", "ATen/cuda/CUDAContext.h"} - {"cuda_runtime.h", "cuda.h"}
-_MOST_INCLUDES = 100
+_MAX_INCLUDES = 100
 _VARIABLE_USES: tuple[tuple[NeedKind, bytes], ...] = (
     ("variable", rb"\$[({]%s[)}]/bin/nvcc"),
     ("setting", rb"\b%s[ \t]*[:!]*="),
@@ -51,7 +51,7 @@ def _unconditional(code: bytes, offset: int) -> bool:
 
 @scanner("cpp", triggers=[_INCLUDE])
 def headers(source: Source) -> Iterator[Need]:
-    for match in itertools.islice(_INCLUDE.finditer(source.content), _MOST_INCLUDES):
+    for match in itertools.islice(_INCLUDE.finditer(source.content), _MAX_INCLUDES):
         written = match[1].decode()
         name = _FAMILIES.get(written.partition("/")[0], written)
         if name in _NOTED and source.code.startswith(b"include", match.start()):

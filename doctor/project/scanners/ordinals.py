@@ -10,15 +10,15 @@ from gpudoctor.facts.sites import GpuChoice
 from gpudoctor.project.guards import guard_at
 from gpudoctor.project.languages import Language
 from gpudoctor.project.scanners import Trigger, scanner
-from gpudoctor.project.scanners._lookalikes import SETTINGS_FILES, means_otherwise
+from gpudoctor.project.scanners._lookalikes import SETTINGS_FILES, is_lookalike
 from gpudoctor.project.scanners._loops import loop_choices
 from gpudoctor.project.scanners._ordinal_forms import Found, expressions
 from gpudoctor.project.scanners._settings import ANNOTATION, FIELD, Setting, is_test, literal_settings
 from gpudoctor.project.source import Source, limited
 from gpudoctor.project.statements import is_prose, runs_elsewhere, statement_at
 
-# A larger number is of a whole cluster, or is no GPU's at all.
-MOST_GPUS = 16
+# A larger number refers to a whole cluster, or not to GPUs at all.
+MAX_GPUS = 16
 
 _VISIBLE = re.compile(r"(?:cuda|nvidia)_visible_devices")
 _IDS = re.compile(r"(?:\w+_)?(?:gpu_?(?:ids?|idx|index|list|devices?)|cuda_devices?|device_?(?:ids?|list))")
@@ -41,7 +41,7 @@ _TAKEN_AS_IDS = (
 _SEVERAL_MACHINES = rb"(?:num_machines|nnodes|num_nodes)\W{1,3}[2-9]"
 _TUPLE_END = re.compile(rb"\s*\)")
 _RECORDS = re.compile(r"(?:^|/)(?:results?|logs?|wandb|mlruns|metrics|package)(?:/.*)?\.(?:json|ya?ml)$")
-_NEEDS_SEVERAL = re.compile(rb"--multi[_-]gpu[ \t]+")
+_MULTI_GPU_FLAG = re.compile(rb"--multi[_-]gpu[ \t]+")
 
 
 def _taken_as_ids(source: Source, name: str) -> bool:
@@ -57,7 +57,7 @@ def _may_use_gpus(source: Source) -> bool:
     )
 
 
-def _either(source: Source, setting: Setting) -> Literal["ids", "count"] | None:
+def _ids_or_count(source: Source, setting: Setting) -> Literal["ids", "count"] | None:
     """`gpus` is a list of ids to Caffe and darknet, and a number of GPUs to Lightning and most scripts."""
     if setting.is_list or _taken_as_ids(source, setting.name):
         return "ids"
@@ -86,12 +86,12 @@ def _kind(source: Source, setting: Setting) -> Literal["ids", "count"] | None:
         is_id = setting.is_list or setting.is_flag or source.code[setting.start : setting.end] != b"1"
         is_resource = source.language in ("yaml", "json") and b"resources" in source.code
         return "ids" if (is_id and not is_resource) or _taken_as_ids(source, name) else None
-    return _either(source, setting) if _IDS_OR_COUNT.fullmatch(name) else None
+    return _ids_or_count(source, setting) if _IDS_OR_COUNT.fullmatch(name) else None
 
 
 def _settings(source: Source) -> Iterator[Found]:
     for setting in limited(literal_settings(source, _NAME)):
-        if (kind := _kind(source, setting)) and not means_otherwise(source, setting):
+        if (kind := _kind(source, setting)) and not is_lookalike(source, setting):
             is_general = setting.name.startswith("device") and (
                 kind == "count"
                 or (setting.name == "device" and not setting.is_list)
@@ -114,11 +114,11 @@ def _applies(visible: GpuChoice, source: Source, offset: int) -> bool:
     return is_lasting and is_top_level and visible.guard == Truth.YES and b"unset CUDA_VIS" not in source.code
 
 
-def _flag_for_several(source: Source, found: Found) -> Span | None:
+def _multi_gpu_flag(source: Source, found: Found) -> Span | None:
     if "processes" not in found.setting:
         return None
     statement = statement_at(source, found.start)
-    flag = _NEEDS_SEVERAL.search(source.code, statement.start, statement.end)
+    flag = _MULTI_GPU_FLAG.search(source.code, statement.start, statement.end)
     return source.span(*flag.span()) if flag else None
 
 
@@ -138,7 +138,7 @@ def _choices(source: Source) -> list[GpuChoice]:
         numbers = tuple(map(int, re.findall(rb"\d+", source.code[found.start : found.end])))
         sets_visible = bool(_VISIBLE.fullmatch(found.setting.lower()))
         is_harmless = numbers == ((0,) if found.kind == "ids" else (1,)) and not sets_visible
-        if max(numbers) > MOST_GPUS and not sets_visible:
+        if max(numbers) > MAX_GPUS and not sets_visible:
             continue
         if not is_harmless and is_prose(source, found.start):
             continue
@@ -152,12 +152,12 @@ def _choices(source: Source) -> list[GpuChoice]:
             sets_visible=sets_visible,
             within=visible if is_restricted else None,
             certain=found.certain,
-            needs_several=_flag_for_several(source, found),
+            multi_gpu_flag=_multi_gpu_flag(source, found),
             in_tuple=len(numbers) > 1 and _in_tuple(source, found),
         )
         visible = choice if sets_visible else visible
         choices.append(choice)
-    return choices + [each for each in loop_choices(source) if max(each.numbers) <= MOST_GPUS]
+    return choices + [each for each in loop_choices(source) if max(each.numbers) <= MAX_GPUS]
 
 
 # After a name: a number other than a lone 0, in any of the ways that a setting is given one.

@@ -20,7 +20,7 @@ from gpudoctor.project.scanners import scanner
 from gpudoctor.project.source import Source
 
 # No other provider or library has options of these names.
-_TELLTALES = ("cudnn_conv_algo_search", "cudnn_conv_use_max_workspace", "cudnn_conv1d_pad_to_nc1d")
+_CUDA_ONLY_NAMES = ("cudnn_conv_algo_search", "cudnn_conv_use_max_workspace", "cudnn_conv1d_pad_to_nc1d")
 _SHARED_NAMES = ("gpu_mem_limit", "arena_extend_strategy", "enable_cuda_graph", "use_tf32", "prefer_nhwc")
 _OPTIONS_KEY = re.compile(r"(?:(?:cuda|provider|ep|execution)[-_]?)*(?:options|opts)", re.IGNORECASE)
 _CUDA_OPTIONS_KEY = re.compile(r"cuda_(?:provider|ep)_(?:options|opts)", re.IGNORECASE)
@@ -40,7 +40,7 @@ def provider_configs(source: Source) -> Iterator[ConfiguredOptions]:
         found: dict[Mapping, tuple[Place, bool]] = {}
         for value in values:
             found.update((pairs, (name.place, False)) for name, pairs in _beside_name(value))
-        for pairs in (each for value in values for each in _under_telling_key(value, source)):
+        for pairs in (each for value in values for each in _under_options_key(value, source)):
             found.setdefault(pairs, (pairs.entries[0].place, False))
         for value in values:
             if isinstance(value, Mapping) and value not in found and _has_cuda_options(value, source):
@@ -87,15 +87,15 @@ def _beside_name(value: Value) -> Iterator[Paired]:
                     yield name, options
 
 
-def _under_telling_key(value: Value, source: Source) -> Iterator[Mapping]:
+def _under_options_key(value: Value, source: Source) -> Iterator[Mapping]:
     """`cuda_provider_options`, and `provider_options` in a file that names no provider."""
     if not isinstance(value, Mapping):
         return
     key = _CUDA_OPTIONS_KEY if _names_a_provider(source) else _ANY_OPTIONS_KEY
     for pairs in _under(value, key):
         if isinstance(pairs, Mapping) and not _nests(pairs) and resembles_options(pairs):
-            is_telling = any(map(pairs.find, (*_TELLTALES, *_SHARED_NAMES)))
-            if is_telling or b"cuda" in source.lowered:
+            has_known_name = any(map(pairs.find, (*_CUDA_ONLY_NAMES, *_SHARED_NAMES)))
+            if has_known_name or b"cuda" in source.lowered:
                 yield pairs
 
 
@@ -116,13 +116,13 @@ def _has_cuda_options(pairs: Mapping, source: Source) -> bool:
     shared = sum(bool(pairs.find(name)) for name in _SHARED_NAMES)
     is_likely = is_cuda or CUDA.encode() in source.content or bool(pairs.find("arena_extend_strategy"))
     is_likely = is_likely or bool(pairs.find("gpu_mem_limit") and shared > 1)
-    return _has_telltale(pairs) or (shared > 0 and is_likely and (is_cuda or not names_another))
+    return _has_cuda_only_name(pairs) or (shared > 0 and is_likely and (is_cuda or not names_another))
 
 
-def _has_telltale(pairs: Mapping) -> bool:
+def _has_cuda_only_name(pairs: Mapping) -> bool:
     """One of the names that only this provider has, or a plain misspelling of one."""
     for name in (str(entry.key.value) for entry in pairs.entries if isinstance(entry.key, Constant)):
         problem = name_problem(name) if name.startswith("cudnn_conv") else None
-        if (problem.meant if problem and problem.sure else name) in _TELLTALES:
+        if (problem.meant if problem and problem.sure else name) in _CUDA_ONLY_NAMES:
             return True
     return False

@@ -14,7 +14,7 @@ _READ_AHEAD_BYTES = 256 * 1024
 
 
 def _read_ahead(sources: Iterable[Source]) -> Iterator[Source]:
-    """Reading a run of files and then scanning them is a tenth quicker than taking turns."""
+    """Reading files in batches before scanning them is about 10% faster than alternating."""
     waiting: deque[Source] = deque()
     size = 0
     for source in sources:

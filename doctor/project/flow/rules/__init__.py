@@ -1,1 +1,1 @@
-"""What is watched for as a program is followed: a module for each kind of fault."""
+"""The rules of the flow analysis: one module for each kind of problem."""

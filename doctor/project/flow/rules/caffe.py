@@ -17,9 +17,9 @@ from gpudoctor.project.flow.values import (
     Place,
     Value,
     is_constant,
+    of_type,
     options,
     path_of,
-    those,
     truth,
 )
 
@@ -49,7 +49,7 @@ _OTHER_NETS = (b"torch", b"dnn", b"mxnet", b"chainer")
 
 @dataclass
 class _Use:
-    """A thread that runs a net, or that passes over its setter, without having set all that it might."""
+    """A thread that runs a net or skips its setter, and whether it had set the mode and the device."""
 
     thread: Thread
     frames: list[Frame]
@@ -81,7 +81,7 @@ def _sets_mode(call: Invocation) -> bool:
 
 
 def _may_set(call: Invocation) -> bool:
-    """An unseen helper with a telling name, or a function of Caffe's that is chosen at run time."""
+    """Whether the call may set the mode: a helper named like a setter, or `getattr(caffe, ...)`."""
     if call.path == "getattr":
         return path_of(call.argument(0)) == "caffe"
     is_library_call = call.path.startswith(("caffe.", "Caffe.", *_OTHER_LIBRARIES))
@@ -101,7 +101,7 @@ def _asks_for_gpu(call: Invocation) -> bool:
 
 def _is_net(value: Value | None) -> bool:
     paths = [path_of(each) for each in options(value)]
-    paths += [f"{base}()" for each in those(Instance, value) for base in each.of.outside_bases]
+    paths += [f"{base}()" for each in of_type(Instance, value) for base in each.of.external_bases]
     return any(_NET.match(path) for path in paths)
 
 
@@ -200,20 +200,20 @@ class CaffeMode(Rule):
 
     def _in_worker(self, use: _Use) -> UnsetInThread | None:
         thread, guard = use.thread, self.guards.get(use.thread)
-        above = those(Mark, thread.inherited.get(_MODE))
+        above = of_type(Mark, thread.inherited.get(_MODE))
         setters = [each for each in above or self.gpu_setters if _asks_for_gpu(each.call)]
         device = thread.mark(_DEVICE, inherited=True) or next(iter(self.device_setters), None)
         if device and (device.value is None or use.has_device):
             device = None
         if use.has_mode:
-            wants_gpu = any(_asks_for_gpu(each.call) for each in those(Mark, thread.marks.get(_MODE)))
+            wants_gpu = any(_asks_for_gpu(each.call) for each in of_type(Mark, thread.marks.get(_MODE)))
             is_elsewhere = device and _DEVICE in thread.inherited and not is_constant(device.value, 0)
             setters = [device] if device and wants_gpu and is_elsewhere else []
         elif not setters and guard and not above:
             setters = [guard.setter]
         elif not setters and device and not self.cpu_chosen:
             setters = [device]
-        if not setters or thread.started_by is None or not self._is_credible(use, setters[0], guard):
+        if not setters or thread.started_by is None or not self._has_evidence(use, setters[0], guard):
             return None
         return UnsetInThread(
             thread.started_by.place.span,
@@ -226,8 +226,8 @@ class CaffeMode(Rule):
         )
 
     @staticmethod
-    def _is_credible(use: _Use, setter: Mark, guard: _Guard | None) -> bool:
-        """Where no net is seen to run, the setter must be one that is passed over, or a wrapper's."""
+    def _has_evidence(use: _Use, setter: Mark, guard: _Guard | None) -> bool:
+        """Where no net is seen to run, the setter must be one that is skipped, or a wrapper's."""
         if use.call is None:
             return guard is not None and not guard.hides_net and _MODE not in use.thread.marks
         return not use.by_name_alone or _is_wrapper(setter.call) or guard is not None
@@ -236,7 +236,7 @@ class CaffeMode(Rule):
 def _passing_true(guard: _Guard, thread: Thread) -> tuple[Edit, ...]:
     """Turns the false that the thread is started with into true."""
     start = thread.started_by.place if thread.started_by else None
-    for flag in those(Constant, guard.cause.members.get("from", guard.cause)):
+    for flag in of_type(Constant, guard.cause.members.get("from", guard.cause)):
         source, node = flag.place.source, flag.place.node
         is_argument = start and source is start.source and start.node.start <= node.start < start.node.end
         if (

@@ -4,7 +4,7 @@ import re
 
 from gpudoctor.project.flow.lower_cpp import KERNEL_LAUNCH
 from gpudoctor.project.flow.operations import SOME_GPU
-from gpudoctor.project.flow.values import Constant, Invocation, Outside, Value, options, path_of
+from gpudoctor.project.flow.values import Constant, External, Invocation, Value, options, path_of
 
 _TORCH_NEEDS_CUDA = re.compile(
     r"torch\.cuda\.(?:init|set_device|current_device|get_device_(?:name|properties|capability)|synchronize"
@@ -45,7 +45,7 @@ def device_names(value: Value | None) -> list[str]:
     for each in options(value):
         if isinstance(each, Constant) and isinstance(each.value, str):
             names.append(each.value)
-        elif isinstance(each, Outside) and each.made_by and each.path == "torch.device()":
+        elif isinstance(each, External) and each.made_by and each.path == "torch.device()":
             index = ":?" if each.made_by.argument(1, "index") else ""
             names += [name + index for name in device_names(each.made_by.argument(0, "type", "device"))]
         elif path_of(each) == SOME_GPU:

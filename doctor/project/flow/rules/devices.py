@@ -8,14 +8,14 @@ from gpudoctor.project.flow.rule import Rule
 from gpudoctor.project.flow.rules.cuda_calls import device_names, library_on_current_device
 from gpudoctor.project.flow.state import Frame, Mark, State, Thread
 from gpudoctor.project.flow.thread_patch import python_name, repeat_in_thread
-from gpudoctor.project.flow.values import Invocation, Outside, Value, is_constant, options
+from gpudoctor.project.flow.values import External, Invocation, Value, is_constant, options
 
 _DEVICE = "current device"
 _SELECTS = {"torch.cuda.set_device", "cupy.cuda.runtime.setDevice", "cudaSetDevice"}
 _SCOPED = re.compile(
     r"(?:torch\.cuda\.(?:device|device_of|stream)|cupy\.cuda\.(?:device\.)?Device)\(\)\.(\w+)|.*\.device\.(\w+)"
 )
-# Whatever else may make a device current, the project's unseen helpers among them.
+# Other calls that may select a device, including helpers whose source is not available.
 _MAY_SELECT = re.compile(
     r"(?:set|select|use|bind|init)_?(?:cuda_?|current_?)?(?:device|gpu)\w*|cuCtx(?:Set|Push)Current|cuCtxCreate|\w*(?:CUDA|Device|Stream)Guard",
     re.IGNORECASE,
@@ -42,7 +42,7 @@ class CurrentDevice(Rule):
         if call.path in _SELECTS:
             state.set_mark(_DEVICE, call, call.argument(0, "device"))
         elif method in ("use", "__enter__"):
-            made_by = call.receiver.made_by if isinstance(call.receiver, Outside) else None
+            made_by = call.receiver.made_by if isinstance(call.receiver, External) else None
             self._outside_with[call.receiver] = thread.marks.get(_DEVICE)
             device = made_by.argument(0, "device") if made_by and made_by.name != "stream" else None
             state.set_mark(_DEVICE, call, device)

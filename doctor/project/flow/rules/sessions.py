@@ -39,8 +39,8 @@ from gpudoctor.project.flow.values import (
     Value,
     is_constant,
     items_of,
+    of_type,
     options,
-    those,
 )
 
 _PRELOADED = f"{PROCESS_WIDE}cuda libraries loaded"
@@ -51,17 +51,17 @@ _PRELOADS = re.compile(
 )
 _LOCK = re.compile(r"lock|mutex|semaphore|condition", re.IGNORECASE)
 _SHORT_NAMES = ("cuda", "gpu", "cudaprovider", "gpuexecutionprovider")
-_NEARLY = 0.9
+_MIN_SIMILARITY = 0.9
 _RUNS = {"run", "run_with_iobinding", "run_with_ort_values"}
 
 
-def _is_opening(call: Invocation) -> bool:
+def _creates_session(call: Invocation) -> bool:
     return call.path.startswith("onnxruntime.") and call.name == "InferenceSession"
 
 
 def _providers(call: Invocation) -> tuple[Value | None, Value | None]:
     """The providers and their options, in a call to ONNX Runtime or to a library that passes them on."""
-    position = 2 if _is_opening(call) else 0 if call.name == "set_providers" else None
+    position = 2 if _creates_session(call) else 0 if call.name == "set_providers" else None
     providers = call.argument(position, "providers", "provider")
     return providers, call.argument(None if position is None else position + 1, "provider_options")
 
@@ -71,7 +71,9 @@ def _provider_names(providers: Value | None) -> list[Value]:
 
 
 def opens_cuda_session(call: Invocation) -> bool:
-    return _is_opening(call) and any(is_constant(name, CUDA) for name in _provider_names(_providers(call)[0]))
+    return _creates_session(call) and any(
+        is_constant(name, CUDA) for name in _provider_names(_providers(call)[0])
+    )
 
 
 @dataclass
@@ -112,9 +114,9 @@ class Sessions(Rule):
     def _given(
         self, call: Invocation, session: Value | None, providers: Value | None, settings: Value | None
     ) -> None:
-        if _is_opening(call):
+        if _creates_session(call):
             self._opened(call, session)
-        if _is_opening(call) or call.name == "set_providers":
+        if _creates_session(call) or call.name == "set_providers":
             self._found += [*_list_faults(call, providers, settings), *_misspelled(providers)]
         items = [each for item in items_of(providers) for each in options(item)]
         within = [pair for each in items for pair in paired_within(each)]
@@ -161,9 +163,11 @@ class Sessions(Rule):
 
 def _misspelled(providers: Value | None) -> Iterator[ProviderListFault]:
     listed = _provider_names(providers)
-    for name in (each for one in listed for each in those(Constant, one)):
+    for name in (each for one in listed for each in of_type(Constant, one)):
         text = str(name.value).lower()
-        is_near = text.startswith("cu") and SequenceMatcher(None, text, CUDA.lower()).ratio() > _NEARLY
+        is_near = (
+            text.startswith("cu") and SequenceMatcher(None, text, CUDA.lower()).ratio() > _MIN_SIMILARITY
+        )
         # A short name that is only one of several values is likely to be translated on its way here.
         is_short = text in _SHORT_NAMES and name in items_of(providers)
         if name.value != CUDA and (is_near or is_short):
@@ -179,7 +183,7 @@ def _list_faults(
     """What ONNX Runtime refuses in the shape of the two arguments."""
     if not isinstance(providers, Sequence) or not providers.exact:
         return
-    if not any(paired(each, Mapping([])) or those(Sequence, each) for each in providers.items):
+    if not any(paired(each, Mapping([])) or of_type(Sequence, each) for each in providers.items):
         return
     listed = settings if isinstance(settings, Sequence) and settings.items else None
     if isinstance(settings, Mapping) and settings.entries:

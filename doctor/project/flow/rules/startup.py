@@ -21,9 +21,9 @@ from gpudoctor.project.flow.values import (
     Mapping,
     Value,
     is_constant,
+    of_type,
     options,
     path_of,
-    those,
 )
 
 _STARTED = f"{PROCESS_WIDE}cuda started"
@@ -49,7 +49,7 @@ def _assigned(call: Invocation, variable: str) -> Value | None:
     if call.path in _SETS_VARIABLE and is_constant(first, variable):
         return call.argument(1)
     if call.path == "os.environ.update":
-        mappings = (*those(Mapping, first), call.keywords)
+        mappings = (*of_type(Mapping, first), call.keywords)
         entries = [entry for pairs in mappings for entry in pairs.find(variable)]
         return entries[0].value if entries else None
     if call.path in ("putenv", "_putenv") and isinstance(first, Constant):
@@ -69,14 +69,14 @@ class CudaStart(Rule):
         self._late: list[LateVisibleDevices] = []
         self._maybe_late: dict[Thread, list[LateVisibleDevices]] = {}
         """Settings since a thread's last use of CUDA, which may yet prove to be meant for a child."""
-        self._set_each_turn: dict[Loop, Invocation] = {}
+        self._set_in_loop: dict[Loop, Invocation] = {}
 
     def called(self, call: Invocation, result: Value) -> None:
         state, marks = self.state, self.state.thread.marks
         if call.path.startswith(_STARTS_PROGRAM):
-            # The variable was meant for the child, which reads it afresh.
+            # The variable was meant for the child, which reads it again.
             self._maybe_late.pop(state.thread, None)
-            self._set_each_turn.clear()
+            self._set_in_loop.clear()
         elif (value := _assigned(call, _VARIABLE)) is not None:
             self._set_visible(call, value)
         elif _assigned(call, "PYTORCH_NVML_BASED_CUDA_CHECK"):
@@ -89,7 +89,7 @@ class CudaStart(Rule):
             self._check_fork(call)
             self._late += self._maybe_late.pop(state.thread, ())
             for loop in state.loops:
-                if setting := self._set_each_turn.pop(loop, None):
+                if setting := self._set_in_loop.pop(loop, None):
                     self._late.append(LateVisibleDevices(setting.place.span, started=call.place.span))
             if _STARTED not in marks:
                 state.set_mark(_STARTED, call)
@@ -121,15 +121,15 @@ class CudaStart(Rule):
         if child and started and child.started_by and child not in self._forks:
             fork, method = child.started_by, child.mark(START_METHOD, inherited=True)
             names_fork = bool(_NAMES_FORK.search(fork.place.text))
-            is_asked_for = method is not None or "get_context" in fork.path or names_fork
+            is_explicit = method is not None or "get_context" in fork.path or names_fork
             is_library = child.parent is not None and child.parent.kind == "caller"
-            if is_library and not is_asked_for and self._files.may_choose_start_method:
+            if is_library and not is_explicit and self._files.may_choose_start_method:
                 return
             self._forks[child] = ForkAfterCuda(
                 fork.place.span,
                 started=started.place.span,
                 use=use.place.span,
-                asked_for=is_asked_for,
+                explicit=is_explicit,
                 conditional=bool(use.place.conditions or started.place.conditions),
                 edits=startup_patches.spawn_instead(fork, method),
             )
@@ -141,7 +141,7 @@ class CudaStart(Rule):
         started = thread.mark(_STARTED) or thread.mark(_COUNTED)
         loop = self.state.loops[-1] if self.state.loops and started is None else None
         if loop and isinstance(loop.target, Name) and loop.target.name in re.findall(r"\w+", call.place.text):
-            self._set_each_turn[loop] = call
+            self._set_in_loop[loop] = call
         if started is None or (thread.kind == "fork" and _STARTED in thread.inherited) or _restores(value):
             return
         is_repeated = earlier and (

@@ -1,10 +1,10 @@
-"""Set-up that a flag keeps to once for the whole process, so that a later thread passes over it."""
+"""Detects set-up code that a flag runs only once per process, so that later threads skip it."""
 
 import re
 
 from gpudoctor.project.flow import syntax as s
 from gpudoctor.project.flow.state import PROCESS_WIDE, State
-from gpudoctor.project.flow.values import Constant, Outside, Place
+from gpudoctor.project.flow.values import Constant, External, Place
 
 _FLAG_TEST = re.compile(rb"\(?\s*(not\s+|!)?\s*((?:\w+(?:\.|->|::))*)(\w+)\s*\)?")
 _PER_THREAD = rb"(?i)local\b|local\(|__thread|thread_specific|declspec\(thread"
@@ -14,11 +14,11 @@ def is_repeat(state: State, place: Place) -> bool:
     """Whether the process has been here before, on the same object."""
     key = f"{PROCESS_WIDE}reached {place.source.path}:{place.node.start} on {id(state.frame.this)}"
     was_here = key in state.thread.marks
-    state.write(state.thread.marks, key, Outside())
+    state.write(state.thread.marks, key, External())
     return was_here
 
 
-def closed(state: State, test: s.Node) -> Constant | None:
+def known_value(state: State, test: s.Node) -> Constant | None:
     """The value of `not done` or `done`, where an earlier call has set that flag and nothing clears it."""
     frame = state.frame
     source = frame.scope.source
