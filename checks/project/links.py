@@ -29,11 +29,8 @@ def _is_absent(site: CudaFolder, context: BuildContext, build: ProjectBuild) -> 
         return False
     # A test that the toolkit exists does not cover the driver's folders.
     is_tested = site.kind == "toolkit" and not build.guard_context("exists").can_reach(site.guard)
-    return (
-        site.root + site.rest in build.absent
-        and build.guard_context().can_reach(site.guard)
-        and not is_tested
-    )
+    is_reachable = build.guard_context().can_reach(site.guard)
+    return site.root + site.rest in build.absent and is_reachable and not is_tested
 
 
 def _driver_folders(line: list[CudaFolder], build: ProjectBuild) -> Finding:
