@@ -13,9 +13,10 @@ from gpudoctor.facts.inference import ModelSession
 
 _TUNED_FOR = ("H100", "H200", "H800")
 # Far below what a healthy card reaches, even a 350 W one, whose power holds it well under its top clock.
-_LEAST_PEAK_SHARE = {"prefill": 0.3, "decode": 0.5, "device-copy": 0.5}
+_MIN_PEAK_SHARE = {"prefill": 0.3, "decode": 0.5, "device-copy": 0.5}
 _SLOWDOWNS = ("hardware-slowdown", "software-thermal", "hardware-thermal", "power-brake")
 _RERUN_IDLE = Fix("Run the benchmark again when the GPU is idle; nvidia-smi lists its users")
+_STOP_FIXES = {"busy": [_RERUN_IDLE], "timeout": [Fix("Give a longer --timeout")]}
 
 
 def _name(gpu: GpuBench) -> str:
@@ -26,7 +27,7 @@ def _conditions(gpu: GpuBench) -> list[tuple[str, str]]:
     return [("during", text)] if (text := str(gpu.telemetry)) else []
 
 
-def _undisturbed(bench: Bench) -> list[GpuBench]:
+def _idle_gpus(bench: Bench) -> list[GpuBench]:
     return [gpu for gpu in bench.gpus if not gpu.busy]
 
 
@@ -35,10 +36,8 @@ def rates(bench: Bench) -> str:
     """The best rates of the slowest GPU."""
     parts = []
     for kind in ("prefill", "decode"):
-        speeds = [
-            [each.speed for each in gpu.results if each.kind == kind and each.speed] for gpu in bench.gpus
-        ]
-        if best := [max(some, key=lambda speed: speed.rate) for some in speeds if some]:
+        speeds = [[r.speed for r in gpu.results if r.kind == kind and r.speed] for gpu in bench.gpus]
+        if best := [max(of_gpu, key=lambda speed: speed.rate) for of_gpu in speeds if of_gpu]:
             parts.append(f"{kind} {min(best, key=lambda speed: speed.rate)}")
     verified = sum(gpu.verified for gpu in bench.gpus)
     return ", ".join([f"{verified} of {plural(len(bench.gpus), 'GPU')} verified", *parts])
@@ -49,8 +48,8 @@ def wrong_result(bench: Bench) -> Iterator[Finding]:
     """A GPU computed or copied a wrong result, and reported no error.
 
     Failing memory, a worn chip or an overclock can corrupt results silently. The benchmark checks every
-    element against an independent reference, ties that to float64 on the CPU, and requires every later
-    run to give the same bits. Take the card out of service until a soak passes at stock clocks.
+    element against an independent reference, compares that with float64 on the CPU, and requires every
+    later run to give the same bits. Take the card out of service until a soak test passes at stock clocks.
     """
     for gpu in bench.gpus:
         if wrong := [each for each in gpu.results if each.wrong]:
@@ -80,22 +79,22 @@ def crashed(bench: Bench) -> Iterator[Finding]:
 
 @check("bench-not-run", topic="bench")
 def not_run(bench: Bench, state: DriverState | None) -> Iterator[Finding]:
-    """The benchmark could not run, or not to its end, so the GPU is not verified.
+    """The benchmark could not run or did not finish, so the GPU is not verified.
 
-    This says nothing against the card: there is no usable GPU, another process holds it or all of its
+    The card itself may be fine: there is no usable GPU, another process holds it or all of its
     memory, the driver is older than 525, or time ran out. It fails because a gate that tested nothing
     must not pass. The benchmark never falls back to the CPU.
     """
-    unproven = [device.ordinal for device in state.cuda.devices if device.failure] if state else []
+    failing = [device.ordinal for device in state.cuda.devices if device.failure] if state else []
     if not bench.gpus:
         yield fail("There is no usable GPU to benchmark", caused_by=first_cause(state))
     for gpu in bench.gpus:
         if gpu.stop and gpu.stop.kind != "crash":
-            busy = gpu.stop.kind == "busy"
+            name = f"{_name(gpu)} is busy, and" if gpu.stop.kind == "busy" else _name(gpu)
             yield fail(
-                f"{_name(gpu)} {'is busy, and ' * busy}could not be benchmarked: {gpu.stop.reason}",
-                fixes=[_RERUN_IDLE] * busy + [Fix("Give a longer --timeout")] * (gpu.stop.kind == "timeout"),
-                caused_by=first_cause(state) if gpu.ordinal in unproven else None,
+                f"{name} could not be benchmarked: {gpu.stop.reason}",
+                fixes=_STOP_FIXES.get(gpu.stop.kind, []),
+                caused_by=first_cause(state) if gpu.ordinal in failing else None,
             )
 
 
@@ -134,7 +133,7 @@ def _is_slow(result: BenchResult) -> bool:
     share = result.speed.peak_share if result.speed else None
     if share is None or not result.full_size or result.kernel in ("portable", "plain"):
         return False
-    return share < _LEAST_PEAK_SHARE.get(result.kind, 0)
+    return share < _MIN_PEAK_SHARE.get(result.kind, 0)
 
 
 @check("bench-slow", topic="bench", caused_by=["bench-throttled", "gpu-throttled", "bench-regression"])
@@ -145,7 +144,7 @@ def slow(bench: Bench) -> Iterator[Finding]:
     or under 50% of the memory's bandwidth. On any other card a low share may be the kernel's fault, so
     compare it with a baseline instead. Locked clocks and a low power limit are the usual causes.
     """
-    for gpu in _undisturbed(bench):
+    for gpu in _idle_gpus(bench):
         tuned = any(model in gpu.name for model in _TUNED_FOR) and "MIG" not in gpu.name
         rates = [
             ("slow", f"{each.name}: {each.speed}, {each.speed.peak_share:.0%} of peak")
@@ -174,11 +173,10 @@ def _allowed_loss(result: BenchResult, tolerance: float) -> float:
 def _slower_model(session: ModelSession) -> Iterator[Finding]:
     before, latency = session.baseline_ms, session.run.latency_ms
     if before and latency and latency.p50 > before * (1 + session.slowdown):
+        detail = f"{latency.p50:.3g} ms against {before:.3g} ms; {session.slowdown:.0%} is allowed"
         yield fail(
             f"{session.run.model} is {latency.p50 / before - 1:.0%} slower than its baseline",
-            evidence=[
-                ("p50", f"{latency.p50:.3g} ms against {before:.3g} ms; {session.slowdown:.0%} is allowed")
-            ],
+            evidence=[("p50", detail)],
             fixes=[Fix("`gpudoctor check` finds a busy or throttled GPU; otherwise compare the two set-ups")],
         )
 
@@ -196,7 +194,7 @@ def regression(bench: Bench | None, session: ModelSession | None) -> Iterator[Fi
         return
     bench = bench or Bench()
     tolerance = _tolerance(bench)
-    for gpu in _undisturbed(bench):
+    for gpu in _idle_gpus(bench):
         losses = [
             ("slower", f"{each.name}: {each.speed}, {-change:.1%} below {each.baseline_rate:,.1f}")
             for each in gpu.results
@@ -218,7 +216,7 @@ def baseline_incomplete(bench: Bench) -> Iterator[Finding]:
     the free memory. When it has none of a GPU's tests the gate has judged nothing, and so this fails.
     """
     _tolerance(bench)
-    for gpu in _undisturbed(bench):
+    for gpu in _idle_gpus(bench):
         timed = [each for each in gpu.results if each.speed]
         if missing := [each.name for each in timed if each.baseline_rate is None]:
             yield (fail if len(missing) == len(timed) else warn)(

@@ -1,1 +1,1 @@
-"""The verified benchmark. `runner` and `baseline` work in the command; the rest, in its worker."""
+"""The verified benchmark. `runner` and `baseline` run in the CLI process, the rest in a worker."""

@@ -1,4 +1,4 @@
-"""Baselines: the stored rates that a later run is held to."""
+"""Baselines: the stored rates that a later run is compared with."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -23,7 +23,7 @@ class Baseline(Struct, frozen=True):
 
 
 def load_baseline(path: Path, cards: Iterable[str]) -> Baseline:
-    """Refuses a baseline that has no rates for one of the models of card that are named."""
+    """Raises `InputError` if the baseline has no rates for one of the GPU models in `cards`."""
     baseline = FORMAT.load(path, Baseline)
     usable = tuple(gpu for gpu in baseline.gpus if not gpu.busy and any(each.speed for each in gpu.results))
     known = dict.fromkeys(gpu.name for gpu in usable)
@@ -42,17 +42,11 @@ def compared(bench: Bench, baseline: Baseline, tolerance: float) -> Bench:
     """
     gpus = []
     for gpu in bench.gpus:
-        twins = [other for other in baseline.gpus if other.name == gpu.name]
-        twins.sort(key=lambda other: other.ordinal != gpu.ordinal)
-        rates = {
-            (each.name, each.kernel): each.speed.rate
-            for twin in twins[:1]
-            for each in twin.results
-            if each.speed
-        }
-        results = tuple(
-            replace(each, baseline_rate=rates.get((each.name, each.kernel))) for each in gpu.results
-        )
+        same_model = [other for other in baseline.gpus if other.name == gpu.name]
+        same_model.sort(key=lambda other: other.ordinal != gpu.ordinal)
+        saved = same_model[0].results if same_model else ()
+        rates = {(each.name, each.kernel): each.speed.rate for each in saved if each.speed}
+        results = tuple(replace(r, baseline_rate=rates.get((r.name, r.kernel))) for r in gpu.results)
         gpus.append(replace(gpu, results=results))
     return Bench(gpus=tuple(gpus), tolerance=tolerance)
 

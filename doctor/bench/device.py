@@ -20,7 +20,7 @@ Launch = Callable[[], None]
 
 @dataclass(frozen=True)
 class Card:
-    """What the driver says of a GPU. `arch` is the SM number, and the clocks are the highest."""
+    """A GPU's properties, from the driver. `arch` is the SM number, and the clocks are the highest."""
 
     name: str
     arch: int
@@ -78,9 +78,8 @@ class Device:
     def allocate_pinned(self, size: int) -> Buffer:
         host = self.cuda.get(c_void_p, "cuMemHostAlloc", c_size_t(size), _MAP_TO_DEVICE)
         self._scope.callback(self.cuda.library.cuMemFreeHost, host)
-        return Buffer(
-            self.cuda.get(c_uint64, "cuMemHostGetDevicePointer_v2", host, 0).value, size, host.value
-        )
+        address = self.cuda.get(c_uint64, "cuMemHostGetDevicePointer_v2", host, 0)
+        return Buffer(address.value, size, host.value)
 
     def fill(self, buffer: Buffer, byte: int) -> None:
         self.cuda.call("cuMemsetD8_v2", buffer.pointer, byte, c_size_t(buffer.size))
@@ -132,9 +131,8 @@ class Device:
             self.cuda.call("cuEventRecord", end, None)
             after()
         self.cuda.call("cuCtxSynchronize")
-        return [
-            self.cuda.get(c_float, "cuEventElapsedTime", start, end).value / 1e3 for _, start, end in spans
-        ]
+        elapsed_ms = (self.cuda.get(c_float, "cuEventElapsedTime", start, end) for _, start, end in spans)
+        return [each.value / 1e3 for each in elapsed_ms]
 
 
 def describe(cuda: Cuda, handle: int) -> Card:

@@ -19,7 +19,7 @@ _BIAS_DEVIATION = 0.5
 
 @dataclass(frozen=True)
 class RandomValues:
-    """An endless run of bell-shaped fp16 values with mean 0. `fill_random` in verify.cuh is its twin."""
+    """An endless sequence of near-normal fp16 values with mean 0. Must match `fill_random` in verify.cuh."""
 
     seed: int
     scale: float
@@ -45,7 +45,7 @@ class RandomValues:
 
 
 class LayerInputs:
-    """Scaled as in a trained network, so that the sums spread over the bend of GELU."""
+    """Scaled as in a trained network, so that the sums spread over the non-linear range of GELU."""
 
     def __init__(self, shape: Shape, random: np.random.Generator) -> None:
         self.shape = shape

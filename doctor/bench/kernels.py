@@ -35,19 +35,16 @@ class Operands:
     bias: Buffer
 
 
-def shipped() -> list[Code]:
-    return [code for path in BUILT.iterdir() if (code := Code.parse(path.stem))]
-
-
 def codes_for(arch: int) -> list[Code]:
     """The shipped code that a card can run, best first: machine code, which needs no compiling, then PTX."""
-    usable = [code for code in shipped() if code.runs_on(arch)]
+    usable = [code for path in BUILT.iterdir() if (code := Code.parse(path.stem)) and code.runs_on(arch)]
     return sorted(usable, key=lambda code: (code.kind != "cubin", -code.sm))
 
 
 def prefill_kernels(code: Code) -> list[str]:
     """The prefill kernels in that code, fastest first."""
-    return ["hopper"] * (code.variant == "a") + ["portable"] * (code.sm >= 75) + ["plain"]
+    kernels = ["portable", "plain"] if code.sm >= 75 else ["plain"]
+    return ["hopper", *kernels] if code.variant == "a" else kernels
 
 
 def _tiles(shape: Shape, tile: tuple[int, int]) -> int:
@@ -68,10 +65,8 @@ class Kernels:
         """The name of the fastest prefill kernel, or `wanted` if this card can run it."""
         usable = prefill_kernels(self.code)
         if wanted and wanted not in usable:
-            card = self.device.card
-            raise InputError(
-                f"the {wanted} kernel cannot run on the {card.name} (sm_{card.arch}); try {usable[0]}"
-            )
+            card = f"{self.device.card.name} (sm_{self.device.card.arch})"
+            raise InputError(f"the {wanted} kernel cannot run on the {card}; try {usable[0]}")
         return wanted or usable[0]
 
     def single(self, name: str, *arguments: Any) -> Launch:
@@ -100,14 +95,13 @@ class Kernels:
             buffers[0] = self._tensor_map(operands.x, shape.m, shape.k, _HOPPER_X_BOX)
             buffers[1] = self._tensor_map(operands.w, shape.n, shape.k, _HOPPER_W_BOX)
             buffers[3] = self._tensor_map(y, shape.m, shape.n, _HOPPER_Y_BOX)
-        arguments = (*buffers, *map(c_int, shape))
-        return self.device.launcher(
-            self.module, f"layer_{kernel}", blocks, threads, *arguments, shared=shared
-        )
+        name, arguments = f"layer_{kernel}", (*buffers, *map(c_int, shape))
+        return self.device.launcher(self.module, name, blocks, threads, *arguments, shared=shared)
 
     def _tensor_map(self, matrix: Buffer, rows: int, columns: int, box_rows: int) -> Any:
-        room = ctypes.create_string_buffer(_MAP_BYTES + _MAP_ALIGNMENT)
-        aligned = (ctypes.c_char * _MAP_BYTES).from_buffer(room, -ctypes.addressof(room) % _MAP_ALIGNMENT)
+        storage = ctypes.create_string_buffer(_MAP_BYTES + _MAP_ALIGNMENT)
+        padding = -ctypes.addressof(storage) % _MAP_ALIGNMENT
+        aligned = (ctypes.c_char * _MAP_BYTES).from_buffer(storage, padding)
         sizes, strides = (c_uint64 * 2)(columns, rows), (c_uint64 * 1)(columns * F16)
         box, steps = (c_uint32 * 2)(_HOPPER_BOX_COLUMNS, box_rows), (c_uint32 * 2)(1, 1)
         self.device.cuda.call(

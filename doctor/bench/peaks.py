@@ -16,6 +16,6 @@ def tensor_operations_per_second(card: Card) -> float | None:
 
 
 def memory_bytes_per_second(card: Card) -> float | None:
-    if card.integrated or "MIG" in card.name:  # The bus that the driver reports is not all theirs.
+    if card.integrated or "MIG" in card.name:  # These share the reported memory bus.
         return None
     return card.memory_clock_hz * _TRANSFERS_PER_CLOCK * card.bus_bits / 8 or None

@@ -14,7 +14,7 @@ COPIES: dict[Kind, int] = {"device-copy": 256 * MIB, "host-to-device": 64 * MIB,
 
 LEAST_BUDGET = 4 * MIB
 
-_SHARE_OF_FREE = 0.75  # Whoever else has memory on the card may want more.
+_SHARE_OF_FREE = 0.75  # Other processes on the card may need more memory.
 _ROUNDING = 16 * MIB  # The driver rounds each of a test's allocations up to 2 MiB.
 _EVICTION_FACTOR = 2
 # The reference must not hold a small card for long: a display's watchdog would end it.
@@ -63,12 +63,11 @@ def standard_tests(card: Card, budget: int, *, host_copies: bool = True) -> list
     """The standard tests, each halved until it fits. `budget` is at least LEAST_BUDGET."""
     eviction = _eviction_bytes(card, budget)
     clocks = _REFERENCE_SECONDS * card.sm_count * (card.clock_hz or _USUAL_CLOCK_HZ)
+    max_operations = clocks * _REFERENCE_OPERATIONS_PER_CLOCK
     tests: list[Test] = []
     for standard in (*PREFILL_SHAPES, *DECODE_SHAPES):
         shape = standard
-        while (
-            shape.footprint + eviction > budget or shape.operations > clocks * _REFERENCE_OPERATIONS_PER_CLOCK
-        ):
+        while shape.footprint + eviction > budget or shape.operations > max_operations:
             shape = shape.halved()
         if all(test.size != str(shape) for test in tests):
             tests.append(LayerTest(shape, shape == standard, eviction))

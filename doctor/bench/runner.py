@@ -24,7 +24,7 @@ OnProgress = Callable[[float, str], None]
 
 
 class Options(Struct, frozen=True, kw_only=True):
-    """`duration` asks for a soak of that many seconds, and `layers` replaces the standard tests."""
+    """`duration` asks for a soak test of that many seconds, and `layers` replaces the standard tests."""
 
     duration: float | None = None
     kernel: str | None = None
@@ -71,11 +71,11 @@ def _run_one(request: Request, deadline: Deadline | None, on_record: Callable[[R
 
     own_layers = sum(shape.operations for shape in options.layers) / _SLOWEST_OPERATIONS_PER_SECOND
     hang = Deadline.after(_HANG_SECONDS + (options.duration or 0) + own_layers)
-    cut_short = deadline is not None and deadline.at < hang.at
+    user_deadline_first = deadline is not None and deadline.at < hang.at
     outcome = run_worker(
         "gpudoctor.bench.suite",
         msgspec.to_builtins(request),
-        deadline if deadline and cut_short else hang,
+        deadline if deadline and user_deadline_first else hang,
         env={"OPENBLAS_NUM_THREADS": "1"},
         on_record=on_record,
     )
@@ -85,14 +85,14 @@ def _run_one(request: Request, deadline: Deadline | None, on_record: Callable[[R
     if "gpu" in last:
         gpu = msgspec.convert(last["gpu"], GpuBench)
     if outcome.problem or not ("finished" in last or gpu.stop):
-        return replace(gpu, stop=_stop(outcome, last, cut_short))
+        return replace(gpu, stop=_stop(outcome, last, user_deadline_first))
     return gpu
 
 
-def _stop(outcome: Outcome, last: Record, cut_short: bool) -> Stop:
+def _stop(outcome: Outcome, last: Record, user_deadline_first: bool) -> Stop:
     during = f", during {last['label']}" if "label" in last else ""
-    if outcome.timed_out and cut_short:
+    if outcome.timed_out and user_deadline_first:
         return Stop("timeout", f"the time that --timeout allows ran out{during}")
-    if "exception" in last:  # Not the driver's answer, which the worker reports itself.
+    if "exception" in last:  # A Python error. The worker reports CUDA errors itself.
         return Stop("unusable", f"{last['exception']}{during}")
     return Stop("crash", f"the process {outcome.problem or 'ended early'}{during}")

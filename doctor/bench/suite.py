@@ -1,4 +1,4 @@
-"""The worker's side: runs the planned tests on one GPU, and reports after each."""
+"""The benchmark's worker process: runs the planned tests on one GPU, and reports after each."""
 
 import time
 from array import array
@@ -27,18 +27,18 @@ from gpudoctor.workers.cuda import Cuda, CudaError
 Emit = Callable[[Record], None]
 
 _OUT_OF_MEMORY = 2
-_STANDARD_NEED = GIB
-_LEAST_DRIVER = 12000
+_STANDARD_TEST_BYTES = GIB
+_MIN_DRIVER = 12000
 _BUSY_SHARE = 0.1
 # Seconds of warm-up and of timed runs. Prefill needs the longest, to reach the clock that power allows.
 _PREFILL_SECONDS, _OTHER_SECONDS = (0.12, 0.3), (0.02, 0.08)
-_SOAK_ROUND_SECONDS, _MOST_ROUNDS = 10.0, 500
+_SOAK_ROUND_SECONDS, _MAX_ROUNDS = 10.0, 500
 _KEPT_TIMES = 1 << 20
 
 
 @dataclass
-class _Account:
-    """All that one test has shown, over the rounds of a soak."""
+class _Totals:
+    """One test's measurements, accumulated over the rounds of a soak test."""
 
     times: "array[float]" = field(default_factory=lambda: array("d"))
     runs: int = 0
@@ -69,15 +69,14 @@ class _Suite:
         self.gpu = GpuBench(ordinal=device.ordinal, name=device.name, sm=device.sm, seed=self.options.seed)
         self.monitor = Monitor(device.uuid)
         self.random = np.random.default_rng(self.options.seed)
-        self.accounts: dict[plan.Test, _Account] = {}
+        self.totals: dict[plan.Test, _Totals] = {}
         self.results: dict[plan.Test, BenchResult] = {}
         self.label = "start-up"
         self.shown: Record = {}
 
     def report(self, stop: Stop | None = None) -> None:
-        gpu = replace(
-            self.gpu, results=tuple(self.results.values()), telemetry=self.monitor.summary(), stop=stop
-        )
+        results = tuple(self.results.values())
+        gpu = replace(self.gpu, results=results, telemetry=self.monitor.summary(), stop=stop)
         self.emit({"gpu": msgspec.to_builtins(gpu)})
 
     def run(self, cuda: Cuda) -> None:
@@ -92,14 +91,14 @@ class _Suite:
                 if error.code != _OUT_OF_MEMORY or self.options.layers:
                     raise
             # Another process took the memory meanwhile, or a quota is tighter than the driver says.
-            budget = min(budget // 2, _STANDARD_NEED // 2, plan.budget_of(cuda.memory()[0]))
+            budget = min(budget // 2, _STANDARD_TEST_BYTES // 2, plan.budget_of(cuda.memory()[0]))
             self.results = {test: result for test, result in self.results.items() if result.wrong}
-            self.accounts = {test: self.accounts[test] for test in self.results}
+            self.totals = {test: self.totals[test] for test in self.results}
         return self.report(Stop("busy", BUSY_CODES[_OUT_OF_MEMORY]))
 
     def _start(self, cuda: Cuda) -> None:
         cuda.call("cuInit", 0)
-        if cuda.get(c_int, "cuDriverGetVersion").value < _LEAST_DRIVER:
+        if cuda.get(c_int, "cuDriverGetVersion").value < _MIN_DRIVER:
             raise Unavailable("the benchmark's kernels need driver 525 or newer")
         self.device = Device(cuda, self.gpu.ordinal)
         self.kernels = Kernels(self.device)
@@ -111,7 +110,7 @@ class _Suite:
     def _tests(self, budget: int) -> list[plan.Test]:
         if self.options.layers:
             return plan.chosen_tests(self.device.card, budget, list(self.options.layers))
-        # GPUs that soak side by side would time each other's use of the bus.
+        # A soak test runs all GPUs at once, and their host copies would compete for the bus.
         return plan.standard_tests(self.device.card, budget, host_copies=not self.options.duration)
 
     def _run_rounds(self, tests: list[plan.Test]) -> None:
@@ -119,11 +118,11 @@ class _Suite:
         round_seconds = sum(sum(_seconds_for(test)) for test in tests)
         self.expected_seconds = self.options.duration or round_seconds
         end = self.started + (self.options.duration or 0)
-        longest_round = max(_SOAK_ROUND_SECONDS, self.expected_seconds / _MOST_ROUNDS)
+        longest_round = max(_SOAK_ROUND_SECONDS, self.expected_seconds / _MAX_ROUNDS)
         while True:
-            stretch = max(1.0, min(end - time.monotonic(), longest_round) / round_seconds)
+            time_scale = max(1.0, min(end - time.monotonic(), longest_round) / round_seconds)
             for test in tests:
-                self._run_test(test, stretch)
+                self._run_test(test, time_scale)
                 self.report()
             if time.monotonic() >= end or any(result.wrong for result in self.results.values()):
                 return
@@ -135,52 +134,51 @@ class _Suite:
             self.emit(record)
             self.shown = record
 
-    def _run_test(self, test: plan.Test, stretch: float) -> None:
+    def _run_test(self, test: plan.Test, time_scale: float) -> None:
         self.label = f"{test.kind} {test.size}"
         self._show_progress()
-        account = self.accounts.setdefault(test, _Account())
+        totals = self.totals.setdefault(test, _Totals())
         kernel = {"prefill": self.prefill_kernel, "decode": "decode"}.get(test.kind)
         try:
             with self.device.scope():
-                self._measure(test, kernel, stretch, account)
+                self._measure(test, kernel, time_scale, totals)
         except WrongResult as error:
-            account.wrong = str(error)
+            totals.wrong = str(error)
         if (lost := self.stopwatch.take_lost_share()) > _BUSY_SHARE:
-            self.gpu = replace(
-                self.gpu, busy=f"other processes had {lost:.0%} of its time, during {self.label}"
-            )
+            busy = f"other processes had {lost:.0%} of its time, during {self.label}"
+            self.gpu = replace(self.gpu, busy=busy)
         self.results[test] = BenchResult(
             kind=test.kind,
             size=test.size,
             kernel=kernel,
             full_size=test.full_size,
-            speed=None if account.wrong else _speed(test, kernel, account, self.device.card),
-            wrong=account.wrong,
-            error=None if account.wrong else account.error,
+            speed=None if totals.wrong else _speed(test, kernel, totals, self.device.card),
+            wrong=totals.wrong,
+            error=None if totals.wrong else totals.error,
         )
 
-    def _measure(self, test: plan.Test, kernel: str | None, stretch: float, account: _Account) -> None:
+    def _measure(self, test: plan.Test, kernel: str | None, time_scale: float, totals: _Totals) -> None:
         if isinstance(test, plan.LayerTest):
             assert kernel
             trial = layer_trial(self.kernels, test, kernel, self.random)
-            account.error = max(account.error or 0, trial.error or 0)
+            totals.error = max(totals.error or 0, trial.error or 0)
         else:
             trial = copy_trial(self.kernels, test, self.random)
         warm_up, timed = _seconds_for(test)
         self.stopwatch.repeat(trial, warm_up)
         with self.monitor.sampling():
-            times = self.stopwatch.repeat(trial, (warm_up + timed) * stretch - warm_up)
-        account.runs += len(times)
-        account.times.extend(times)
-        del account.times[:-_KEPT_TIMES]
+            times = self.stopwatch.repeat(trial, (warm_up + timed) * time_scale - warm_up)
+        totals.runs += len(times)
+        totals.times.extend(times)
+        del totals.times[:-_KEPT_TIMES]
 
 
 def _seconds_for(test: plan.Test) -> tuple[float, float]:
     return _PREFILL_SECONDS if test.kind == "prefill" else _OTHER_SECONDS
 
 
-def _speed(test: plan.Test, kernel: str | None, account: _Account, card: Card) -> Speed:
-    fast, median, slow = map(float, np.percentile(account.times, (10, 50, 90)))
+def _speed(test: plan.Test, kernel: str | None, totals: _Totals, card: Card) -> Speed:
+    fast, median, slow = map(float, np.percentile(totals.times, (10, 50, 90)))
     peak = peaks.memory_bytes_per_second(card)
     if isinstance(test, plan.CopyTest):
         # A copy within the card reads each byte and writes it; the bus to the host has no known peak.
@@ -195,6 +193,6 @@ def _speed(test: plan.Test, kernel: str | None, account: _Account, card: Card) -
         unit="TFLOP/s" if test.kind == "prefill" else "GB/s",
         seconds=median,
         spread=round((slow - fast) / median, 4),
-        runs=account.runs,
+        runs=totals.runs,
         peak_share=peak and round(work / median / peak, 4),
     )

@@ -13,7 +13,7 @@ from gpudoctor.facts.bench import Telemetry
 
 _INTERVAL_SECONDS = 0.04
 _INSTANT_POWER_FIELD = 186
-_LEAST_SIGHTINGS = 3  # A change of clocks can show as a hardware slowdown for a moment.
+_MIN_SAMPLES = 3  # A change of clocks can show as a hardware slowdown for a moment.
 _THROTTLE_REASONS = {
     0x2: "application-clocks",
     0x4: "power-cap",
@@ -25,7 +25,7 @@ _THROTTLE_REASONS = {
 
 
 def _milliwatts(handle: Any) -> int:
-    """The draw at this instant if the driver tells it; the usual query averages over a second."""
+    """The instantaneous power draw, if available; the usual query averages over a second."""
     with contextlib.suppress(pynvml.NVMLError):
         (field,) = pynvml.nvmlDeviceGetFieldValues(handle, [_INSTANT_POWER_FIELD])
         if field.nvmlReturn == pynvml.NVML_SUCCESS:
@@ -92,6 +92,6 @@ class Monitor:
             throttle_reasons=tuple(
                 name
                 for bit, name in _THROTTLE_REASONS.items()
-                if sum(bool(mask & bit) for mask in masks) >= _LEAST_SIGHTINGS
+                if sum(bool(mask & bit) for mask in masks) >= _MIN_SAMPLES
             ),
         )

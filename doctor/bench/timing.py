@@ -8,9 +8,9 @@ from ctypes import c_uint64
 from gpudoctor.bench.kernels import Kernels
 from gpudoctor.bench.trials import Trial
 
-_LEAST_RUNS = 5
+_MIN_RUNS = 5
 _BATCH_SECONDS, _LARGEST_BATCH = 0.1, 400
-_WATCH_NS, _LEAST_JUMP_NS = 8_000_000, 100_000  # A time slice is about 2 ms.
+_WATCH_NS, _MIN_JUMP_NS = 8_000_000, 100_000  # A time slice is about 2 ms.
 _WATCH_RESULT = struct.Struct("2Q")
 
 
@@ -20,23 +20,23 @@ class Stopwatch:
     def __init__(self, kernels: Kernels, on_batch: Callable[[], None]) -> None:
         self._device, self._on_batch = kernels.device, on_batch
         self._result = self._device.allocate(_WATCH_RESULT.size)
-        limits = (c_uint64(_WATCH_NS), c_uint64(_LEAST_JUMP_NS))
+        limits = (c_uint64(_WATCH_NS), c_uint64(_MIN_JUMP_NS))
         self._watch = kernels.single("watch_clock", *limits, self._result.pointer)
         self._watched = self._lost = 0
 
     def repeat(self, trial: Trial, seconds: float) -> list[float]:
         """Runs the trial for about that long, and returns each run's seconds. Raises `WrongResult`."""
         times: list[float] = []
-        end, count = time.monotonic() + seconds, _LEAST_RUNS
+        end, count = time.monotonic() + seconds, _MIN_RUNS
         while count > 0:
             start = time.monotonic()
             times += self._device.time([trial.run] * count, trial.prepare, trial.check.queue)
             trial.check.settle(count)
-            pace = (time.monotonic() - start) / count
-            self._look_for_rivals()
+            per_run = (time.monotonic() - start) / count
+            self._measure_lost_time()
             self._on_batch()
             left = end - time.monotonic()
-            count = min(max(1, int(_BATCH_SECONDS / pace)), _LARGEST_BATCH, int(left / pace))
+            count = min(max(1, int(_BATCH_SECONDS / per_run)), _LARGEST_BATCH, int(left / per_run))
         return times
 
     def take_lost_share(self) -> float:
@@ -45,7 +45,7 @@ class Stopwatch:
         self._watched = self._lost = 0
         return share
 
-    def _look_for_rivals(self) -> None:
+    def _measure_lost_time(self) -> None:
         # NVML lists no processes inside most containers, and cannot tell an idle one from a working one.
         self._watch()
         watched, lost = _WATCH_RESULT.unpack(self._device.read(self._result))

@@ -1,4 +1,4 @@
-"""Sets a test up on the device and proves its first run, so that it can be timed."""
+"""Sets a test up on the device and verifies its first run, so that it can be timed."""
 
 from ctypes import c_uint64
 from dataclasses import dataclass

@@ -1,8 +1,8 @@
-"""Proves an output right, or raises `WrongResult`.
+"""Verifies an output, or raises `WrongResult`.
 
-The chain has three links. Every element of the first run is close to the reference kernel's. A
-sample of both is close to float64 on the CPU, which takes nothing from the GPU on trust. Every
-later run has the first one's bits.
+There are three comparisons. Every element of the first run must be close to the reference kernel's.
+A sample of both must be close to float64 on the CPU, which does not depend on the GPU at all. Every
+later run must equal the first one bit for bit.
 """
 
 import struct
@@ -26,7 +26,7 @@ _TALLY = struct.Struct("3Q")  # Tally in verify.cuh.
 
 
 class WrongResult(Exception):
-    """The GPU computed or copied something else than it should. The message says what and where."""
+    """The GPU computed or copied a wrong value. The message says what and where."""
 
 
 class Tolerance(NamedTuple):
@@ -50,13 +50,13 @@ class Tally:
     def _reset(self) -> None:
         self.device.write(self.buffer, _TALLY.pack(0, 0, 2**64 - 1))
 
-    def settle(self, expected: int, complaint: Callable[[int, int], str]) -> None:
-        """Raises unless `expected` comparisons all passed. `complaint` gets a count and the first index."""
+    def settle(self, expected: int, describe: Callable[[int, int], str]) -> None:
+        """Raises unless `expected` comparisons all passed. `describe` gets a count and the first index."""
         seen, wrong, first = _TALLY.unpack(self.device.read(self.buffer))
         if seen != expected:
-            raise WrongResult(f"the verifier made {seen:,} comparisons where {expected:,} were due")
+            raise WrongResult(f"the verifier made {seen:,} comparisons where {expected:,} were expected")
         if wrong:
-            raise WrongResult(complaint(wrong, first))
+            raise WrongResult(describe(wrong, first))
         self._reset()
 
 
@@ -86,7 +86,7 @@ def sample_of(count: int, random: np.random.Generator) -> Indices:
 
 
 class LayerVerifier:
-    """Holds the reference for one set of inputs, which it first ties to float64."""
+    """Holds the reference for one set of inputs, after checking it against float64 on the CPU."""
 
     def __init__(
         self, kernels: Kernels, inputs: LayerInputs, operands: Operands, random: np.random.Generator
@@ -99,21 +99,20 @@ class LayerVerifier:
         kernels.layer("reference", operands, self.reference)()
         self.rows, self.columns = sample_of(self.shape.m, random), sample_of(self.shape.n, random)
         self.exact = inputs.exact(self.rows, self.columns)
-        self._tie("the reference kernel", self.reference, np.float32, REFERENCE_TOLERANCE)
+        self._compare("the reference kernel", self.reference, np.float32, REFERENCE_TOLERANCE)
 
     def verify(self, y: Buffer) -> float:
         """Checks every element of `y`. Returns ‖y - exact‖ / ‖exact‖ over the float64 sample."""
         arguments = (c_uint64(self.count), *map(c_float, OUTPUT_TOLERANCE), self.tally.buffer.pointer)
         self.kernels.striding("compare_close", y.pointer, self.reference.pointer, *arguments)()
-        self.tally.settle(self.count, lambda wrong, first: self._complaint(y, wrong, first))
-        sample = self._tie("the output", y, np.float16, OUTPUT_TOLERANCE)
+        self.tally.settle(self.count, lambda wrong, first: self._describe_error(y, wrong, first))
+        sample = self._compare("the output", y, np.float16, OUTPUT_TOLERANCE)
         return float(np.linalg.norm(sample - self.exact) / np.linalg.norm(self.exact))
 
-    def _complaint(self, y: Buffer, wrong: int, first: int) -> str:
+    def _describe_error(self, y: Buffer, wrong: int, first: int) -> str:
         row, column = divmod(first, self.shape.n)
-        text = (
-            f"{wrong:,} of {self.count:,} elements {'is' if wrong == 1 else 'are'} wrong: y[{row}][{column}]"
-        )
+        verb = "is" if wrong == 1 else "are"
+        text = f"{wrong:,} of {self.count:,} elements {verb} wrong: y[{row}][{column}]"
         if first >= self.count:
             return text
         bits = self.device.read(y.part(first * F16, F16))
@@ -122,7 +121,8 @@ class LayerVerifier:
         (expected,) = struct.unpack("f", self.device.read(self.reference.part(first * F32, F32)))
         return f"{text} is {struct.unpack('e', bits)[0]:.5g}, not {expected:.5g}"
 
-    def _tie(self, what: str, matrix: Buffer, kind: type[Any], tolerance: Tolerance) -> NDArray[Any]:
+    def _compare(self, what: str, matrix: Buffer, kind: type[Any], tolerance: Tolerance) -> NDArray[Any]:
+        """Checks a sample of `matrix` against float64 on the CPU, and returns the sample."""
         row_bytes = matrix.size // self.shape.m
         rows = [self.device.read(matrix.part(int(row) * row_bytes, row_bytes)) for row in self.rows]
         sample = np.stack([np.frombuffer(row, kind)[self.columns] for row in rows])
@@ -137,7 +137,7 @@ class LayerVerifier:
 
 
 def verify_values(device: Device, buffer: Buffer, values: RandomValues, random: np.random.Generator) -> None:
-    """Checks a sample of generated values on the CPU, so that a copy is not judged against a blank."""
+    """Checks a sample of generated values on the CPU, so that a copy is not compared with blank memory."""
     indices = sample_of(buffer.size // F16, random)
     for index, expected in zip(indices, values.at(indices), strict=True):
         if device.read(buffer.part(int(index) * F16, F16)) != expected.tobytes():

@@ -10,7 +10,7 @@ from gpudoctor.core.wording import listed
 Kind = Literal["prefill", "decode", "device-copy", "host-to-device", "device-to-host"]
 Positive = Annotated[float, Meta(gt=0, le=1e18)]
 
-# Other tenants and the placement of host memory sway these; a link at half its speed still shows.
+# Host copy rates vary with other users and NUMA placement. A link at half speed is still detected.
 HOST_COPY_TOLERANCE = 0.35
 
 
@@ -57,7 +57,7 @@ class BenchResult(Struct, frozen=True, kw_only=True):
 
 
 class Telemetry(Struct, frozen=True, kw_only=True):
-    """What NVML showed while tests were timed. None is what it does not tell."""
+    """What NVML showed while tests were timed. None means not reported."""
 
     clock_mhz: int | None = None
     lowest_clock_mhz: int | None = None
@@ -81,7 +81,7 @@ class Telemetry(Struct, frozen=True, kw_only=True):
 
 
 class Stop(Struct, frozen=True):
-    """Why a GPU's tests did not all run. Only `crash` casts doubt on the card."""
+    """Why a GPU's tests did not all run. Only `crash` suggests a faulty card."""
 
     kind: Literal["busy", "unusable", "timeout", "crash"]
     reason: str
