@@ -1,4 +1,4 @@
-"""The words, places and fixes shared by findings about a library that a binary will not get."""
+"""Text, locations and fixes shared by the findings about a binary's missing libraries."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -14,45 +14,45 @@ _WHEN = {
 }
 
 
-def by_root(lacks: Iterable[MissingLibrary]) -> list[list[MissingLibrary]]:
-    """One group for each program, except that programs which lack the same in one folder share one."""
+def by_root(missing: Iterable[MissingLibrary]) -> list[list[MissingLibrary]]:
+    """Groups by program. Programs in one folder that miss the same libraries share a group."""
     roots: dict[str, list[MissingLibrary]] = {}
-    for lack in lacks:
-        roots.setdefault(lack.root, []).append(lack)
+    for item in missing:
+        roots.setdefault(item.root, []).append(item)
     groups: dict[object, list[MissingLibrary]] = {}
     for root, group in roots.items():
         groups.setdefault((os.path.dirname(root), frozenset(each.library.name for each in group)), group)
     return list(groups.values())
 
 
-def names(lacks: Iterable[MissingLibrary]) -> str:
-    return listed(dict.fromkeys(os.path.basename(lack.library.name) for lack in lacks))
+def names(missing: Iterable[MissingLibrary]) -> str:
+    return listed(dict.fromkeys(os.path.basename(item.library.name) for item in missing))
 
 
-def place(binaries: ProjectBinaries, lack: MissingLibrary) -> Location:
-    return Location(os.path.relpath(lack.root, binaries.root).replace(os.sep, "/"), 1)
+def place(binaries: ProjectBinaries, item: MissingLibrary) -> Location:
+    return Location(os.path.relpath(item.root, binaries.root).replace(os.sep, "/"), 1)
 
 
-def evidence(lacks: Iterable[MissingLibrary]) -> Iterator[tuple[str, str]]:
-    for lack in lacks:
-        library = lack.library
-        user = f"{os.path.basename(library.needed_by or lack.root)} {_WHEN[library.when]}"
+def evidence(missing: Iterable[MissingLibrary]) -> Iterator[tuple[str, str]]:
+    for item in missing:
+        library = item.library
+        user = f"{os.path.basename(library.needed_by or item.root)} {_WHEN[library.when]}"
         if library.path and library.problem:
             yield "broken", f"{library.path}: {library.problem} ({user})"
         else:
             yield "needs" if library.assumed else "missing", f"{library.name} ({user})"
         yield from (("skipped", f"{each.path}: {each.problem}") for each in library.skipped)
-        yield from (("unused", f"{path}, which the search does not reach") for path in lack.copies)
+        yield from (("unused", f"{path}, which the search does not reach") for path in item.copies)
 
 
-def copy_beside(lacks: list[MissingLibrary]) -> list[Fix]:
+def copy_beside(missing: list[MissingLibrary]) -> list[Fix]:
     """For Windows, where the program's own folder is searched first."""
-    if not all(lack.copies for lack in lacks):
+    if not all(item.copies for item in missing):
         return []
-    folder = os.path.dirname(lacks[0].root)
-    files = list(dict.fromkeys(path for lack in lacks for path in (lack.copies[0], *lack.companions)))
+    folder = os.path.dirname(missing[0].root)
+    files = list(dict.fromkeys(path for item in missing for path in (item.copies[0], *item.companions)))
     command = Command(("cp", "--", *files, folder))
-    summary = f"Copy {listed(map(os.path.basename, files))} beside {os.path.basename(lacks[0].root)}"
+    summary = f"Copy {listed(map(os.path.basename, files))} beside {os.path.basename(missing[0].root)}"
     return [Fix(summary, "safe", commands=(command,))]
 
 

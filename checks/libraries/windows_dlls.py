@@ -4,7 +4,14 @@ import os
 from collections.abc import Iterator
 from typing import Literal
 
-from gpudoctor.checks.libraries import missing_libraries
+from gpudoctor.checks.libraries.missing_libraries import (
+    by_root,
+    copy_beside,
+    evidence,
+    names,
+    place,
+    unseen_path,
+)
 from gpudoctor.core.declare import check
 from gpudoctor.core.findings import Finding, Fix, Status, fail, finding, note
 from gpudoctor.data.windows import supplier
@@ -21,9 +28,9 @@ _OTHER_BUILD = Fix(
 )
 
 
-def _kind(lack: MissingLibrary) -> str:
-    name = lack.library.name.lower()
-    if lack.for_mklml:
+def _kind(item: MissingLibrary) -> str:
+    name = item.library.name.lower()
+    if item.for_mklml:
         return "mklml"
     if name == "zlibwapi.dll":
         return "zlib"
@@ -33,11 +40,11 @@ def _kind(lack: MissingLibrary) -> str:
 
 
 def _groups(binaries: ProjectBinaries, *kinds: str) -> list[list[MissingLibrary]]:
-    return missing_libraries.by_root(lack for lack in binaries.windows if _kind(lack) in kinds)
+    return by_root(item for item in binaries.windows if _kind(item) in kinds)
 
 
-def _summary(lacks: list[MissingLibrary]) -> str:
-    return f"{os.path.basename(lacks[0].root)} cannot load {missing_libraries.names(lacks)}"
+def _summary(group: list[MissingLibrary]) -> str:
+    return f"{os.path.basename(group[0].root)} cannot load {names(group)}"
 
 
 @check("windows-zlibwapi-missing", topic="libraries", scope=_SCOPE)
@@ -51,17 +58,15 @@ def windows_zlibwapi_missing(binaries: ProjectBinaries) -> Iterator[Finding]:
     The check reads the imports of the cuDNN parts that a program under PATH would open. Put a 64-bit
     `zlibwapi.dll` beside the program, or update cuDNN.
     """
-    for lacks in _groups(binaries, "zlib"):
-        fixes = missing_libraries.copy_beside(lacks) or [
-            Fix("Put a zlibwapi.dll of the program's architecture beside it")
-        ]
-        if "cudnn" in os.path.basename(lacks[0].library.needed_by or "").lower():
+    for group in _groups(binaries, "zlib"):
+        fixes = copy_beside(group) or [Fix("Put a zlibwapi.dll of the program's architecture beside it")]
+        if "cudnn" in os.path.basename(group[0].library.needed_by or "").lower():
             fixes.append(Fix("Update to cuDNN 8.9.5 or later, which has zlib built in"))
         yield fail(
-            _summary(lacks),
-            evidence=[*missing_libraries.evidence(lacks), *missing_libraries.unseen_path(binaries)],
+            _summary(group),
+            evidence=[*evidence(group), *unseen_path(binaries)],
             fixes=fixes,
-            location=missing_libraries.place(binaries, lacks[0]),
+            location=place(binaries, group[0]),
         )
 
 
@@ -70,35 +75,30 @@ def windows_msvc_runtime_missing(binaries: ProjectBinaries) -> Iterator[Finding]
     """A Visual C++ runtime DLL is missing or too old.
 
     A Windows binary needs a part of Microsoft's C++ runtime that is not there. Error 126 names the DLL
-    being loaded, not the one that it lacks. `vcruntime140.dll`, `msvcp140.dll` and `vcomp140.dll` come with
+    being loaded, not the missing one. `vcruntime140.dll`, `msvcp140.dll` and `vcomp140.dll` come with
     the Visual C++ Redistributable. `libomp140.x86_64.dll`, which torch 2.4.0 imports, and the debug
     runtimes come only with Visual Studio.
 
     The check walks the imports of the binaries under PATH. Where Windows' system folder cannot be
-    seen, the Redistributable is taken to be installed, and a debug runtime is a note.
+    seen, the Redistributable is assumed to be installed, and a debug runtime is a note.
     """
-    cures = {
+    fix_by_kind = {
         "redistributable": _REDISTRIBUTABLE,
         "visual studio": _RELEASE_BUILD,
         "llvm openmp": _OTHER_BUILD,
     }
-    for lacks in _groups(binaries, *cures):
-        where = missing_libraries.place(binaries, lacks[0])
-        if missing := [lack for lack in lacks if not lack.library.assumed]:
+    for group in _groups(binaries, *fix_by_kind):
+        where = place(binaries, group[0])
+        if missing := [item for item in group if not item.library.assumed]:
             yield fail(
                 _summary(missing),
-                evidence=[*missing_libraries.evidence(missing), *missing_libraries.unseen_path(binaries)],
-                fixes=[
-                    *missing_libraries.copy_beside(missing),
-                    *dict.fromkeys(cures[_kind(lack)] for lack in missing),
-                ],
+                evidence=[*evidence(missing), *unseen_path(binaries)],
+                fixes=[*copy_beside(missing), *dict.fromkeys(fix_by_kind[_kind(item)] for item in missing)],
                 location=where,
             )
-        elif debug := [lack for lack in lacks if _kind(lack) == "visual studio"]:
-            summary = f"{os.path.basename(lacks[0].root)} runs only where Visual Studio is installed"
-            yield note(
-                summary, evidence=missing_libraries.evidence(debug), fixes=[_RELEASE_BUILD], location=where
-            )
+        elif debug := [item for item in group if _kind(item) == "visual studio"]:
+            summary = f"{os.path.basename(group[0].root)} runs only where Visual Studio is installed"
+            yield note(summary, evidence=evidence(debug), fixes=[_RELEASE_BUILD], location=where)
 
 
 @check("windows-dll-missing", topic="libraries", scope=_SCOPE)
@@ -107,21 +107,19 @@ def windows_dll_missing(binaries: ProjectBinaries) -> Iterator[Finding]:
 
     The check follows Windows' search for each import, each delay load, and the parts that cuDNN opens
     at run time. A damaged DLL fails. A missing one warns if the machine's own folders were searched
-    too, or if it is a part of a cuDNN that lies here. Otherwise it is a note, since the machine's PATH
+    too, or if it is a part of a cuDNN in the project. Otherwise it is a note, since the machine's PATH
     may supply it, as it usually does CUDA's. `gpudoctor libs FILE` shows the whole search.
     """
-    for lacks in _groups(binaries, "other"):
-        libraries = [lack.library for lack in lacks]
-        likely = binaries.windows_is_visible or any(
-            each.when == "run time" or each.skipped for each in libraries
-        )
+    for group in _groups(binaries, "other"):
+        libraries = [item.library for item in group]
+        suspect = any(each.when == "run time" or each.skipped for each in libraries)
+        likely = binaries.windows_is_visible or suspect
         status: Status = "fail" if any(each.path for each in libraries) else "warn" if likely else "note"
-        names = missing_libraries.names(lacks)
-        needs = f"{os.path.basename(lacks[0].root)} needs {names} from the machine that it runs on"
+        needs = f"{os.path.basename(group[0].root)} needs {names(group)} from the machine that it runs on"
         yield finding(
             status,
-            needs if status == "note" else _summary(lacks),
-            evidence=missing_libraries.evidence(lacks),
+            needs if status == "note" else _summary(group),
+            evidence=evidence(group),
             fixes=[Fix("Put each beside the program, or its folder on PATH")],
-            location=missing_libraries.place(binaries, lacks[0]),
+            location=place(binaries, group[0]),
         )

@@ -22,17 +22,15 @@ class _Step(NamedTuple):
 def dependencies(process: Process, load: Load, *roots: Elf, copies: bool = True) -> list[Dependency]:
     """The libraries of `load`, and those that they or `roots` go on to open in `process`.
 
-    Without `copies`, which is faster, other copies are sought only of a library with a problem.
+    `copies=False` is faster: it looks for other copies only of libraries that have a problem.
     """
     found: dict[tuple[str, str | None], Dependency] = {}
     for step in _steps(process, load, roots):
         for library in step.load.libraries:
-            key, problem = (
-                (library.name, library.path),
-                library.problem or _version_problem(step.load, library),
-            )
+            key = (library.name, library.path)
+            problem = library.problem or _version_problem(step.load, library)
             if key not in found or (problem and not found[key].problem):
-                found[key] = _row(library, problem, step, copies or bool(problem))
+                found[key] = _dependency(library, problem, step, copies or bool(problem))
     return list(found.values())
 
 
@@ -62,15 +60,15 @@ def _open(process: Process, name: str, caller: Elf) -> Load:
 
 
 def _version_problem(load: Load, library: Library) -> str | None:
-    lacked = [each for each in load.missing_versions if each.path == library.path]
-    if not lacked:
+    missing = [each for each in load.missing_versions if each.path == library.path]
+    if not missing:
         return None
-    versions = ", ".join(dict.fromkeys(each.version for each in lacked))
-    users = ", ".join(dict.fromkeys(os.path.basename(each.needed_by) for each in lacked))
+    versions = ", ".join(dict.fromkeys(each.version for each in missing))
+    users = ", ".join(dict.fromkeys(os.path.basename(each.needed_by) for each in missing))
     return f"it lacks version {versions}, needed by {users}"
 
 
-def _row(library: Library, problem: str | None, step: _Step, copies: bool) -> Dependency:
+def _dependency(library: Library, problem: str | None, step: _Step, copies: bool) -> Dependency:
     needed_by = library.needed_by or step.caller
     shadowed, skipped = (library.shadowed, library.skipped) if copies else ([], [])
     return Dependency(

@@ -15,10 +15,10 @@ ET_EXEC, ET_DYN = 2, 3
 PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
 SHT_NOBITS = 8
 DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB = 1, 4, 5, 6
-DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FLAGS = 14, 15, 29, 30
+DT_SONAME, DT_RPATH, DT_RUNPATH = 14, 15, 29
 DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
 DT_VERDEF, DT_VERNEED = 0x6FFFFFFC, 0x6FFFFFFE
-DF_1_NOOPEN, DF_1_NODEFLIB, DF_1_PIE = 0x40, 0x800, 0x8000000
+DF_1_NODEFLIB, DF_1_PIE = 0x800, 0x8000000
 VER_FLG_WEAK = 2
 VERSION_INDEX_MASK = 0x7FFF
 ENTRY_LIMIT = 1 << 15
@@ -81,12 +81,8 @@ class Elf(Struct, frozen=True, eq=False):
     runpath: str | None = None
     tags: dict[int, int] = {}
     version_needs: dict[int, VersionNeed] = {}
-    """By the index that symbols refer to; so are the definitions."""
+    """Keyed by the version index that symbols refer to, like `version_definitions`."""
     version_definitions: dict[int, str] = {}
-
-    @property
-    def flags(self) -> int:
-        return self.tags.get(DT_FLAGS, 0)
 
     @property
     def flags_1(self) -> int:
@@ -97,7 +93,7 @@ class Elf(Struct, frozen=True, eq=False):
         return self.type == ET_EXEC or bool(self.flags_1 & DF_1_PIE)
 
     def table_offset(self, tag: int) -> int | None:
-        """Where in the file the table lies that a dynamic tag points to."""
+        """The file offset of the table that a dynamic tag points to."""
         return _offset(self.segments, self.tags[tag]) if tag in self.tags else None
 
     def offset_of(self, address: int) -> int | None:
@@ -127,7 +123,7 @@ def read_elf(path: str | os.PathLike[str]) -> Elf:
 
 
 def read_kind(path: str | os.PathLike[str]) -> Kind:
-    """The kind alone, which a file that is damaged further on still has."""
+    """Reads only the header, so it also works on a file that is damaged further on."""
     with opened(path) as reader:
         return _kind(reader)
 
@@ -139,9 +135,7 @@ def _read_elf(path: str, _stamp: tuple[int, ...]) -> Elf:
         header = _header(reader, kind)
         layout = kind.order + ("I4xQQ8xQ16x" if kind.bits == 64 else "III4xI12x")
         segments = tuple(map(Segment._make, reader.table(layout, header.segments_at, header.segment_count)))
-        end = max(
-            (each.offset + each.size for each in segments if each.type == PT_LOAD and each.size), default=0
-        )
+        end = max((s.offset + s.size for s in segments if s.type == PT_LOAD and s.size), default=0)
         if end > reader.size:
             raise BinaryError(f"truncated: it has {reader.size} bytes of at least {end}")
         by_type = {segment.type: segment for segment in segments if segment.size}

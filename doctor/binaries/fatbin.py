@@ -18,7 +18,7 @@ _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")
 _KINDS: dict[int, Literal["ptx", "cubin"]] = {1: "ptx", 2: "cubin"}
 _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x100000, 0x200000
 _PADDING_CHUNK = 512
-# Elsewhere, PTX ISA x.y came with CUDA (x + 4).y.
+# For versions not listed, PTX ISA x.y came with CUDA (x + 4).y.
 _CUDA_OF_PTX: dict[Version, Version] = {
     (6, 0): (9, 0),
     (6, 1): (9, 1),

@@ -1,4 +1,4 @@
-"""What is built into a glibc loader, read from its file, and what it makes of this processor."""
+"""A glibc loader's built-in search settings, read from its file, and the subfolders it uses on this CPU."""
 
 import re
 from functools import cache, cached_property
@@ -12,7 +12,7 @@ from gpudoctor.core.units import MIB, parse_version
 
 _LOADER_LIMIT = 4 * MIB
 _LEGACY_HWCAPS_END = (2, 37)
-# The default folders stand in a row, each ending in a slash and a NUL.
+# The default folders are stored one after another, each ending in a slash and a NUL.
 _FOLDER_ROW = rb"\0/[-+./\w]+/\0(?:/[-+./\w]+/\0)*"
 _LOADERS = {
     (64, "x86_64"): "/lib64/ld-linux-x86-64.so.2",
@@ -63,7 +63,7 @@ class Glibc(Struct, frozen=True, dict=True):
 
     @property
     def first_subfolders(self) -> tuple[str, ...]:
-        """A folder that has none of these has none of `subfolders`; asking is cheaper."""
+        """The first components of `subfolders`: a cheap test of whether a folder has any of them."""
         legacy = ("tls", "haswell", "avx512_1", self.kind.machine) if self.has_legacy_hwcaps else ()
         return ("glibc-hwcaps", *legacy)
 

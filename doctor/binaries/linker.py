@@ -45,7 +45,7 @@ def default_folders(compiler: str, deadline: Deadline, sysroot: str = "") -> tup
 
 
 def unusable(path: str) -> str:
-    """Why the linker passes this file over; empty if it takes it."""
+    """Why the linker skips this file; empty if it is usable."""
     try:
         if not os.path.isfile(path):
             return "is a link to nothing" if not os.path.exists(path) else "is not a file"

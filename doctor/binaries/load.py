@@ -1,4 +1,4 @@
-"""The answers that a simulated process gives: a library for each name, and a load for each dlopen."""
+"""The results of a simulated process: a `Library` for each name, and a `Load` for each dlopen."""
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -16,7 +16,7 @@ class Library(Struct, frozen=True, eq=False, dict=True):
     """The answer to one request for a name.
 
     `path` is None if nothing was found. With a path and a `problem`, the search ended at a file that
-    cannot be loaded. `already_loaded` means that an earlier request, whose `via` this is, settled it.
+    cannot be loaded. `already_loaded` means that an earlier request, whose `via` this is, loaded it.
     """
 
     name: str

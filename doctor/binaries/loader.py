@@ -32,11 +32,14 @@ PRELOAD_FILE = "/etc/ld.so.preload"
 
 
 class _Mapped(Struct, eq=False):
-    """A file in the process, with the answers to its own needs."""
+    """A file in the process, with the libraries found for its DT_NEEDED entries."""
 
     requester: Requester
     source: Copy
-    needs: "list[tuple[Library, _Mapped | None]] | None" = None
+    needs: "list[_Answer] | None" = None
+
+
+_Answer = tuple[Library, _Mapped | None]
 
 
 class Process:
@@ -64,9 +67,8 @@ class Process:
         program = Requester(self.executable, self.elf, os.path.dirname(real))
         honoured = {} if _gains_privileges(self.executable) else environment
         glibc = read_glibc(self.interpreter, self.elf.kind)
-        self._search = Search(
-            glibc, ldcache.read_cache(cache), program, honoured.get("LD_LIBRARY_PATH", ""), folder
-        )
+        library_path = honoured.get("LD_LIBRARY_PATH", "")
+        self._search = Search(glibc, ldcache.read_cache(cache), program, library_path, folder)
         self._mapped: dict[object, _Mapped] = {}
         self._global: tuple[Elf, ...] = ()
         self._history: tuple[tuple[str, str | None, bool], ...] = ()
@@ -96,27 +98,29 @@ class Process:
         return load
 
     def copy(self) -> "Process":
-        """A process in the same state, whose later loads are its own."""
+        """A process in the same state. Later loads in one do not affect the other."""
         return copy.copy(self)
 
     def with_environment(self, environment: Mapping[str, str], *, replay: bool = False) -> "Process":
         """The same program started in another environment; with `replay`, after the same dlopen calls."""
         cwd, cache, preload_file = self._options
         process = Process(self.executable, environment, cwd=cwd, cache=cache, preload_file=preload_file)
-        for name, caller, shared in self._history if replay else ():
-            process.dlopen(name, caller, shared=shared)
+        if replay:
+            for name, caller, shared in self._history:
+                process.dlopen(name, caller, shared=shared)
         return process
 
     def _start(self, program: Requester, preloads: Iterable[tuple[str, Via]]) -> Load:
         main = _Mapped(program, Copy(program.path, Via("path"), program.elf))
         self._mapped.update(dict.fromkeys(filter(None, (program.path, program.elf.soname)), main))
-        roots: list[tuple[Library, _Mapped | None]] = []
+        roots: list[_Answer] = []
         if self.interpreter and self.elf.needed:
-            loader = self._request(
-                self.interpreter, program, self._mapped, needed=False, via=Via("interpreter")
-            )
+            via = Via("interpreter")
+            loader = self._request(self.interpreter, program, self._mapped, needed=False, via=via)
             roots += [loader] if self.elf.interpreter and loader[0].problem else []
-        for name, via in preloads if self.elf.tags else ():
+        if not self.elf.tags:  # A static program has no loader to preload anything.
+            preloads = ()
+        for name, via in preloads:
             answer = self._request(name, program, self._mapped, needed=True, via=via)
             if answer[0].problem:
                 self.ignored_preloads.append(answer[0])
@@ -144,8 +148,8 @@ class Process:
         *,
         needed: bool,
         via: Via | None = None,
-    ) -> tuple[Library, _Mapped | None]:
-        """Answers one request, and adds a newly found file to `mapped` under all that it answers to."""
+    ) -> _Answer:
+        """Answers one request, and adds a newly found file to `mapped` under each of its names."""
         search = self._search
 
         def copies() -> Iterator[Copy]:
@@ -159,24 +163,15 @@ class Process:
             found = next((each for each in search.copies(name, requester) if each.ends_search), None)
             if found is None:
                 return Library(name, None, via, needed_by, NOT_FOUND, None, _copies=copies), None
+            via = via or found.via
             if found.fatal or found.elf is None:
-                return Library(
-                    name,
-                    found.path,
-                    via or found.via,
-                    needed_by,
-                    found.problem,
-                    None,
-                    False,
-                    found.identity,
-                    copies,
-                ), None
+                broken = Library(name, found.path, via, needed_by, found.problem, elf=None)
+                return replace(broken, _identity=found.identity, _copies=copies), None
             known = mapped.get(found.identity)
             if known is None:
-                asker = Requester(
-                    found.path, found.elf, os.path.dirname(found.path), requester if needed else None
-                )
-                known = _Mapped(asker, found._replace(via=via or found.via))
+                parent = requester if needed else None
+                asker = Requester(found.path, found.elf, os.path.dirname(found.path), parent)
+                known = _Mapped(asker, found._replace(via=via))
                 for alias in filter(None, (found.identity, found.path, found.elf.soname)):
                     mapped.setdefault(alias, known)
             mapped[key] = known
@@ -187,17 +182,14 @@ class Process:
         ), known
 
     def _closure(
-        self,
-        roots: list[tuple[Library, _Mapped | None]],
-        mapped: dict[object, _Mapped],
-        main: _Mapped | None = None,
+        self, roots: list[_Answer], mapped: dict[object, _Mapped], main: _Mapped | None = None
     ) -> Load:
         libraries: dict[tuple[str, str | None], Library] = {}
         queue = deque([main] if main else [])
         seen = dict.fromkeys(queue)
         missing: list[MissingVersion] = []
 
-        def take(answers: Iterable[tuple[Library, _Mapped | None]]) -> None:
+        def take(answers: Iterable[_Answer]) -> None:
             for library, file in answers:
                 libraries.setdefault((library.name, library.path), library)
                 if file and file not in seen:
@@ -213,17 +205,12 @@ class Process:
                 missing += _missing_versions(asker, file.needs)
                 take(file.needs)
             else:
-                take(
-                    (replace(library, already_loaded=not library.problem), each)
-                    for library, each in file.needs
-                )
+                take((replace(lib, already_loaded=not lib.problem), each) for lib, each in file.needs)
         scope = dict.fromkeys((*self._global, *(file.requester.elf for file in seen)))
         return Load(tuple(libraries.values()), tuple(missing), tuple(scope))
 
 
-def _missing_versions(
-    asker: Requester, needs: list[tuple[Library, _Mapped | None]]
-) -> Iterator[MissingVersion]:
+def _missing_versions(asker: Requester, needs: list[_Answer]) -> Iterator[MissingVersion]:
     by_name = {library.name: library for library, _ in needs}
     for need in asker.elf.version_needs.values():
         library = by_name.get(need.file)

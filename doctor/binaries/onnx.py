@@ -65,7 +65,7 @@ class Model(Struct, frozen=True, kw_only=True):
     weight_types: frozenset[str]
     has_conv1d: bool
     external_data: dict[str, int]
-    """The least size of each file of weights, by its path from the model's folder."""
+    """The minimum size of each file of weights, by its path from the model's folder."""
 
     @property
     def types(self) -> frozenset[str]:
@@ -162,14 +162,13 @@ def _parse(path: Path, root: Message) -> Model:
             contents.add_node(node, 1)
     weights = {tensor.text(8) for tensor in graph.messages(5)}
     inputs = (_tensor(value, contents.index_limits) for value in graph.messages(11))
+    opsets = [each.integer(2) for each in root.messages(8) if each.text(1) in ("", "ai.onnx")]
     return Model(
         path=path,
         inputs=tuple(tensor for tensor in inputs if tensor.name not in weights),
         outputs=tuple(_tensor(value, {}) for value in graph.messages(12)),
         ops=dict(contents.ops),
-        opset=max(
-            (each.integer(2) for each in root.messages(8) if each.text(1) in ("", "ai.onnx")), default=0
-        ),
+        opset=max(opsets, default=0),
         weight_bytes=contents.weight_bytes,
         weight_types=frozenset(contents.weight_types),
         has_conv1d=contents.has_conv1d,
@@ -178,7 +177,7 @@ def _parse(path: Path, root: Message) -> Model:
 
 
 def read_model(path: Path) -> Model:
-    """Raises `InputError`, naming the cause, for a file that is no ONNX model."""
+    """Raises `InputError`, naming the cause, for a file that is not an ONNX model."""
     try:
         size = path.stat().st_size
         if not path.is_file() or not size:

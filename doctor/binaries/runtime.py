@@ -38,8 +38,8 @@ def opened_by(binary: Elf | Pe) -> Iterator[Opened]:
         pattern = "cudnn_{}64_{}.dll" if isinstance(binary, Pe) else "libcudnn_{}.so.{}"
         for optional, parts in enumerate(_CUDNN_PARTS[major]):
             yield from (Opened(pattern.format(part, major), bool(optional)) for part in parts)
-    is_named = bool(re.search(_PADDLE_FILES, name))
-    if (is_named or binary.is_program) and _opens_mklml(binary, is_named):
+    has_paddle_name = bool(re.search(_PADDLE_FILES, name))
+    if (has_paddle_name or binary.is_program) and _opens_mklml(binary, has_paddle_name):
         yield Opened(MKLML_WINDOWS if isinstance(binary, Pe) else MKLML_LINUX)
 
 
@@ -50,19 +50,19 @@ def touches_mklml(elf: Elf) -> bool:
     return Opened(MKLML_LINUX) in opened_by(elf)
 
 
-def _opens_mklml(binary: Elf | Pe, is_named: bool) -> bool:
+def _opens_mklml(binary: Elf | Pe, has_paddle_name: bool) -> bool:
     """Paddle may be linked into a program. Its builds on OpenBLAS name MKLML too, but never call it."""
     with suppress(BinaryError):
-        section = (
-            binary.sections.get(".rdata") if isinstance(binary, Pe) else binary.sections().get(".rodata")
-        )
+        if isinstance(binary, Pe):
+            section, needs = binary.sections.get(".rdata"), binary.imports
+        else:
+            section, needs = binary.sections().get(".rodata"), binary.needed
         if section is None or not _contains(binary.path, section, *_MKLML_NAMES):
             return False
-        if not is_named and not _contains(binary.path, section, *_PADDLE_WORDS):
+        if not has_paddle_name and not _contains(binary.path, section, *_PADDLE_WORDS):
             return False
         if _contains(binary.path, section, _MKL_CALL):
             return True
-        needs = binary.imports if isinstance(binary, Pe) else binary.needed
         linked = any("openblas" in need.lower() for need in needs)
         return not linked and not _contains(binary.path, section, *_OPENBLAS_WORDS)
     return False

@@ -1,4 +1,4 @@
-"""Where glibc's loader looks for one name, in order, and what it makes of each file there."""
+"""Where glibc's loader looks for one name, in order, and whether it can load each file there."""
 
 import errno
 import os
@@ -17,20 +17,12 @@ from gpudoctor.binaries.reader import BinaryError
 from gpudoctor.core.path_lists import split_list
 from gpudoctor.core.paths import resolved
 
-Way = Literal[
-    "path",
-    "interpreter",
-    "LD_PRELOAD",
-    "ld.so.preload",
-    "RPATH",
-    "LD_LIBRARY_PATH",
-    "RUNPATH",
-    "cache",
-    "default",
-]
+_SearchStep = Literal["RPATH", "LD_LIBRARY_PATH", "RUNPATH", "cache", "default"]
+Way = Literal["path", "interpreter", "LD_PRELOAD", "ld.so.preload", _SearchStep]
 
 
 DENIED = "permission to read it is denied"
+_PATH_TOKEN = r"\$(?:(ORIGIN|LIB|PLATFORM)(?![A-Za-z0-9_])|\{(ORIGIN|LIB|PLATFORM)\})"
 _LOOP = "a loop of links, at which the loader gives up the rest of this list"
 
 
@@ -60,7 +52,7 @@ class Via(Struct, frozen=True):
 
 
 class Copy(NamedTuple):
-    """A file with the name that was looked for. With a `problem`, it is passed over or else `fatal`."""
+    """A file with the name that was looked for. With a `problem`, it is skipped, unless it is `fatal`."""
 
     path: str
     via: Via
@@ -104,13 +96,12 @@ class Search(Struct, eq=False):
         yield from self._in_list(name, "LD_LIBRARY_PATH", self.library_path, self.program)
         yield from self._in_list(name, "RUNPATH", requester.elf.runpath, requester)
         defaults = self.glibc.default_folders
-        barred = tuple(f"{folder}/" for folder in defaults) if requester.elf.flags_1 & DF_1_NODEFLIB else ()
+        excluded = tuple(f"{folder}/" for folder in defaults) if requester.elf.flags_1 & DF_1_NODEFLIB else ()
         cached = [entry.path for entry in self._cached(name)]
-        if cached and not cached[0].startswith(barred):
-            yield self.examine(cached[0], Via("cache")) or Copy(
-                cached[0], Via("cache"), problem="the cache lists it, but it is gone"
-            )
-        if not barred:
+        if cached and not cached[0].startswith(excluded):
+            gone = Copy(cached[0], Via("cache"), problem="the cache lists it, but it is gone")
+            yield self.examine(gone.path, gone.via) or gone
+        if not excluded:
             yield from self._in_folders(name, ((folder, Via("default", folder)) for folder in defaults))
 
     def other_cached(self, name: str) -> Iterator[Copy]:
@@ -128,14 +119,10 @@ class Search(Struct, eq=False):
                 return requester.origin
             return self.glibc.lib if token == "LIB" else self.glibc.platform
 
-        if "$" in text:
-            text = re.sub(
-                r"\$(?:(ORIGIN|LIB|PLATFORM)(?![A-Za-z0-9_])|\{(ORIGIN|LIB|PLATFORM)\})", value, text
-            )
-        return os.path.join(self.cwd, text)
+        return os.path.join(self.cwd, re.sub(_PATH_TOKEN, value, text) if "$" in text else text)
 
     def examine(self, path: str, via: Via) -> Copy | None:
-        """What the loader makes of the file; None if there is none."""
+        """Checks the file as the loader would; None if it does not exist."""
         try:
             status = os.lstat(path)
         except OSError:
@@ -157,9 +144,8 @@ class Search(Struct, eq=False):
             with suppress(BinaryError):
                 kind = read_kind(path)
         if kind != self.glibc.kind:
-            return Copy(
-                path, via, elf, f"it is {kind}, and the program is {self.glibc.kind}", False, identity
-            )
+            problem = f"it is {kind}, and the program is {self.glibc.kind}"
+            return Copy(path, via, elf, problem, False, identity)
         if elf and (elf.type != ET_DYN or elf.is_program or not elf.tags):
             problem = f"it is {'a program, ' if elf.is_program else ''}not a shared library"
         return Copy(path, via, elf, problem, problem is not None, identity)
@@ -172,18 +158,13 @@ class Search(Struct, eq=False):
             chain.append(self.program)
         return [owner for owner in chain if owner.elf.runpath is None]
 
-    def _in_list(self, name: str, kind: Way, text: str | None, owner: Requester) -> Iterator[Copy]:
+    def _in_list(self, name: str, kind: _SearchStep, text: str | None, owner: Requester) -> Iterator[Copy]:
         if not text:
             return iter(())
-        from_file = kind != "LD_LIBRARY_PATH"
-        entries = split_list(kind, text, ":")
-        return self._in_folders(
-            name,
-            (
-                (self.expand(entry, owner), Via(kind, entry, index, owner.path if from_file else ""))
-                for index, entry in enumerate(entries)
-            ),
-        )
+        source = "" if kind == "LD_LIBRARY_PATH" else owner.path
+        entries = enumerate(split_list(kind, text, ":"))
+        folders = ((self.expand(entry, owner), Via(kind, entry, index, source)) for index, entry in entries)
+        return self._in_folders(name, folders)
 
     def _in_folders(self, name: str, folders: Iterable[tuple[str, Via]]) -> Iterator[Copy]:
         for folder, via in folders:
@@ -200,18 +181,14 @@ class Search(Struct, eq=False):
             places: tuple[str, ...] = ()
             if os.path.isdir(f"{folder}/"):
                 nested = any(os.access(f"{folder}/{first}", os.F_OK) for first in self.glibc.first_subfolders)
-                places = (*(f"{folder}/{sub}" for sub in (self.glibc.subfolders if nested else ())), folder)
+                subfolders = self.glibc.subfolders if nested else ()
+                places = (*(f"{folder}/{sub}" for sub in subfolders), folder)
             self._subfolders[folder] = places
         return self._subfolders[folder]
 
     def _cached(self, name: str) -> list[Entry]:
         entries = [entry for entry in self.cache.get(name, ()) if entry.suits(self.glibc.kind)]
-        special = [
-            entry
-            for entry in entries
-            if entry.hwcap and any(entry.path.endswith(f"/{sub}/{name}") for sub in self.glibc.subfolders)
-        ]
-        special.sort(
-            key=lambda entry: [not entry.path.endswith(f"/{sub}/{name}") for sub in self.glibc.subfolders]
-        )
-        return special + [entry for entry in entries if not entry.hwcap]
+        endings = tuple(f"/{sub}/{name}" for sub in self.glibc.subfolders)
+        for_this_cpu = [entry for entry in entries if entry.hwcap and entry.path.endswith(endings)]
+        for_this_cpu.sort(key=lambda entry: [not entry.path.endswith(ending) for ending in endings])
+        return for_this_cpu + [entry for entry in entries if not entry.hwcap]

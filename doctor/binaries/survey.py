@@ -18,45 +18,41 @@ Binary = Elf | Pe
 
 
 def survey(root: str, paths: Sequence[str], environment: Mapping[str, str]) -> ProjectBinaries:
-    """A library that no program here imports may be meant for any, so every folder is open to it.
+    """Finds the missing libraries of each binary in `paths`.
 
-    A DLL beside a program is taken to be that program's, as a plug-in or through .NET.
+    A library that no program imports could belong to any of them, so all folders are searched for its
+    dependencies. A DLL beside a program is assumed to be loaded by it, as a plug-in or through .NET.
     """
     files = list(_readable(os.path.join(root, path) for path in paths))
-    # Of Linux binaries only Paddle's need is judged, and most projects can be spared the search.
+    # On Linux only Paddle's MKLML is checked, so most projects can skip the search.
     if not any(isinstance(file, Elf) and touches_mklml(file) for file in files):
         files = [file for file in files if isinstance(file, Pe)]
     by_name: dict[str, list[Binary]] = {}
     for file in files:
         by_name.setdefault(os.path.basename(file.path).lower(), []).append(file)
     windows = Windows(environment)
-    homes = {os.path.dirname(file.path) for file in files if isinstance(file, Pe) and file.is_program}
+    exe_folders = {os.path.dirname(file.path) for file in files if isinstance(file, Pe) and file.is_program}
     reached: set[str] = set()
-    lacks: dict[type, list[MissingLibrary]] = {Elf: [], Pe: []}
+    missing: dict[type, list[MissingLibrary]] = {Elf: [], Pe: []}
     for file in sorted(files, key=lambda file: not _is_entry(file)):
         if os.path.realpath(file.path) in reached and not _is_entry(file):
             continue
-        kin = (os.path.dirname(each.path) for each in files if type(each) is type(file))
-        is_placed = _is_entry(file) or (isinstance(file, Pe) and os.path.dirname(file.path) in homes)
-        folders = [] if is_placed else list(dict.fromkeys(kin))
-        found = (
-            windows.dependencies(file, folders)
-            if isinstance(file, Pe)
-            else _linux(file, folders, environment)
-        )
+        all_folders = (os.path.dirname(each.path) for each in files if type(each) is type(file))
+        has_program = _is_entry(file) or (isinstance(file, Pe) and os.path.dirname(file.path) in exe_folders)
+        folders = [] if has_program else list(dict.fromkeys(all_folders))
+        if isinstance(file, Pe):
+            found = windows.dependencies(file, folders)
+        else:
+            found = _linux(file, folders, environment)
         reached.update(os.path.realpath(path) for path in (file.path, *(each.path for each in found)) if path)
         for each in found:
             if each.is_missing or (each.assumed and each.via in ("redistributable", "visual studio")):
                 copies = [copy.path for copy in by_name.get(each.name.lower(), ()) if copy.kind == file.kind]
                 others = tuple(path for path in copies if path != each.path)
-                lacks[type(file)].append(
-                    MissingLibrary(
-                        file.path, each, others, each.serves_mklml(found), _companions(others, files)
-                    )
-                )
-    return ProjectBinaries(
-        root=root, linux=tuple(lacks[Elf]), windows=tuple(lacks[Pe]), windows_is_visible=windows.is_visible
-    )
+                for_mklml, companions = each.serves_mklml(found), _companions(others, files)
+                missing[type(file)].append(MissingLibrary(file.path, each, others, for_mklml, companions))
+    linux, dlls = tuple(missing[Elf]), tuple(missing[Pe])
+    return ProjectBinaries(root=root, linux=linux, windows=dlls, windows_is_visible=windows.is_visible)
 
 
 def _readable(paths: Iterator[str]) -> Iterator[Binary]:

@@ -135,15 +135,14 @@ class _Table:
         return struct.unpack_from(f"{self._elf.kind.order}{count}H", self.content, self._versions)
 
     def address(self, index: int) -> int:
-        """It follows the name, which a 64-bit entry pads with three more fields."""
+        """st_value. It comes right after st_name, or after three more fields in a 64-bit entry."""
         return self._read(self._pointer, self._symbols + index * self._entry.size + self._pointer.size)
 
     def find(self, symbol: Symbol) -> int | None:
         wanted = symbol.name.encode(errors="surrogateescape")
         for index in self._gnu_chain(wanted) if self._bucket_count else self._sysv_chain(wanted):
-            name, info, section = self._entry.unpack_from(
-                self.content, self._symbols + index * self._entry.size
-            )
+            offset = self._symbols + index * self._entry.size
+            name, info, section = self._entry.unpack_from(self.content, offset)
             at = self._strings + name
             if (
                 section != 0
@@ -187,7 +186,7 @@ class _Table:
         return name == wanted or (number <= _UNVERSIONED and not hidden)
 
     def _gnu_chain(self, name: bytes) -> Iterator[int]:
-        """The Bloom filter is passed by: here it would cost more than it saves."""
+        """The Bloom filter is skipped: here it would cost more than it saves."""
         value, word, content = _gnu_hash(name), self._word.unpack_from, self.content
         (first,) = word(content, self._buckets + 4 * (value % self._bucket_count))
         if not first:

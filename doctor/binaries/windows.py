@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gpudoctor.binaries.pe import Pe, read_pe
 from gpudoctor.binaries.reader import BinaryError
 from gpudoctor.binaries.runtime import opened_by
@@ -15,7 +17,7 @@ from gpudoctor.data.windows import supplier
 from gpudoctor.facts.dependency import NOT_FOUND, Dependency, Skipped, When
 
 _SYSTEM_FOLDER = "C:\\Windows\\System32\\"
-_PROOF_OF_SYSTEM = "kernel32.dll"
+_SYSTEM_MARKER = "kernel32.dll"
 # Where packages keep the DLLs that they hand to os.add_dll_directory.
 _PACKAGE_FOLDERS = ("{}/lib", "{}/libs", "{}/.libs", "{}.libs", "{}")
 _ASSUMPTIONS = {
@@ -63,11 +65,11 @@ class Windows:
         self._path = [Folder(absolute(entry.strip('"')), "PATH") for entry in entries if entry]
         # Under WSL, the real System32 is on PATH.
         system = [os.path.join(self._root, "System32")] if self._root else [each.path for each in self._path]
-        self._system = next((each for each in system if self._file(each, _PROOF_OF_SYSTEM)), None)
+        self._system = next((each for each in system if self._file(each, _SYSTEM_MARKER)), None)
 
     @property
     def is_visible(self) -> bool:
-        """Whether the system folder can be read, so that what it lacks is known."""
+        """Whether the system folder can be read, so that missing system DLLs can be detected."""
         return self._system is not None
 
     def dependencies(self, root: Pe, also: Iterable[str] = ()) -> list[Dependency]:
@@ -97,8 +99,8 @@ class Windows:
         folders += [Folder(folder, "package") for folder in package]
         if self._system:
             windows = os.path.dirname(self._system)
-            narrow = self._file(windows, "SysWOW64") if root.kind.bits == 32 else None
-            folders += [Folder(narrow or self._system, "system"), Folder(windows, "system")]
+            wow64 = self._file(windows, "SysWOW64") if root.kind.bits == 32 else None
+            folders += [Folder(wow64 or self._system, "system"), Folder(windows, "system")]
         # Since 3.8, Python keeps PATH out of the search for a module's imports.
         if when != "start" or not root.path.lower().endswith(".pyd"):
             folders += self._path
@@ -114,19 +116,8 @@ class Windows:
         ) -> Dependency:
             shadowed = tuple(other for other, _, file in usable if other != path and isinstance(file, Pe))
             how = _ASSUMPTIONS[via or ""] if assumed else via or ""
-            return Dependency(
-                name,
-                path,
-                via,
-                shadowed,
-                skipped,
-                problem,
-                request.needed_by,
-                how,
-                request.when,
-                request.optional,
-                assumed,
-            )
+            found = Dependency(name, path, via, shadowed, skipped, problem, request.needed_by, how)
+            return replace(found, when=request.when, optional=request.optional, assumed=assumed)
 
         is_known = re.fullmatch(table("windows")["known"], name.lower().removesuffix(".dll"), re.VERBOSE)
         if usable and not is_known:
@@ -145,7 +136,7 @@ class Windows:
     def _copies(
         self, name: str, root: Pe, folders: list[Folder]
     ) -> tuple[list[tuple[str, str, Pe | str]], tuple[Skipped, ...]]:
-        """The files at which the search would stop, each read or with its damage; and those passed over."""
+        """The files that would end the search (parsed, or with their error), and those that are skipped."""
         stops: list[tuple[str, str, Pe | str]] = []
         skipped, seen = [], set()
         for folder, via in folders:
@@ -178,8 +169,6 @@ def _requests(file: Pe, when: When, optional: bool) -> Iterator[_Request]:
     yield from (_Request(name, file.path, when, optional) for name in file.imports)
     delayed: When = "first call" if when == "start" else when
     # Programs delay-load parts of Windows that older versions lack, and test for them.
-    yield from (
-        _Request(name, file.path, delayed, optional or supplier(name) == "system")
-        for name in file.delay_imports
-    )
+    for name in file.delay_imports:
+        yield _Request(name, file.path, delayed, optional or supplier(name) == "system")
     yield from (_Request(name, file.path, "run time", optional or rare) for name, rare in opened_by(file))

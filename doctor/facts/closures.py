@@ -1,4 +1,4 @@
-"""Libraries that particular binaries need and will not get."""
+"""Libraries that specific binaries need but cannot load."""
 
 from typing import ClassVar
 
@@ -21,7 +21,7 @@ class MissingLibrary(Struct, frozen=True):
 
 
 class PaddleInstall(Fact, frozen=True, kw_only=True):
-    """The target interpreter's Paddle. `lacks` are of MKLML and what it needs."""
+    """The target interpreter's Paddle. `lacks` lists what is missing of MKLML and its dependencies."""
 
     key: ClassVar[str] = "paddle-install"
     uses_mklml: bool = False

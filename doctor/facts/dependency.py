@@ -1,4 +1,4 @@
-"""One library of a binary's closure, on Linux or Windows, as reports and facts give it."""
+"""One library that a binary needs, directly or not, on Linux or Windows, as reports and facts give it."""
 
 import os
 from typing import Literal

@@ -48,7 +48,7 @@ class OpenmpRuntime(Struct, frozen=True):
 
 
 class ThreadedLibraries(Fact, frozen=True, kw_only=True):
-    """What the target interpreter's packages carry."""
+    """The threading libraries bundled with the target interpreter's packages."""
 
     key: ClassVar[str] = "threaded-libraries"
     openblas: tuple[str, ...] = ()
