@@ -9,12 +9,12 @@ from gpudoctor.core.wording import listed
 from gpudoctor.facts.driver import Limits
 from gpudoctor.facts.host import Environment, Host
 
-_SLOWING = {
+_DEBUG_VARIABLES = {
     "CUDA_LAUNCH_BLOCKING": "makes every kernel launch wait",
     "CUDA_CACHE_DISABLE": "makes the driver compile PTX again at every start",
     "PYTORCH_NO_CUDA_MEMORY_CACHING": "makes torch ask the driver for every tensor",
 }
-_LEAST_OPEN_FILES = 1024
+_MIN_OPEN_FILES = 1024
 _OFTEN_MISSPELT = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH")
 
 
@@ -31,7 +31,7 @@ def debug_variables(environment: Environment) -> Iterator[Finding]:
 
     CUDA_LAUNCH_BLOCKING, CUDA_CACHE_DISABLE and PYTORCH_NO_CUDA_MEMORY_CACHING are often left behind.
     """
-    for name, effect in _SLOWING.items():
+    for name, effect in _DEBUG_VARIABLES.items():
         if (environment.get(name) or "").strip() == "1":
             yield warn(
                 f"{name}=1 {effect}",
@@ -48,7 +48,7 @@ def misspelt(environment: Environment) -> Iterator[Finding]:
     """
     for meant in _OFTEN_MISSPELT:
         for name, value in environment.variables.items():
-            if meant not in environment.variables and name.isidentifier() and _one_slip(name, meant):
+            if meant not in environment.variables and name.isidentifier() and _is_typo_of(name, meant):
                 yield warn(
                     f"{name} is set, but the variable is called {meant}",
                     evidence=[("set", f"{name}={value}")],
@@ -56,13 +56,13 @@ def misspelt(environment: Environment) -> Iterator[Finding]:
                 )
 
 
-def _one_slip(typed: str, meant: str) -> bool:
+def _is_typo_of(typed: str, meant: str) -> bool:
     """Whether one letter is missing, added or changed, or two neighbours are swapped."""
 
-    def less_one(word: str) -> set[str]:
+    def deletions(word: str) -> set[str]:
         return {word[:index] + word[index + 1 :] for index in range(len(word) + 1)}
 
-    return abs(len(typed) - len(meant)) <= 1 and bool(less_one(typed) & less_one(meant))
+    return abs(len(typed) - len(meant)) <= 1 and bool(deletions(typed) & deletions(meant))
 
 
 @check("ld-preload-missing", topic="environment")
@@ -97,12 +97,11 @@ def nccl_interface(environment: Environment, limits: Limits) -> Iterator[Finding
             return
         if interface in wanted or (not value.startswith("=") and interface.startswith(tuple(wanted))):
             return
+    unset = EnvChange("unset", "NCCL_SOCKET_IFNAME")
     yield warn(
         f"NCCL_SOCKET_IFNAME={value} matches no interface, so NCCL will not start",
         evidence=[("has", listed(limits.network_interfaces))],
-        fixes=[
-            Fix("Unset it, and let NCCL choose", "unsafe", env=(EnvChange("unset", "NCCL_SOCKET_IFNAME"),))
-        ],
+        fixes=[Fix("Unset it, and let NCCL choose", "unsafe", env=(unset,))],
     )
 
 
@@ -113,12 +112,9 @@ def open_files(limits: Limits) -> Iterator[Finding]:
     Each CUDA context takes dozens of descriptors, and torch's DataLoader one for each shared tensor.
     """
     soft, hard = limits.open_files, limits.open_files_hard
-    if soft is not None and soft < _LEAST_OPEN_FILES:
-        lift = Fix("Lift the limit", "safe", env=(EnvChange("raise-limit", "n"),))
-        yield warn(
-            f"ulimit -n allows only {soft} open files",
-            evidence=[("hard", f"limit {hard or 'none'}")],
-            fixes=[
-                lift if hard is None or hard > soft else Fix("Have the hard limit lifted where it is set")
-            ],
-        )
+    if soft is not None and soft < _MIN_OPEN_FILES:
+        fix = Fix("Raise the limit", "safe", env=(EnvChange("raise-limit", "n"),))
+        if hard is not None and hard <= soft:
+            fix = Fix("Ask for the hard limit to be raised where it is set")
+        evidence = [("hard", f"limit {hard or 'none'}")]
+        yield warn(f"ulimit -n allows only {soft} open files", evidence=evidence, fixes=[fix])

@@ -1,4 +1,4 @@
-"""Writes entries into a list of architectures, and takes them out, in the list's own spelling."""
+"""Adds and removes entries of an architecture list, in the syntax that the list already uses."""
 
 import re
 from collections.abc import Sequence
@@ -15,10 +15,11 @@ class Wanted(NamedTuple):
 
     @property
     def codes(self) -> tuple[Code, ...]:
-        return (Code("cubin", self.sm), Code("ptx", self.sm))[: 1 + self.ptx]
+        cubin = Code("cubin", self.sm)
+        return (cubin, Code("ptx", self.sm)) if self.ptx else (cubin,)
 
 
-def _spelled(like: ArchEntry, wanted: Wanted) -> bytes:
+def _format_like(like: ArchEntry, wanted: Wanted) -> bytes:
     sm, ptx = wanted
     old = like.at.raw.decode("latin-1")
     number = f"{sm // 10}.{sm % 10}" if "." in old or old.replace("+", "").isalpha() else str(sm)
@@ -30,39 +31,40 @@ def _spelled(like: ArchEntry, wanted: Wanted) -> bytes:
             new = f"sm_{sm},compute_{sm}".join(new.rsplit(f"sm_{sm}", 1))
         return new.encode("latin-1")
     if like.spelling == "cmake":
-        return f"{sm}{'-real' * (old.endswith('-real') and not ptx)}".encode()
+        return (f"{sm}-real" if old.endswith("-real") and not ptx else str(sm)).encode()
     if like.spelling == "torch":
-        return f"{sm // 10}.{sm % 10}{'+PTX' * ptx}".encode()
+        return f"{sm // 10}.{sm % 10}{'+PTX' if ptx else ''}".encode()
     return (old[: old.find("_") + 1] + number).encode()
 
 
-def _whole(like: ArchEntry, wanted: Wanted) -> bytes:
+def _format_entry(like: ArchEntry, wanted: Wanted) -> bytes:
     whole, at = like.whole, like.at
-    return whole.raw[: at.start - whole.start] + _spelled(like, wanted) + whole.raw[at.end - whole.start :]
+    before, after = whole.raw[: at.start - whole.start], whole.raw[at.end - whole.start :]
+    return before + _format_like(like, wanted) + after
 
 
 def fit_for(entry: ArchEntry, wanted: Sequence[Wanted]) -> list[Wanted]:
-    """Where there is room for one entry alone, the oldest serves the others through its PTX."""
+    """If only one entry is allowed, use the oldest architecture: its PTX also runs on the newer ones."""
     return list(wanted) if entry.joiner or len(wanted) < 2 else [Wanted(min(wanted).sm, True)]
 
 
 def rewritten(entry: ArchEntry, wanted: Sequence[Wanted]) -> Edit:
-    return entry.whole.replaced((entry.joiner or b"").join(_whole(entry, each) for each in wanted))
+    return entry.whole.replaced((entry.joiner or b"").join(_format_entry(entry, each) for each in wanted))
 
 
 def extended(entry: ArchEntry, wanted: Sequence[Wanted]) -> Edit:
-    added = b"".join((entry.joiner or b"") + _whole(entry, each) for each in wanted)
+    added = b"".join((entry.joiner or b"") + _format_entry(entry, each) for each in wanted)
     return entry.whole.followed_by(added)
 
 
-def removed(entries: Sequence[ArchEntry], doomed: set[int]) -> list[Edit]:
-    """Each run of entries goes with the separator after it, or failing that the one before it."""
+def removed(entries: Sequence[ArchEntry], to_remove: set[int]) -> list[Edit]:
+    """Deletes each run of entries with the separator after it, or else the one before it."""
     edits = []
-    for last in sorted(doomed):
-        if last + 1 in doomed and entries[last].touches_next:
+    for last in sorted(to_remove):
+        if last + 1 in to_remove and entries[last].touches_next:
             continue
         first = last
-        while first - 1 in doomed and entries[first - 1].touches_next:
+        while first - 1 in to_remove and entries[first - 1].touches_next:
             first -= 1
         start, end = entries[first].whole.start, entries[last].whole.end
         if entries[last].touches_next:

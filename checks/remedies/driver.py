@@ -53,10 +53,10 @@ def _preload(copy: DriverCopy) -> Fix:
 
 
 def _needed_entry(state: DriverState) -> str | None:
-    """The entry of the loader's path without which CUDA, which works now, would not."""
+    """The library path entry that a working CUDA depends on, and that must not be removed."""
     lookup = state.libraries.cuda
-    has_spare = any(copy.via and is_good(copy, state) for copy in lookup.others)
-    return lookup.picked.entry if state.cuda.passed and lookup.picked and not has_spare else None
+    has_fallback = any(copy.via and is_good(copy, state) for copy in lookup.others)
+    return lookup.picked.entry if state.cuda.passed and lookup.picked and not has_fallback else None
 
 
 def reach(copy: DriverCopy) -> Fix:
@@ -85,21 +85,18 @@ def bypass(lookup: Lookup, state: DriverState) -> list[Fix]:
         if entries:
             changes += without_entries(name, state.environment.get(name), entries)
             words.append(f"take {listed(entry or 'the empty entry' for entry in entries)} off {name}")
-    stubborn = [copy for copy in blocking if copy.entry is None]
-    if good and (stubborn or not good.via):
-        beats_path = any(copy.way == "RPATH" for copy in stubborn)
+    not_from_env = [copy for copy in blocking if copy.entry is None]
+    if good and (not_from_env or not good.via):
+        beats_path = any(copy.way == "RPATH" for copy in not_from_env)
         step = _preload(good) if beats_path else reach(good)
         changes += step.env
         words.append(step.summary[0].lower() + step.summary[1:])
     summary = ", and ".join(words)
     fixes = [Fix(summary[0].upper() + summary[1:], "safe", env=tuple(changes))] if changes else []
-    if stubborn and good:
-        fixes.append(
-            Fix(
-                f"Remove {stubborn[0].path}, or its folder from /etc/ld.so.conf.d; then refresh the cache",
-                commands=(Command(("ldconfig",), root=True),),
-            )
-        )
+    if not_from_env and good:
+        path = not_from_env[0].path
+        summary = f"Remove {path}, or its folder from /etc/ld.so.conf.d; then refresh the cache"
+        fixes.append(Fix(summary, commands=(Command(("ldconfig",), root=True),)))
     return fixes
 
 
@@ -110,7 +107,7 @@ def install_driver(host: Host, version: str | None = None) -> Fix:
             "Install or update the NVIDIA driver on Windows, never inside WSL, and run: wsl --shutdown"
         )
     if host.container:
-        return Fix("Mend the driver on the host, and start the container with --gpus all")
+        return Fix("Fix the driver on the host, and start the container with --gpus all")
     if version and host.distro == "ubuntu":
         packages = system_install(host, apt=f"libnvidia-compute-{version.partition('.')[0]}")
         return Fix("Install the libraries of the loaded driver's branch", "unsafe", commands=packages)

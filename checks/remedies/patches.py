@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from gpudoctor.core.findings import Edit, Finding, Fix, Grade
 from gpudoctor.facts.project import Span
 
-_LONGEST_QUOTE = 70
+_MAX_QUOTE = 70
 
 
 def quoted(span: Span) -> str:
     """`path:line  the code`."""
-    text = span.text if len(span.text) <= _LONGEST_QUOTE else f"{span.text[: _LONGEST_QUOTE - 3]}..."
+    text = span.text if len(span.text) <= _MAX_QUOTE else f"{span.text[: _MAX_QUOTE - 3]}..."
     return f"{span.path}:{span.line}  {text}"
 
 
@@ -21,7 +21,7 @@ def patch(summary: str, edits: Iterable[Edit], grade: Grade = "unsafe") -> Fix:
 
 
 def once(findings: Iterable[Finding]) -> Iterator[Finding]:
-    """Drops the repeats that come of reaching one place by several ways."""
+    """Drops duplicates, which arise when several code paths reach the same location."""
     seen = set()
     for each in findings:
         if (each.location, each.summary) not in seen:

@@ -26,6 +26,5 @@ def conda_install(prefix: str, *specs: str) -> tuple[Command, ...]:
 
 def update_libstdcxx(prefix: str) -> Fix:
     """Unsafe, since conda may change other packages to make room for it."""
-    return Fix(
-        "Update the environment's libstdc++", "unsafe", commands=conda_install(prefix, "libstdcxx-ng>=13")
-    )
+    commands = conda_install(prefix, "libstdcxx-ng>=13")
+    return Fix("Update the environment's libstdc++", "unsafe", commands=commands)

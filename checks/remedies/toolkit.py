@@ -1,4 +1,4 @@
-"""Fixes that install a toolkit or one of its parts, in the way that the rest of it came."""
+"""Fixes that install a toolkit or one of its parts, with the package manager that installed the rest."""
 
 from collections.abc import Iterable
 
@@ -55,10 +55,9 @@ def install_toolkit(context: BuildContext, version: Version = ()) -> Fix:
     version = version or suitable_release(context)
     summary = f"Install the CUDA {format_version(version)} toolkit"
     if context.python and context.python.kind == "conda" and version >= (12,):
-        specs = ("cuda-toolkit", f"cuda-version={format_version(version)}")
-        return Fix(
-            f"{summary} in the conda environment", commands=conda_install(context.python.prefix, *specs)
-        )
+        pin = f"cuda-version={format_version(version)}"
+        commands = conda_install(context.python.prefix, "cuda-toolkit", pin)
+        return Fix(f"{summary} in the conda environment", commands=commands)
     # Unlike `cuda`, this package leaves the driver alone.
     package = "-".join(["cuda-toolkit", *map(str, version)])
     return Fix(f"{summary} {_NVIDIA_REPOSITORY}", commands=_system(context, package))
@@ -82,9 +81,8 @@ def install_part(context: BuildContext, toolkit: Toolkit, part: str) -> Fix:
         requirement = f"{wheel}=={version}.*" if package.startswith("cuda-") else wheel
         return Fix(f"Install {wheel}", "safe", commands=wheels.install(context.python, requirement))
     suffix = version.replace(".", "-")
-    return Fix(
-        f"Install {name}-{suffix} {_NVIDIA_REPOSITORY}", commands=_system(context, f"{package}-{suffix}")
-    )
+    commands = _system(context, f"{package}-{suffix}")
+    return Fix(f"Install {name}-{suffix} {_NVIDIA_REPOSITORY}", commands=commands)
 
 
 def install_parts(context: BuildContext, toolkit: Toolkit, parts: Iterable[str]) -> Fix:
@@ -98,7 +96,7 @@ def install_parts(context: BuildContext, toolkit: Toolkit, parts: Iterable[str])
 
 
 def _install_add_on(context: BuildContext, toolkit: Toolkit, part: str) -> Fix:
-    """cuDNN and NCCL are released apart from the toolkit."""
+    """cuDNN and NCCL are released separately from the toolkit."""
     if toolkit.layout == "conda":
         commands = conda_install(toolkit.root, part, f"cuda-version={format_version(toolkit.version[:2])}")
         return Fix(f"Install {part} in the conda environment", "safe", commands=commands)

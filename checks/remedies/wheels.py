@@ -19,8 +19,8 @@ _PADDLE_BUILDS = {11: "cu118", 12: "cu126", 13: "cu130"}
 _FIRST_BLACKWELL = 100
 _MAJORS = (13, 12, 11)
 _TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
-# Distributions that write into one folder, so that all must go before one is installed.
-_RIVALS = {
+# Distributions that write into one folder, so all must be uninstalled before one is installed.
+_CONFLICTING = {
     "onnxruntime": ("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino", "onnxruntime-training"),
     "tensorflow": ("tensorflow-cpu", "tensorflow-gpu"),
     "cupy": ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x"),
@@ -46,7 +46,7 @@ def install(python: PythonEnvironment | None, *requirements: str, index: str | N
 
 
 def reinstall(python: PythonEnvironment | None, *requirements: str, index: str | None = None) -> Commands:
-    """Writes these wheels' files afresh, and leaves their dependencies alone."""
+    """Reinstalls these wheels, and leaves their dependencies alone."""
     return install(python, "--force-reinstall", "--no-deps", *requirements, index=index)
 
 
@@ -55,7 +55,7 @@ def uninstall(python: PythonEnvironment | None, *names: str) -> Commands:
 
 
 def open_to_all(path: str) -> Fix:
-    """For files that were installed under a strict umask. Who may read them is their owner's to decide."""
+    """For files that were installed under a strict umask. Manual, because the owner must decide."""
     return Fix(f"Let this user read {path}", commands=(Command(("chmod", "-R", "a+rX", path), root=True),))
 
 
@@ -69,7 +69,7 @@ def _runs(target: Target, version: Version) -> bool:
 
 
 def cuda_major(target: Target, python: PythonEnvironment | None = None) -> int | None:
-    """The major version of CUDA to install: that of the wheels already there if it will do."""
+    """The major version of CUDA to install: that of the wheels already there if it is usable."""
     usable = [major for major in _MAJORS if _runs(target, (major, 0))]
     runtimes = {major: cuda.wheel("cudart", major) or "" for major in usable}
     present = [major for major in usable if python and python.distribution(runtimes[major])]
@@ -120,8 +120,8 @@ def cuda_wheels(libraries: Iterable[str], major: int, cudnn: int = 9) -> list[st
     return sorted(set(requirements))
 
 
-def _wanted(name: str, python: PythonEnvironment | None, target: Target) -> tuple[list[str], str | None]:
-    """The requirements for a framework's GPU build, and their index. None may suit."""
+def _gpu_build(name: str, python: PythonEnvironment | None, target: Target) -> tuple[list[str], str | None]:
+    """The requirements for a framework's GPU build, and their index. Empty if no build is suitable."""
     major = cuda_major(target, python)
     if name == "torch":
         family = [each for each in _TORCH_FAMILY if each == name or (python and python.distribution(each))]
@@ -142,13 +142,13 @@ def _wanted(name: str, python: PythonEnvironment | None, target: Target) -> tupl
 
 
 def framework(name: str, python: PythonEnvironment | None, target: Target, *, force: bool = False) -> Fix:
-    """Puts a build that suits this driver and GPU in the place of any other; `afresh`, of the same too."""
-    requirements, index = _wanted(name, python, target)
+    """Replaces any other build with one for this driver and GPU. `force` also reinstalls the same build."""
+    requirements, index = _gpu_build(name, python, target)
     if not requirements:
         return Fix(f"No published build of {name} suits this driver and GPU: update the driver, or build it")
-    rivals = requirements if name == "torch" else _RIVALS[name]
-    rivals = list(dict.fromkeys((*rivals, name))) if force else rivals
-    present = [each for each in rivals if python and python.distribution(each)]
+    conflicting = requirements if name == "torch" else _CONFLICTING[name]
+    conflicting = list(dict.fromkeys((*conflicting, name))) if force else conflicting
+    present = [each for each in conflicting if python and python.distribution(each)]
     commands = dict.fromkeys((*uninstall(python, *present), *install(python, *requirements, index=index)))
     summary = f"Install {' '.join(requirements)}" + (f" from {index}" if index else "")
     if python and python.externally_managed:

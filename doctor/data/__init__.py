@@ -1,4 +1,4 @@
-"""Tables, for what cannot be asked of a binary, a compiler or the driver. Each names its source."""
+"""Tables of facts that cannot be read from a binary, a compiler or the driver. Each names its source."""
 
 from functools import cache
 from pathlib import Path

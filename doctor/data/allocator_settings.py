@@ -8,10 +8,10 @@ VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _SMALLEST_SPLIT_MIB = 20
 
 
-def _whole(least: int) -> Callable[[str], bool]:
+def _integer_from(minimum: int) -> Callable[[str], bool]:
     def accepts(value: str) -> bool:
         number = re.match(r"\+?\d{1,18}", value)
-        return number is not None and int(number[0]) >= least
+        return number is not None and int(number[0]) >= minimum
 
     return accepts
 
@@ -26,7 +26,7 @@ def _boolean(value: str) -> bool:
 
 
 _SWITCH = (_boolean, "True or False")
-_SPLIT = (_whole(_SMALLEST_SPLIT_MIB), f"a number of at least {_SMALLEST_SPLIT_MIB}")
+_SPLIT = (_integer_from(_SMALLEST_SPLIT_MIB), f"a number of at least {_SMALLEST_SPLIT_MIB}")
 VALUES: dict[str, tuple[Callable[[str], bool], str]] = {
     "backend": (lambda value: value in ("native", "cudaMallocAsync"), "native or cudaMallocAsync"),
     "expandable_segments": _SWITCH,
@@ -34,7 +34,7 @@ VALUES: dict[str, tuple[Callable[[str], bool], str]] = {
     "graph_capture_record_stream_reuse": _SWITCH,
     "max_non_split_rounding_mb": _SPLIT,
     "max_split_size_mb": _SPLIT,
-    "pinned_num_register_threads": (_whole(1), "a positive number"),
+    "pinned_num_register_threads": (_integer_from(1), "a positive number"),
     "pinned_use_background_threads": _SWITCH,
     "pinned_use_cuda_host_register": _SWITCH,
     "release_lock_on_cudamalloc": _SWITCH,

@@ -15,8 +15,8 @@ Entries = dict[str, tuple[Code, ...]]
 
 
 def _codes(number: str, cubin: bool, ptx: bool) -> tuple[Code, ...]:
-    names = [f"sm_{number}"] * cubin + [f"compute_{number}"] * ptx
-    return tuple(filter(None, map(Code.parse, names)))
+    wanted = {f"sm_{number}": cubin, f"compute_{number}": ptx}
+    return tuple(code for name, is_wanted in wanted.items() if is_wanted and (code := Code.parse(name)))
 
 
 def cmake_entries(value: str) -> Entries:
@@ -29,10 +29,13 @@ def cmake_entries(value: str) -> Entries:
 
 def torch_entries(value: str, torch: TorchExtensions | None) -> Entries:
     """Split as torch splits it, so that a doubled separator leaves an empty entry."""
-    for name, archs in torch.named_archs.items() if torch else ():
-        value = value.replace(name, archs)
+    if torch:
+        for name, archs in torch.named_archs.items():
+            value = value.replace(name, archs)
+    if not value:
+        return {}
     entries = {}
-    for entry in re.split("[; ]", value) if value else ():
+    for entry in re.split("[; ]", value):
         match = re.fullmatch(r"([0-9]{1,2})\.([0-9][af]?)(\+PTX)?", entry)
         entries[entry] = _codes(match[1] + match[2], True, bool(match[3])) if match else ()
     return entries
@@ -51,12 +54,10 @@ def torch_knows(entry: str, torch: TorchExtensions | None) -> bool:
     return not (torch and torch.archs) or entry.removesuffix("+PTX") in torch.archs
 
 
-def _meant(entry: str) -> list[int]:
+def _intended_sms(entry: str) -> list[int]:
     """The GPUs that an entry is for, however it is misspelt: `sm_86`, `8.6`, `80,86`."""
-    return [
-        int(major + minor)
-        for major, minor in re.findall(r"(?<![0-9])([1-9][0-9]?)\.?([0-9])(?![0-9])", entry)
-    ]
+    pairs = re.findall(r"(?<![0-9])([1-9][0-9]?)\.?([0-9])(?![0-9])", entry)
+    return [int(major + minor) for major, minor in pairs]
 
 
 def _dotted(sm: int) -> str:
@@ -68,9 +69,8 @@ def _for_gpus(name: str, toolkit: Toolkit, gpus: list[int], torch: TorchExtensio
         codes = filter(None, map(toolkit.code_for, gpus))
         return [f"{code.sm}" if code.kind == "cubin" else f"{code.sm}-virtual" for code in codes]
     both = Toolkit(archs=tuple(f"sm_{sm}" for sm in toolkit.sms if torch_knows(_dotted(sm), torch)))
-    return [
-        _dotted(code.sm) + "+PTX" * (code.kind == "ptx") for code in filter(None, map(both.code_for, gpus))
-    ]
+    codes = filter(None, map(both.code_for, gpus))
+    return [_dotted(code.sm) + ("+PTX" if code.kind == "ptx" else "") for code in codes]
 
 
 def best_value(name: str, context: BuildContext, toolkit: Toolkit) -> str:
@@ -87,9 +87,9 @@ def best_value(name: str, context: BuildContext, toolkit: Toolkit) -> str:
         if codes and all(map(toolkit.accepts, codes)) and (name == CMAKE or torch_knows(entry, torch))
     }
     built = [code for codes in kept.values() for code in codes]
-    wanted = [sm for entry in entries if entry not in kept for sm in _meant(entry)] + list(gpus)
+    wanted = [sm for entry in entries if entry not in kept for sm in _intended_sms(entry)] + list(gpus)
     values = [*kept, *_for_gpus(name, toolkit, [sm for sm in wanted if not serves(built, sm)], torch)]
-    if not values and name == TORCH and torch:  # With no GPU in sight, torch has no default.
+    if not values and name == TORCH and torch:  # With no GPU visible, torch has no default.
         values = [_dotted(sm) for sm in common(toolkit) if torch_knows(_dotted(sm), torch)]
         values[-1:] = [f"{last}+PTX" for last in values[-1:]]
     return ";".join(dict.fromkeys(values))

@@ -1,4 +1,4 @@
-"""One consistent choice of toolkit, compiler and variables for a build, which every fix draws on."""
+"""One consistent choice of toolkit, compiler and variables for a build, shared by all fixes."""
 
 import os
 import re
@@ -13,15 +13,15 @@ from gpudoctor.facts.toolchain import Compiler, Toolchain, Toolkit
 Changes = tuple[EnvChange, ...]
 
 FIRST_WITH_FLAG_VARIABLES = (11, 5)
-_FIRST_WITH_GCC11_CURE = (11, 6, 124)
+_FIRST_WITH_GCC11_FIX = (11, 6, 124)
 _NINJA_EXTRA_JOBS = 2
 _CCBIN = r"(?:-ccbin|--compiler-bindir)[= ]+\S+ *"
 
 
 def machine(context: BuildContext) -> Toolchain:
-    """This machine's toolchain, for a check that bears only on a build here."""
+    """This machine's toolchain, for a check that affects only local builds."""
     if not context.wanted:
-        raise Unavailable("no build is in view: that takes --for build, or a project with CUDA sources")
+        raise Unavailable("no build to check: this needs --for build, or a project with CUDA sources")
     if context.toolchain is None:
         raise Unavailable("this machine's toolchain is not the one that builds, or was not read")
     return context.toolchain
@@ -58,17 +58,15 @@ def too_new(toolkit: Toolkit, compiler: Compiler) -> bool:
 
 def trips_on_parameter_packs(toolkit: Toolkit, compiler: Compiler) -> bool:
     """Before CUDA 11.6 Update 2, nvcc mangles std::function from the library of gcc 11.2 and later."""
-    old = (11, 4) <= toolkit.version < _FIRST_WITH_GCC11_CURE
+    old = (11, 4) <= toolkit.version < _FIRST_WITH_GCC11_FIX
     return old and compiler.family == "gcc" and (11, 2) <= compiler.version < (12,)
 
 
 def _suits(toolkit: Toolkit, compiler: Compiler) -> bool:
-    # A compiler known only by its name's major version is taken to be its last release.
-    known = (
-        compiler
-        if len(compiler.version) > 1
-        else Compiler(path="", family=compiler.family, version=(*compiler.version, 9))
-    )
+    # A compiler known only by its name's major version is assumed to be its last release.
+    known = compiler
+    if len(compiler.version) < 2:
+        known = Compiler(path="", family=compiler.family, version=(*compiler.version, 9))
     return not (compiler.problem or too_new(toolkit, compiler) or trips_on_parameter_packs(toolkit, known))
 
 
@@ -78,7 +76,7 @@ def outruns_driver(context: BuildContext, toolkit: Toolkit) -> bool:
 
 
 def best_toolkit(context: BuildContext) -> Toolkit | None:
-    """The one in use, unless another here is free of a fault that it has."""
+    """The one in use, unless another installed one is better. `faults` lists the worst problem first."""
     torch, gpus = context.torch, context.target.archs
 
     def faults(toolkit: Toolkit) -> tuple[bool, ...]:
@@ -139,7 +137,7 @@ def compiler_changes(context: BuildContext, toolkit: Toolkit) -> Changes:
         others = re.sub(_CCBIN, "", context.environment.get("NVCC_PREPEND_FLAGS") or "")
         changes.append(EnvChange("set", "NVCC_PREPEND_FLAGS", f"-ccbin {compiler.cxx} {others}".strip()))
     if "nvcc" in unsuitable or (unsuitable and context.torch):
-        # torch gives CC to nvcc and holds CXX to nvcc's limits; many Makefiles give it CXX.
+        # torch gives CC to nvcc and checks CXX against nvcc's limits; many Makefiles give it CXX.
         changes.append(EnvChange("set", "CC", compiler.cc or compiler.cxx))
         changes.append(EnvChange("set", "CXX", compiler.cxx))
     return tuple(changes)
@@ -156,7 +154,7 @@ def arch_changes(context: BuildContext, toolkit: Toolkit, *names: str) -> Change
 
 
 def memory_per_job(context: BuildContext) -> int:
-    """The least that one compiler should have. torch's headers alone take gigabytes."""
+    """The minimum memory for one compiler process. torch's headers alone take gigabytes."""
     return 2 * GIB if context.builds("torch") else GIB
 
 
@@ -167,21 +165,21 @@ def parallel_jobs(context: BuildContext, name: str = "MAX_JOBS") -> int:
 
 
 def fits_memory(context: BuildContext, jobs: int) -> bool:
-    room = context.host.memory_available
+    available = context.host.memory_available
     jobs = min(jobs, context.cuda_sources or jobs)
-    return room is None or jobs == 1 or jobs * memory_per_job(context) <= room
+    return available is None or jobs == 1 or jobs * memory_per_job(context) <= available
 
 
 def job_changes(context: BuildContext) -> Changes:
-    room = context.host.memory_available or 0
-    ample = max(1, min(context.host.cpus, room // (2 * memory_per_job(context))))
+    available = context.host.memory_available or 0
+    safe_jobs = max(1, min(context.host.cpus, available // (2 * memory_per_job(context))))
     changes = []
     for name in ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"):
         given = context.environment.get(name)
         if given and fits_memory(context, jobs := parallel_jobs(context, name)):
             changes.append(EnvChange("set", name, str(jobs)))
         elif given or name == "MAX_JOBS":
-            changes.append(EnvChange("set", name, str(ample if room else context.host.cpus)))
+            changes.append(EnvChange("set", name, str(safe_jobs if available else context.host.cpus)))
     return tuple(changes)
 
 

@@ -1,4 +1,4 @@
-"""Questions that cuda.toml answers."""
+"""Lookups in cuda.toml: driver versions, architectures, sonames and wheels."""
 
 from collections.abc import Iterable
 
@@ -50,9 +50,9 @@ def soname(library: str, major: int) -> str:
     """The file that holds `library`, such as `cufft`, in a major version of CUDA."""
     suffixes = table("cuda")["soname"][library]
     newest = max(map(int, suffixes))
-    # Past the table, a suffix that moved with the last major version is taken to move again.
+    # For versions after the table, assume that a suffix that changed last time keeps changing.
     moves = suffixes[str(newest)] != suffixes.get(str(newest - 1))
-    guess = int(suffixes[str(newest)]) + (major - newest) * moves
+    guess = int(suffixes[str(newest)]) + (major - newest if moves else 0)
     return f"lib{library}.so.{suffixes.get(str(major), guess)}"
 
 

@@ -1,4 +1,4 @@
-"""Judges an option of ONNX Runtime's CUDA provider by the table beside this file."""
+"""Validates the options of ONNX Runtime's CUDA provider against ort_options.toml."""
 
 import re
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ _SURE_RATIO = 0.9
 
 
 class Problem(NamedTuple):
-    """What is wrong, and what was probably meant. `sure` is true where nothing else can have been."""
+    """What is wrong, and what was probably meant. `sure` is true if `meant` is the only candidate."""
 
     text: str
     meant: str | None = None
@@ -42,33 +42,30 @@ def _nearest(word: str, known: list[str], cutoff: float) -> tuple[str | None, bo
     def bare(text: str) -> str:
         return re.sub(r"[^a-z0-9]", "", text.lower())
 
-    def likeness(name: str) -> float:
+    def similarity(name: str) -> float:
         is_part = len(bare(word)) > 3 and bare(word) in bare(name)
-        return max(SequenceMatcher(None, bare(word)[:100], bare(name)).ratio(), cutoff * is_part)
+        return max(SequenceMatcher(None, bare(word)[:100], bare(name)).ratio(), cutoff if is_part else 0)
 
-    best = max(known, key=likeness)
-    return (best, likeness(best) >= _SURE_RATIO) if likeness(best) >= cutoff else (None, False)
+    best = max(known, key=similarity)
+    return (best, similarity(best) >= _SURE_RATIO) if similarity(best) >= cutoff else (None, False)
 
 
 def name_problem(name: str, version: Version = ()) -> Problem | None:
     """For a name that no version knows, or that `version` (the newest, if empty) no longer does."""
     known, spec = table("ort_options"), spec_of(name)
     if spec and "until" in spec and (not version or version >= parse_version(spec["until"])):
-        return Problem(
-            f"{name} was renamed {spec['renamed']} in onnxruntime {spec['until']}", spec["renamed"], True
-        )
+        renamed = spec["renamed"]
+        return Problem(f"{name} was renamed {renamed} in onnxruntime {spec['until']}", renamed, True)
     if spec:
         return None
     if name in known["misplaced"]:
         return Problem(f"{name} is not a CUDA provider option but {known['misplaced'][name]}")
     if name.startswith("trt_"):
         return Problem(f"{name} is an option of the TensorRT provider, not of the CUDA provider")
-    meant, sure = _nearest(
-        name, [each for each, spec in known["options"].items() if "until" not in spec], 0.72
-    )
-    return Problem(
-        f"the CUDA provider has no option {name}" + (f"; did you mean {meant}?" if meant else ""), meant, sure
-    )
+    current = [each for each, spec in known["options"].items() if "until" not in spec]
+    meant, sure = _nearest(name, current, 0.72)
+    hint = f"; did you mean {meant}?" if meant else ""
+    return Problem(f"the CUDA provider has no option {name}{hint}", meant, sure)
 
 
 def age_problem(name: str, version: Version) -> Problem | None:
@@ -93,11 +90,10 @@ def value_problem(name: str, text: str) -> Problem | None:
         if text in values:
             return None
         position = whole_number(text)
-        meant, sure = (
-            (values[position], False)
-            if position in range(len(values)) and position is not None
-            else _nearest(text, values, 0.6)
-        )
+        if position is not None and 0 <= position < len(values):
+            meant, sure = values[position], False
+        else:
+            meant, sure = _nearest(text, values, 0.6)
         return Problem(f"{name} is {text!r}, but must be one of {listed(values)}", meant, sure)
     return _number_problem(name, text, spec)
 
@@ -106,19 +102,17 @@ def _number_problem(name: str, text: str, spec: dict[str, Any]) -> Problem | Non
     amount = whole_number(text)
     if amount is None or (spec["kind"] == "int" and "x" in text.lower()):
         unit = "number of bytes" if spec["kind"] == "size" else "number"
-        meant = _whole(text, spec["kind"] == "size")
+        meant = _as_digits(text, spec["kind"] == "size")
         return Problem(f"{name} is {text!r}, but must be a whole {unit}", meant, True, not_a_number=True)
     least = spec.get("min", -_LARGEST["int"] if spec["kind"] == "int" else 0)
     most, step = spec.get("max", _LARGEST[spec["kind"]]), spec.get("step", 1)
     if amount < least or amount > most:
-        return Problem(
-            f"{name} is {amount}, but must be "
-            + (f"at least {least}" if amount < least else f"at most {most}")
-        )
+        bound = f"at least {least}" if amount < least else f"at most {most}"
+        return Problem(f"{name} is {amount}, but must be {bound}")
     return Problem(f"{name} is {amount}, but must be a multiple of {step}") if amount % step else None
 
 
-def _whole(text: str, is_size: bool) -> str | None:
+def _as_digits(text: str, is_size: bool) -> str | None:
     """`2e9` and `2GB` as the digits that were meant."""
     try:
         return str(int(float(text))) if 0 <= float(text) < _LARGEST["size"] else None

@@ -4,12 +4,10 @@ import re
 
 from gpudoctor.facts.host import Environment
 
-OMP, MKL, OPENBLAS, ORT = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "ORT_INTRA_OP_NUM_THREADS",
-)
+OMP = "OMP_NUM_THREADS"
+MKL = "MKL_NUM_THREADS"
+OPENBLAS = "OPENBLAS_NUM_THREADS"
+ORT = "ORT_INTRA_OP_NUM_THREADS"
 # These must be at least 1.
 POSITIVE = (
     OMP,
@@ -36,9 +34,8 @@ def count(environment: Environment, name: str) -> int | None:
     """The number of threads that a variable asks for; None if it is unset, invalid or 0."""
     value = environment.get(name) or ""
     # OpenMP takes a list, with a number for each level of nesting.
-    matches = [
-        re.fullmatch(_NUMBER, part, re.ASCII) for part in (value.split(",") if name == OMP else [value])
-    ]
+    parts = value.split(",") if name == OMP else [value]
+    matches = [re.fullmatch(_NUMBER, part, re.ASCII) for part in parts]
     numbers = [int(match[1]) if match else 0 for match in matches]
     return numbers[0] if all(numbers) else None
 

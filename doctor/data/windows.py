@@ -1,4 +1,4 @@
-"""Questions that windows.toml answers."""
+"""Lookups in windows.toml."""
 
 import re
 
@@ -8,11 +8,5 @@ from gpudoctor.data import table
 def supplier(name: str) -> str | None:
     """Who installs a DLL that programs do not carry with them: a key of the table's `suppliers`."""
     stem = name.lower().removesuffix(".dll")
-    return next(
-        (
-            who
-            for who, pattern in table("windows")["suppliers"].items()
-            if re.fullmatch(pattern, stem, re.VERBOSE)
-        ),
-        None,
-    )
+    patterns = table("windows")["suppliers"]
+    return next((who for who, pattern in patterns.items() if re.fullmatch(pattern, stem, re.VERBOSE)), None)

@@ -52,13 +52,13 @@ def locked(root: Path) -> Iterator[None]:
 
 
 def recover(root: Path) -> dict[Entry, bool]:
-    """Settles whatever a run left unfinished. Gives those entries, and whether each one's work stands."""
+    """Completes or rolls back interrupted runs. Returns their entries, and whether each was completed."""
     try:
-        settled = {entry: transaction.settle(entry) for entry in reversed(journal.unfinished(root))}
+        recovered = {entry: transaction.settle(entry) for entry in reversed(journal.unfinished(root))}
     except OSError as error:
         raise InputError(f"cannot write {error.filename or root}: {error.strerror}") from None
     journal.clean_up(root)
-    return settled
+    return recovered
 
 
 def _attempt(work: Callable[[], object], root: Path) -> str:
@@ -73,7 +73,7 @@ def _attempt(work: Callable[[], object], root: Path) -> str:
 
 
 def _attempt_in_child(work: Callable[[], None], root: Path) -> str:
-    """Kill us, and the child finishes the work or rolls it back; kill it, and we do."""
+    """Works in a child process, so that if either process is killed the other can finish or roll back."""
     reader, writer = os.pipe()
     try:
         child = os.fork()
@@ -107,7 +107,7 @@ def _all_or_none(work: Callable[[], None], root: Path) -> None:
     try:
         recover(root)
     except InputError as error:
-        raise InputError(f"{problem}. Going back failed too ({error}); run the command again") from None
+        raise InputError(f"{problem}. The rollback failed too ({error}); run the command again") from None
     if journal.entries(root) == before:  # Else the writer was killed only after its last step.
         raise InputError(f"{problem}. No file was changed")
 
@@ -115,7 +115,7 @@ def _all_or_none(work: Callable[[], None], root: Path) -> None:
 def apply(root: Path, changes: Sequence[Change]) -> None:
     """Makes every change, or raises `InputError` having made none."""
     if changes:
-        _all_or_none(lambda: transaction.carry_out(journal.begin(root, changes)), root)
+        _all_or_none(lambda: transaction.execute(journal.begin(root, changes)), root)
 
 
 def _last_entry(root: Path, only: str | None) -> Entry:
@@ -129,19 +129,19 @@ def _last_entry(root: Path, only: str | None) -> Entry:
 
 
 def undo(root: Path, only: str | None = None) -> list[Change]:
-    """Takes back the last `apply`, or the last to the one file `only`. Returns what that changed."""
+    """Reverts the last `apply`, or the last one to the file `only`. Returns what that changed."""
     entry = _last_entry(root, only)
-    due, edited = [], []
+    reverted, edited = [], []
     for change in entry.read().changes:
         state = digest_of(root, change.path)
         if state == change.after:
-            due.append(change.reversed())
+            reverted.append(change.reversed())
         elif state != change.before:
             edited.append(printable(change.path))
     if edited:
         raise InputError(
             f"{listed(edited)} changed after the fix, and undoing it would lose those edits, so nothing was "
-            f"undone. Take them out first, or delete {entry.file} to keep the fix for good"
+            f"undone. Remove them first, or delete {entry.file} to keep the fix permanently"
         )
-    _all_or_none(lambda: transaction.carry_out(entry.become("undoing")), root)
-    return due
+    _all_or_none(lambda: transaction.execute(entry.set_state("undoing")), root)
+    return reverted

@@ -48,9 +48,8 @@ def _caffe_config(context: BuildContext, toolkit: Toolkit, compiler: Compiler | 
         return " ".join(words)
 
     found = context.toolchain.cudnn if context.toolchain else ()
-    cudnn = next(
-        (each.version[0] for each in found if each.searched and each.version and not each.missing), None
-    )
+    usable = (each for each in found if each.searched and each.version and not each.missing)
+    cudnn = next((each.version[0] for each in usable), None)
     return render(
         "Makefile.config.j2",
         release=plan.release(toolkit),

@@ -69,14 +69,14 @@ def digest(content: bytes) -> str:
 
 
 def is_inside(path: str) -> bool:
-    """Whether `path` is the plain relative spelling of a file that we may edit."""
+    """Whether `path` is the normalised relative path of a file that we may edit."""
     parsed = PurePosixPath(path)
     plain = str(parsed) == path and bool(parsed.parts) and not Path(path).anchor and "\0" not in path
     return plain and _NEVER_EDITED.isdisjoint(Path(path).parts)
 
 
 def is_reachable(root: Path, path: str) -> bool:
-    """Whether no link lies on the way from `root`, which is resolved."""
+    """Whether `path` has no symbolic link in it. `root` must already be resolved."""
     return os.path.realpath(root / path) == str(root / path)
 
 

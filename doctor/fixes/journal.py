@@ -60,7 +60,7 @@ class Entry(Struct, frozen=True):
             raise InputError(f"{self.file} is damaged: it is not a regular file")
         return FORMAT.load(self.file, Record)
 
-    def become(self, state: State) -> "Entry":
+    def set_state(self, state: State) -> "Entry":
         changed = Entry(self.root, self.number, state)
         self.file.rename(changed.file)
         sync_folder(self.file.parent)
@@ -83,7 +83,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def write_new(file: Path, content: bytes, mode: int = 0o666) -> None:
-    """Writes to the disk itself, and never through a link."""
+    """Writes and fsyncs a new file. Never follows a link."""
     file.unlink(missing_ok=True)
     with open(file, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
         stream.write(content)

@@ -1,4 +1,4 @@
-"""Writes the folder of `fix --out`, over nothing but what an earlier run wrote there."""
+"""Writes the folder of `fix --out`, overwriting only files that an earlier run wrote."""
 
 import contextlib
 import os
@@ -48,12 +48,12 @@ def _load(folder: Path) -> dict[str, list[str]]:
     return _FORMAT.load(folder / MANIFEST, Manifest).files
 
 
-def _holds(folder: Path, name: str, digests: list[str]) -> bool:
+def _has_digest(folder: Path, name: str, digests: list[str]) -> bool:
     return digest_of(folder, name) in digests
 
 
 def write_folder(folder: Path, wanted: Mapping[str, File], project: Path | None) -> list[str]:
-    """Writes `wanted`, removes what is left of the last run's, and returns the paths written."""
+    """Writes `wanted`, removes the last run's other files, and returns the paths written."""
     folder = Path(os.path.realpath(folder))
     if os.path.exists(folder) and not os.path.isdir(folder):
         raise InputError(f"--out: {folder} is not a folder")
@@ -61,16 +61,15 @@ def write_folder(folder: Path, wanted: Mapping[str, File], project: Path | None)
         raise InputError("--out names the project itself; name another folder, or use --apply")
     earlier, files = _load(folder), dict(wanted)
     inside = project is not None and folder.is_relative_to(project)
-    if inside and (
-        not os.path.lexists(folder / _IGNORE) or _holds(folder, _IGNORE, earlier.get(_IGNORE, []))
-    ):
+    ignore_digests = earlier.get(_IGNORE, [])
+    if inside and (not os.path.lexists(folder / _IGNORE) or _has_digest(folder, _IGNORE, ignore_digests)):
         # This keeps the next scan, and git, out of these files.
         names = sorted({MANIFEST, _IGNORE, *(name.partition("/")[0] for name in files)})
         files[_IGNORE] = File("".join(f"/{name}\n" for name in names).encode())
     now = {name: [digest(file.content)] for name, file in files.items()}
     both = {name: earlier.get(name, []) + now.get(name, []) for name in earlier | now}
     for name in files:
-        if not _holds(folder, name, both[name]) and os.path.lexists(folder / name):
+        if not _has_digest(folder, name, both[name]) and os.path.lexists(folder / name):
             raise InputError(
                 f"{printable(str(folder / name))} is not as gpudoctor wrote it, so it is not overwritten; "
                 "move it, or name another folder"
@@ -82,7 +81,7 @@ def write_folder(folder: Path, wanted: Mapping[str, File], project: Path | None)
             with contextlib.suppress(OSError):  # Some file systems have no modes.
                 (folder / name).chmod(file.mode)
     for name in earlier.keys() - files.keys():
-        if _holds(folder, name, earlier[name]):
+        if _has_digest(folder, name, earlier[name]):
             with contextlib.suppress(OSError):
                 (folder / name).unlink()
                 os.removedirs((folder / name).parent)  # Stops at the folder, which has the manifest.

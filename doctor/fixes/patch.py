@@ -1,7 +1,7 @@
 """Unified diffs, as bytes, that `git apply` and `patch -p1` take.
 
 They have no `diff --git` line: with one, `git apply` run in a folder below the top of a repository
-passes over every file, and says nothing.
+silently skips every file.
 """
 
 import bisect
@@ -70,7 +70,7 @@ def _marked(mark: bytes, lines: Sequence[bytes]) -> bytes:
 
 
 def _range(start: int, count: int) -> bytes:
-    return b"%d,%d" % (start + bool(count), count)
+    return b"%d,%d" % (start + 1 if count else start, count)
 
 
 def _name(side: bytes, path: str) -> bytes:
@@ -78,7 +78,7 @@ def _name(side: bytes, path: str) -> bytes:
     name = side + os.fsencode(path)
     if not _PLAIN.issuperset(name):
         return b'"%s"' % b"".join(bytes([byte]) if byte in _PLAIN else b"\\%03o" % byte for byte in name)
-    return name + b"\t" * (b" " in name)
+    return name + b"\t" if b" " in name else name
 
 
 def unified(change: Change, content: bytes) -> bytes:
@@ -93,14 +93,11 @@ def unified(change: Change, content: bytes) -> bytes:
     for group in groups:
         start, end = max(0, group[0].first - CONTEXT), min(len(lines), group[-1].last + CONTEXT)
         growth = sum(len(block.lines) - (block.last - block.first) for block in group)
-        parts.append(
-            b"@@ -%s +%s @@\n" % (_range(start, end - start), _range(start + shift, end - start + growth))
-        )
+        old, new = _range(start, end - start), _range(start + shift, end - start + growth)
+        parts.append(b"@@ -%s +%s @@\n" % (old, new))
         for block in group:
-            parts += [
-                _marked(b" ", lines[start : block.first]),
-                _marked(b"-", lines[block.first : block.last]),
-            ]
+            parts.append(_marked(b" ", lines[start : block.first]))
+            parts.append(_marked(b"-", lines[block.first : block.last]))
             parts.append(_marked(b"+", block.lines))
             start = block.last
         parts.append(_marked(b" ", lines[start:end]))

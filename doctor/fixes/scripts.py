@@ -12,7 +12,7 @@ SUFFIXES: dict[Shell, str] = {"sh": "sh", "fish": "fish", "powershell": "ps1"}
 
 
 class Step(NamedTuple):
-    """One finding's fix, less what an earlier step already does."""
+    """One finding's fix, without what an earlier step already does."""
 
     finding: Finding
     fix: Fix
@@ -21,10 +21,10 @@ class Step(NamedTuple):
 
 
 def env_steps(findings: Iterable[Finding]) -> list[Step]:
-    """Each finding's best change to the environment. Where two set one variable, the graver wins."""
+    """Each finding's best change to the environment. Where two set one variable, the more severe wins."""
     steps: list[Step] = []
     done: set[EnvChange] = set()
-    settled: set[str] = set()
+    assigned: set[str] = set()
     for finding in findings:
         fix = next((fix for fix in finding.fixes if fix.env and fix.grade != "manual"), None)
         if fix is None:
@@ -32,19 +32,19 @@ def env_steps(findings: Iterable[Finding]) -> list[Step]:
         changes = tuple(
             change
             for change in dict.fromkeys(fix.env)
-            if change not in done and not (change.action in ("set", "unset") and change.name in settled)
+            if change not in done and not (change.action in ("set", "unset") and change.name in assigned)
         )
         done.update(changes)
-        settled.update(change.name for change in changes if change.action in ("set", "unset"))
+        assigned.update(change.name for change in changes if change.action in ("set", "unset"))
         if changes:
             steps.append(Step(finding, fix, env=changes))
     return steps
 
 
 def command_steps(findings: Iterable[Finding]) -> list[Step]:
-    """Each finding's best fix that is not the environment's or a patch's to make.
+    """Each finding's best fix that needs a command or a manual step.
 
-    One that the environment already cures, or that answers a mere note, is only offered in comments.
+    It is only offered in comments if the finding is a note, or has a better automatic fix.
     """
     steps: list[Step] = []
     done: set[tuple[Command, ...]] = set()
@@ -54,9 +54,8 @@ def command_steps(findings: Iterable[Finding]) -> list[Step]:
             done.add(fix.commands)
             earlier = finding.fixes[: finding.fixes.index(fix)]
             optional = finding.status == "note" or any(each.grade != "manual" for each in earlier)
-            steps.append(
-                Step(finding, Fix(fix.summary, "manual" if optional else fix.grade), (), fix.commands)
-            )
+            grade = "manual" if optional else fix.grade
+            steps.append(Step(finding, Fix(fix.summary, grade), (), fix.commands))
         elif not fix and finding.fixes and finding.fixes[0].grade == "manual" and not finding.location:
             steps.append(Step(finding, finding.fixes[0]))
     return steps
@@ -71,9 +70,8 @@ def env_script(findings: Sequence[Finding], shell: Shell = "sh") -> str:
 def script_files(findings: Sequence[Finding], shell: Shell = "sh") -> dict[str, str]:
     """The scripts by file name: `env.sh`, `fix.sh`, and the environment for another `shell`."""
     steps = command_steps(findings)
-    needs_root = any(
-        command.root for step in steps if step.fix.grade != "manual" for command in step.commands
-    )
+    automatic = [step for step in steps if step.fix.grade != "manual"]
+    needs_root = any(command.root for step in automatic for command in step.commands)
     return {
         "env.sh": env_script(findings),
         f"env.{SUFFIXES[shell]}": env_script(findings, shell),

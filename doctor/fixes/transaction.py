@@ -1,8 +1,8 @@
 """Changes several files, all or none.
 
 The journal's entry comes first. Then each new content is written beside its file, and the old one
-gets a second name. Only then are files replaced, by renames, which need no room on the disk; nor
-does going back. An entry that is left unfinished can be settled from whatever point was reached.
+gets a hard link as a backup. Only then are files replaced, by renames. Neither that nor a rollback
+needs disk space. An interrupted entry can be completed or rolled back from any point.
 """
 
 import contextlib
@@ -31,13 +31,13 @@ class _Step(Struct, frozen=True):
 
     @property
     def done(self) -> bool:
-        return is_reachable(self.root, self.change.path) and self.holds(self.file, self.change.after)
+        return is_reachable(self.root, self.change.path) and self.has_digest(self.file, self.change.after)
 
-    def holds(self, file: Path, sha256: str) -> bool:
+    def has_digest(self, file: Path, sha256: str) -> bool:
         return digest_of(self.root, file.relative_to(self.root).as_posix()) == sha256
 
     def new_content(self) -> bytes:
-        return _made(self.change, unchanged_content(self.root, self.change.path, self.change.before))
+        return _patched(self.change, unchanged_content(self.root, self.change.path, self.change.before))
 
 
 def _steps(entry: Entry) -> list[_Step]:
@@ -64,13 +64,13 @@ def _write_like(model: Path, file: Path, content: bytes) -> None:
     status = model.stat()
     if hasattr(os, "chown"):
         for owner in ((-1, status.st_gid), (status.st_uid, -1)):
-            with contextlib.suppress(OSError):  # Only root gives a file away.
+            with contextlib.suppress(OSError):  # Only root can change the owner.
                 os.chown(file, *owner)
     shutil.copystat(model, file)
     os.utime(file)
 
 
-def _made(change: Change, content: bytes) -> bytes:
+def _patched(change: Change, content: bytes) -> bytes:
     new = change.made_to(content)
     if digest(new) != change.after:
         raise InputError(f"the journal's entry for {printable(change.path)} is damaged: its digest is wrong")
@@ -86,61 +86,63 @@ def _back_up(step: _Step, ours: bool) -> None:
 
 
 def _prepare(steps: Sequence[_Step]) -> None:
-    twins: dict[tuple[int, int, str], Path] = {}
+    first_drafts: dict[tuple[int, int, str], Path] = {}
     for step in steps:
         with _writing(step):
             content, status = step.new_content(), step.file.stat()
             ours = not hasattr(os, "geteuid") or os.geteuid() in (0, status.st_uid)
-            if not ours:  # A rename would get round the permissions that its owner chose.
+            if not ours:  # A rename would bypass the permissions that its owner chose.
                 step.file.open("r+b").close()
-            twin = twins.setdefault((status.st_dev, status.st_ino, step.change.after), step.draft)
-            if status.st_nlink > 1 and twin != step.draft:
-                os.link(twin, step.draft)  # Hard links that get the same edit stay linked.
+            first = first_drafts.setdefault((status.st_dev, status.st_ino, step.change.after), step.draft)
+            if status.st_nlink > 1 and first != step.draft:
+                os.link(first, step.draft)  # Hard links that get the same edit stay linked.
             else:
                 _write_like(step.file, step.draft, content)
             _back_up(step, ours)
 
 
-def _close(entry: Entry, steps: Sequence[_Step], made: bool) -> None:
+def _close(entry: Entry, steps: Sequence[_Step], completed: bool) -> None:
     for step in steps:
-        for spare in filter(os.path.lexists, (step.draft, step.backup)):
-            if os.path.realpath(spare.parent) == str(spare.parent):
-                spare.unlink()
+        for temporary in filter(os.path.lexists, (step.draft, step.backup)):
+            if os.path.realpath(temporary.parent) == str(temporary.parent):
+                temporary.unlink()
     for folder in {step.file.parent for step in steps}:
         journal.sync_folder(folder)
-    if made == (entry.state == "applying"):
-        entry.become("applied")
+    if completed == (entry.state == "applying"):
+        entry.set_state("applied")
     else:
         entry.remove()
 
 
-def carry_out(entry: Entry) -> None:
-    """Makes, or takes back, the changes of an entry that is `applying` or `undoing`."""
+def execute(entry: Entry) -> None:
+    """Applies or reverts the changes of an entry that is `applying` or `undoing`."""
     steps = _steps(entry)
     # A file that the user has put back by hand needs no undoing.
-    due = [step for step in steps if entry.state == "applying" or not step.done]
-    _prepare(due)
-    for step in due:
+    pending = [step for step in steps if entry.state == "applying" or not step.done]
+    _prepare(pending)
+    for step in pending:
         with _writing(step):
             unchanged_content(step.root, step.change.path, step.change.before)
             os.replace(step.draft, step.file)
-    _close(entry, steps, made=True)
+    _close(entry, steps, completed=True)
 
 
 def settle(entry: Entry) -> bool:
-    """Ends an unfinished entry: as made if every file was replaced, and else by going back.
+    """Closes an interrupted entry: as complete if every file was replaced, otherwise by rolling back.
 
-    A file that was edited since is left alone. Returns whether the changes stand.
+    A file that was edited since is left alone. Returns whether the changes were kept.
     """
     steps = _steps(entry)
     done = [step for step in steps if step.done]
-    made = len(done) == len(steps)
-    for step in () if made else done:
+    if len(done) == len(steps):
+        _close(entry, steps, completed=True)
+        return True
+    for step in done:
         with _writing(step):
-            if step.holds(step.backup, step.change.before):
+            if step.has_digest(step.backup, step.change.before):
                 os.replace(step.backup, step.file)
             elif entry.state == "applying":  # The backup was cleaned away, as by `git clean`.
-                _write_like(step.file, step.draft, _made(step.change.reversed(), step.file.read_bytes()))
+                _write_like(step.file, step.draft, _patched(step.change.reversed(), step.file.read_bytes()))
                 os.replace(step.draft, step.file)
-    _close(entry, steps, made)
-    return made
+    _close(entry, steps, completed=False)
+    return False

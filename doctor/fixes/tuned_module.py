@@ -21,6 +21,7 @@ def render_module(model: Path, destination: Path, run: ModelRun, tuning: Tuning)
     after_docstring = ast.parse(source).body[0].end_lineno
     settings = msgspec.to_builtins(tuning.config)
     del settings["schema"], settings["kind"]
+    relative = os.path.relpath(model.parent.resolve() / model.name, destination.resolve().parent)
     return render(
         "session.py.j2",
         mark=MARK,
@@ -28,8 +29,6 @@ def render_module(model: Path, destination: Path, run: ModelRun, tuning: Tuning)
         run=run,
         tuning=tuning,
         runner="\n".join(source.splitlines()[after_docstring:]).strip(),
-        path_literal=ascii(
-            os.path.relpath(model.parent.resolve() / model.name, destination.resolve().parent)
-        ),
+        path_literal=ascii(relative),
         config_literal=pprint.pformat(settings, width=100, sort_dicts=False).replace("\n", "\n" + " " * 9),
     )

@@ -56,10 +56,8 @@ def libraries(link_dirs: Sequence[str], others: Sequence[str]) -> tuple[Library,
 
 
 def parse_cudnn_version(text: str) -> tuple[int, ...]:
-    parts = (
-        re.search(rf"#define\s+CUDNN_{part}\s+([0-9]{{1,9}})", text)
-        for part in ("MAJOR", "MINOR", "PATCHLEVEL")
-    )
+    fields = ("MAJOR", "MINOR", "PATCHLEVEL")
+    parts = (re.search(rf"#define\s+CUDNN_{field}\s+([0-9]{{1,9}})", text) for field in fields)
     return tuple(int(part[1]) for part in parts if part)
 
 
@@ -69,15 +67,15 @@ def cudnn_headers(searched: Sequence[str], others: Sequence[str]) -> tuple[Cudnn
         if not (header := find_header("cudnn.h", [folder])):
             continue
         text = read(header)
-        reach = [folder, *searched]
+        folders = [folder, *searched]
         parts = dict.fromkeys(re.findall(r'^#include ["<](cudnn_\w+\.h)[">]', text, re.MULTILINE))
         # cuDNN 8 moved the version out of cudnn.h.
-        versions = find_header("cudnn_version.h", reach) if "cudnn_version.h" in parts else None
+        versions = find_header("cudnn_version.h", folders) if "cudnn_version.h" in parts else None
         each = Cudnn(
             header=header,
             version=parse_cudnn_version(read(versions) if versions else text),
             searched=folder in searched,
-            missing=tuple(part for part in parts if not find_header(part, reach)),
+            missing=tuple(part for part in parts if not find_header(part, folders)),
         )
         found.setdefault(resolved(header), each)
     return tuple(found.values())

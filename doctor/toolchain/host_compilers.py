@@ -28,7 +28,7 @@ class Answer(Struct, frozen=True):
 
 
 def named_by(variable: str) -> str:
-    """The compiler that a variable names, less any launcher and flags; empty if it is unset."""
+    """The compiler that a variable names, without any launcher and flags; empty if it is unset."""
     value = os.environ.get(variable, "").strip()
     if os.path.isdir(value):  # nvcc takes a folder for `-ccbin`.
         return os.path.join(value, "gcc")
@@ -39,9 +39,8 @@ def named_by(variable: str) -> str:
 
 def parse_answer(path: str, output: str) -> Answer:
     """Reads the output of `-E -dM -v`: predefined macros, and the search list for headers."""
-    macros = dict(
-        re.findall(r"^#define (__(?:GNUC|clang|NVCOMP|INTEL)\w*) ([0-9]{1,9})$", output, re.MULTILINE)
-    )
+    pattern = r"^#define (__(?:GNUC|clang|NVCOMP|INTEL)\w*) ([0-9]{1,9})$"
+    macros = dict(re.findall(pattern, output, re.MULTILINE))
     gcc = tuple(int(macros.get(f"__GNUC{part}__", 0)) for part in ("", "_MINOR", "_PATCHLEVEL"))
     clang = tuple(int(macros.get(f"__clang_{part}__", 0)) for part in ("major", "minor", "patchlevel"))
     if any(name.startswith(("__NVCOMP", "__INTEL")) for name in macros) or not gcc[0] + clang[0]:
@@ -92,14 +91,14 @@ def installed() -> list[Compiler]:
     """Compilers whose names give their major version, as `g++-12` does. They are not run."""
     found: dict[tuple[str, str], Compiler] = {}
     for folder in existing(own_entries("PATH")):
-        # On WSL2, PATH has Windows' folders, which are slow to list.
-        for name in names(folder) if not folder.startswith("/mnt/") else ():
+        if folder.startswith("/mnt/"):  # On WSL2, PATH has Windows' folders, which are slow to list.
+            continue
+        for name in names(folder):
             if "++-" in name and (match := re.fullmatch(r"(g|clang)\+\+-([0-9]{1,2})(\.[0-9])?", name)):
                 path = os.path.join(folder, name)
                 if os.access(path, os.X_OK):
-                    each = Compiler(
-                        path=path, family="gcc" if match[1] == "g" else "clang", version=(int(match[2]),)
-                    )
+                    version = (int(match[2]),)
+                    each = Compiler(path=path, family="gcc" if match[1] == "g" else "clang", version=version)
                     found.setdefault((match[1], match[2]), each)
     for path in glob.glob(_TOOLSETS):
         if match := re.search(r"toolset-([0-9]{1,2})/", path):

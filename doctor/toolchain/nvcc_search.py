@@ -47,9 +47,8 @@ def parse_dry_run(output: str) -> DryRun:
         run.host_compiler = "".join(_words(command[1])[:1])
     elif absent := re.search(r"^(.+): No such file or directory$", output, re.MULTILINE):
         run.host_compiler = absent[1]
-    parts = (
-        re.search(rf"__CUDACC_VER_{part}__=([0-9]{{1,9}})", output) for part in ("MAJOR", "MINOR", "BUILD")
-    )
+    fields = ("MAJOR", "MINOR", "BUILD")
+    parts = (re.search(rf"__CUDACC_VER_{field}__=([0-9]{{1,9}})", output) for field in fields)
     run.version = tuple(int(part[1]) for part in parts if part)
     return run
 
@@ -68,7 +67,7 @@ def parse_compiler_limits(host_config: str) -> tuple[int | None, int | None]:
     return int(gcc[1]) if gcc else None, int(clang[1]) - 1 if clang else None
 
 
-def _runs(path: str) -> bool:
+def _is_program(path: str) -> bool:
     return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
@@ -80,7 +79,7 @@ def named() -> tuple[dict[str, str], dict[str, str]]:
     paths = {"CUDACXX": next(filter(None, map(shutil.which, programs)), "")}
     paths |= {name: values[name] and f"{values[name]}/bin/nvcc" for name in ("CUDA_HOME", "CUDA_PATH")}
     paths |= {"PATH": shutil.which("nvcc") or "", DEFAULT_ROOT: f"{DEFAULT_ROOT}/bin/nvcc"}
-    found = {way: absolute(path) for way, path in paths.items() if _runs(path)}
+    found = {way: absolute(path) for way, path in paths.items() if _is_program(path)}
     dangling = {name: value for name, value in values.items() if value and name not in found}
     if "clang" in os.path.basename(found.get("CUDACXX", "")):
         del found["CUDACXX"]  # clang compiles CUDA too, and is not judged here.
@@ -92,7 +91,7 @@ def installed(prefixes: list[str]) -> list[str]:
     patterns = list(map(glob.escape, toolkit_roots()))
     for prefix in map(glob.escape, prefixes):
         patterns += [prefix, f"{prefix}/lib/python3*/site-packages/nvidia/cu[0-9]*"]
-    return [path for root in patterns for path in sorted(glob.glob(f"{root}/bin/nvcc")) if _runs(path)]
+    return [path for root in patterns for path in sorted(glob.glob(f"{root}/bin/nvcc")) if _is_program(path)]
 
 
 def identity(nvcc: str) -> str:
@@ -104,7 +103,7 @@ def identity(nvcc: str) -> str:
 def _behind_wrapper(nvcc: str) -> str:
     """For when nvcc cannot say where it is: the program that a wrapper script names."""
     script = read(nvcc) if os.path.getsize(nvcc) < _LARGEST_WRAPPER else ""
-    return next(filter(_runs, re.findall(r"""(/[^\s"']*/nvcc)\b""", script)), nvcc)
+    return next(filter(_is_program, re.findall(r"""(/[^\s"']*/nvcc)\b""", script)), nvcc)
 
 
 def _layout(root: str) -> str:
@@ -134,7 +133,7 @@ def _archs(nvcc: str, version: tuple[int, ...], deadline: Deadline) -> tuple[str
 
 
 def _with_folders(toolkit: Toolkit, run: DryRun, root: str) -> Toolkit:
-    """Adds the folders that nvcc names, or the usual ones where it could not be made to."""
+    """Adds the folders that nvcc names, or the usual ones if the dry run did not list any."""
     target = f"{root}/targets/{os.uname().machine.replace('aarch64', 'sbsa')}-linux"
     includes = [*run.folders("INCLUDES", "-I"), *run.folders("SYSTEM_INCLUDES")]
     includes = includes or [f"{top}/include{part}" for top in (target, root) for part in ("", "/cccl")]
