@@ -1,1 +1,1 @@
-"""Diagnoses a log: read it, find its signatures, rank their causes, and let the machine decide."""
+"""Diagnoses a log: read it, find its signatures, rank their causes, and check them against the machine."""

@@ -19,11 +19,11 @@ from gpudoctor.logs.phrases import Index, Phrase
 from gpudoctor.logs.refine import REFINERS
 
 Kind = Literal["error", "symptom", "generic", "warning", "guess", "harmless", "hint"]
-"""From the most telling down. docs/explain.md says what each means."""
+"""Strongest evidence first. docs/explain.md says what each means."""
 
 
 class Cause(Struct, frozen=True, forbid_unknown_fields=True):
-    """What can be said of a cause with no machine to ask. `status` is the most severe that it reports.
+    """A cause's description, which needs no machine. `status` is the most severe one that it reports.
 
     One that has a check takes its title from the check's docstring.
     """
@@ -41,7 +41,7 @@ def _titled(id: str, cause: Cause) -> Cause:
 
 
 class Signature(Struct, frozen=True, eq=False, forbid_unknown_fields=True):
-    """Messages, and their possible causes from the likeliest down."""
+    """Messages, and their possible causes with the likeliest first."""
 
     causes: tuple[str, ...]
     says: tuple[str, ...] = ()
@@ -86,7 +86,7 @@ class Catalog:
     broken: dict[str, str] = field(default_factory=dict)
 
     def add_folder(self, folder: Path) -> None:
-        """Adds the folder's files, which share their terms and causes. A bad one is set aside."""
+        """Adds the folder's files, which share their terms and causes. A bad one is recorded in `broken`."""
         files = {}
         for path in sorted(folder.glob("*.toml")):
             try:
@@ -95,9 +95,7 @@ class Catalog:
                 self.broken[str(path)] = str(error)
         for file in files.values():
             self.terms = file.terms | self.terms
-            self.causes |= {
-                id: _titled(id, cause) for id, cause in file.cause.items() if id not in self.causes
-            }
+            self.causes |= {id: _titled(id, new) for id, new in file.cause.items() if id not in self.causes}
         for path, file in files.items():
             try:
                 for signature in file.signature:
@@ -110,14 +108,13 @@ class Catalog:
         unless = tuple(Phrase(text, self.terms) for text in signature.unless)
         beside = tuple(Phrase(text, self.terms) for text in signature.beside)
         for text in signature.says:
-            self.rules.append(
-                Rule(Phrase(text, self.terms), unless, signature, len(self.rules), beside=beside)
-            )
+            phrase = Phrase(text, self.terms)
+            self.rules.append(Rule(phrase, unless, signature, len(self.rules), beside=beside))
         for name in signature.codes:
             if not (code := parse_code(name)):
                 raise ValueError(f"{name!r} is not a known error code")
-            twins = (each for each in all_codes().values() if code.names and each.names == code.names)
-            for each in (code, *twins):
+            aliases = (each for each in all_codes().values() if code.names and each.names == code.names)
+            for each in (code, *aliases):
                 self.by_code.setdefault(each, signature)
 
     def _validate(self, signature: Signature) -> None:
@@ -138,9 +135,8 @@ class Catalog:
         """Lets every code be found by its names, wherever they are not source text."""
         unless = (Phrase("{@source-text}", self.terms),)
         for name, code in by_name().items():
-            self.rules.append(
-                Rule(Phrase(f"{name}$"), unless, self.signature_of(code), len(self.rules), code)
-            )
+            phrase = Phrase(f"{name}$")
+            self.rules.append(Rule(phrase, unless, self.signature_of(code), len(self.rules), code))
 
     @cached_property
     def index(self) -> Index:
@@ -163,5 +159,5 @@ def build(folders: Iterable[Path]) -> Catalog:
 
 @cache
 def load() -> Catalog:
-    homes = (Path(module.__file__).parent for module in registry.load().modules if module.__file__)
-    return build(home / "signatures" for home in dict.fromkeys(homes))
+    packages = (Path(module.__file__).parent for module in registry.load().modules if module.__file__)
+    return build(package / "signatures" for package in dict.fromkeys(packages))

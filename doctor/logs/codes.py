@@ -31,13 +31,12 @@ class Code(NamedTuple):
 @cache
 def all_codes() -> dict[tuple[Library, int], Code]:
     rows = {**table("codes"), "xid": table("xid")}
-    return {
-        (library, int(number)): Code(
-            library, int(number), tuple(row.get("names", ())), row.get("meaning", "")
-        )
+    codes = (
+        Code(library, int(number), tuple(row.get("names", ())), row.get("meaning", ""))
         for library in LIBRARIES
         for number, row in rows[library].items()
-    }
+    )
+    return {(code.library, code.number): code for code in codes}
 
 
 def by_number(library: Library, number: int) -> Code | None:

@@ -1,6 +1,6 @@
 """Undoes the escapes of output that was stored as JSON (Docker's logs, notebooks) or printed as a repr.
 
-An escaped line break becomes a CR, which parts two messages and leaves the file's line numbers as they are.
+An escaped line break becomes a CR, which separates two messages without changing the line numbers.
 """
 
 import re
@@ -16,7 +16,7 @@ _JSON_ESCAPES = {
     "\\/": "/", "\\b": "", "\\f": " ",
 }  # fmt: skip
 _REPR_ESCAPES = {"\\x1b[": "\x1b[", "\\u001b[": "\x1b[", "\\033[": "\x1b[", "\\r\\n ": "\r ", "\\n ": "\r "}
-"""What is an escape wherever it stands."""
+"""Escapes that are decoded everywhere, not only in JSON."""
 
 
 def _replace(text: str, escapes: dict[str, str]) -> str:

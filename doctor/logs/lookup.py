@@ -24,14 +24,11 @@ def look_up(name: str, catalog: Catalog) -> Explanation | None:
         return Explanation(id=check.id, kind="check", title=check.title, explanation=body, findings=(note,))
     if cause := catalog.causes.get(id):
         body = "\n\n".join(filter(None, (cause.why, cause.fix and f"{cause.fix}.")))
-        return Explanation(
-            id=id, kind="cause", title=cause.title, explanation=body, findings=(_note(id, cause),)
-        )
+        note = _note(id, cause)
+        return Explanation(id=id, kind="cause", title=cause.title, explanation=body, findings=(note,))
     if code := codes.parse_code(name):
         signature = catalog.signature_of(code)
         notes = tuple(_note(each, catalog.causes[each]) for each in signature.causes)
-        title = str(code).removeprefix(code.label).lstrip(": ")
-        return Explanation(
-            id=code.label, kind="code", title=title, explanation=signature.note, findings=notes
-        )
+        title, body = str(code).removeprefix(code.label).lstrip(": "), signature.note
+        return Explanation(id=code.label, kind="code", title=title, explanation=body, findings=notes)
     return None

@@ -12,7 +12,7 @@ Verdict = Literal["confirmed", "ruled-out", "open"]
 
 
 class LogFinding(Finding, frozen=True, kw_only=True, omit_defaults=True):
-    """A possible cause of the message at `line` of the log, and what the machine said of it."""
+    """A possible cause of the message at `line` of the log, and the result of checking it on the machine."""
 
     verdict: Verdict
     line: int

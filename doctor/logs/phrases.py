@@ -1,4 +1,4 @@
-"""The little language in which signatures say what a program prints. docs/explain.md describes it.
+"""The pattern language that signatures use to match log messages. docs/explain.md describes it.
 
 It is not regular expressions, for two reasons. Case, quotes and line breaks must never matter, as tools
 re-wrap messages even in mid-word. And each phrase must yield its literal parts, so that one pass over a
@@ -32,7 +32,7 @@ _WILDCARDS = {
 _TOKEN = re.compile(r"(\{[^{}]*\}| \*(?!\*)|\*{1,3}|[#$])")
 _GRAM, _STRIDE = 8, 4
 _SPAN = _GRAM + _STRIDE - 1
-_MOST_SPELLINGS = 5000
+_MAX_SPELLINGS = 5000
 
 Terms = Mapping[str, Sequence[str]]
 
@@ -76,14 +76,14 @@ class Phrase:
 
     @cached_property
     def runs(self) -> list[list[bytes]]:
-        """The spellings of each stretch between wildcards, the most telling stretch first."""
+        """The spellings of each stretch between wildcards, the longest stretch first."""
         runs = []
         for wild, parts in itertools.groupby(self._parts, key=lambda part: isinstance(part, str)):
             if not wild:
                 choices = [part for part in parts if isinstance(part, list)]
-                spellings = list(itertools.islice(itertools.product(*choices), _MOST_SPELLINGS + 1))
-                if len(spellings) > _MOST_SPELLINGS:
-                    raise ValueError(f"the phrase {self.source!r} has over {_MOST_SPELLINGS} spellings")
+                spellings = list(itertools.islice(itertools.product(*choices), _MAX_SPELLINGS + 1))
+                if len(spellings) > _MAX_SPELLINGS:
+                    raise ValueError(f"the phrase {self.source!r} has over {_MAX_SPELLINGS} spellings")
                 runs.append([b"".join(spelling) for spelling in spellings])
         return sorted(filter(all, runs), key=lambda run: -min(map(len, run)))
 
@@ -96,7 +96,7 @@ class Phrase:
                 pieces.append(_WILDCARDS[part])
             else:
                 words = (_SKIP.join(re.escape(bytes([byte])) for byte in word) for word in part)
-                pieces.append(_SKIP * bool(pieces) + b"(?:%s)" % b"|".join(words))
+                pieces.append((_SKIP if pieces else b"") + b"(?:%s)" % b"|".join(words))
         return re.compile(b"".join(pieces))
 
     def may_be_in(self, squeezed: bytes) -> bool:
@@ -135,7 +135,7 @@ class Index:
 
 
 def _sample(folded: bytes) -> bytes:
-    """Each distinct line once, digits aside, after the end of the one before. Long logs repeat themselves."""
+    """Each distinct line once, ignoring digits, after the end of the one before. Logs repeat a lot."""
     lines = folded.translate(_ZEROES, b' "').split()
     return b"".join({before[-_SPAN:] + line for before, line in itertools.pairwise([b"", *lines])})
 

@@ -1,11 +1,10 @@
-"""Reads the figures in those few messages where figures tell the causes apart.
+"""Reads the numbers in the few messages where numbers distinguish the causes.
 
 Each function gets the message and what follows it, without spaces and in lower case. It returns the cause
 to put first and the reason, or None.
 """
 
 import re
-from collections.abc import Callable
 
 from gpudoctor.core.units import format_size, parse_size
 
@@ -36,9 +35,9 @@ def torch_memory(text: str) -> Refinement:
     own = _size(text, "thisprocesshasSIZE")
     elsewhere = total - free - (own or reserved)
     # On a small card, a context alone can be a large share.
-    least = max(total * _OTHERS_SHARE, 0 if own else min(_CONTEXT_BYTES, total / 2))
+    threshold = max(total * _OTHERS_SHARE, 0 if own else min(_CONTEXT_BYTES, total / 2))
     wanted = _size(text, "triedtoallocateSIZE") or 0
-    if elsewhere > least and wanted <= free + elsewhere:
+    if elsewhere > threshold and wanted <= free + elsewhere:
         held = f"{format_size(elsewhere)} of {format_size(total)}"
         return "gpu-oom-other-process", f"{held} is neither free nor held by this process's torch"
     return "gpu-oom-workload", f"torch itself holds {format_size(reserved)} of {format_size(total)}"
@@ -52,7 +51,4 @@ def caffe_shapes(text: str) -> Refinement:
     return ("caffe-resume-shape-mismatch", f"both shapes hold {match[1]} weights") if match else None
 
 
-REFINERS: dict[str, Callable[[str], Refinement]] = {
-    "torch-memory": torch_memory,
-    "caffe-shapes": caffe_shapes,
-}
+REFINERS = {"torch-memory": torch_memory, "caffe-shapes": caffe_shapes}

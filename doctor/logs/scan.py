@@ -15,7 +15,7 @@ _BEFORE, _AFTER = 160, 240
 _FOLLOWING = 1000
 _REMEMBERED_LINES = 4096
 _TAIL = 4 << 10
-"""How much of a log's end is guessed at: a program that stops says why last."""
+"""How much of a log's end the `guess` signatures search: a failing program prints the reason last."""
 
 
 class Hit(NamedTuple):
@@ -35,18 +35,16 @@ class Hit(NamedTuple):
 
 def _line_span(folded: bytes, match: re.Match[bytes]) -> tuple[int, int]:
     start, end = match.span()
-    least, most = start - _BEFORE if start > _BEFORE else 0, end + _AFTER
-    end = folded.find(b"\n", end, most)
-    return folded.rfind(b"\n", least, start) + 1 or least, min(most, len(folded)) if end < 0 else end
+    earliest, latest = start - _BEFORE if start > _BEFORE else 0, end + _AFTER
+    end = folded.find(b"\n", end, latest)
+    return folded.rfind(b"\n", earliest, start) + 1 or earliest, min(latest, len(folded)) if end < 0 else end
 
 
 def _quote(window: Window, folded: bytes, match: re.Match[bytes]) -> str:
     start, end = _line_span(folded, match)
-    cut_before = start > 0 and folded[start - 1 : start] != b"\n"
-    cut_after = folded[end : end + 1] not in (b"\n", b"")
-    return (
-        "…" * cut_before + " ".join(window.text[start:end].decode(errors="ignore").split()) + "…" * cut_after
-    )
+    before = "…" if start > 0 and folded[start - 1 : start] != b"\n" else ""
+    after = "" if folded[end : end + 1] in (b"\n", b"") else "…"
+    return before + " ".join(window.text[start:end].decode(errors="ignore").split()) + after
 
 
 class _Scan:
@@ -62,11 +60,11 @@ class _Scan:
         harmless = [rule for rule in rules if rule.signature.kind == "harmless"]
         for rule in harmless:
             self._apply(rule, window, folded)
-        rules = [
-            rule for rule in rules if rule not in harmless and any(self._new_matches(rule, window, folded))
-        ]
-        # What a harmless message says, however alarming, is evidence of nothing else.
-        for rule in harmless if rules else ():
+        rules = [r for r in rules if r not in harmless and any(self._new_matches(r, window, folded))]
+        if not rules:
+            return
+        # Blank out harmless messages, so that their alarming words match no other rule.
+        for rule in harmless:
             folded = rule.phrase.pattern.sub(lambda match: b"\0" * len(match[0]), folded)
         for rule in rules:
             self._apply(rule, window, folded)
@@ -84,9 +82,6 @@ class _Scan:
             if rule.signature.kind == "guess" and len(self.hits) == known and rule.phrase.may_be_in(squeezed):
                 self._apply(rule, tail, folded)
 
-    def _done(self, rule: Rule) -> bool:
-        return not rule.signature.numbers and (rule, rule.code) in self.hits
-
     def _apply(self, rule: Rule, window: Window, folded: bytes) -> None:
         for match, code in self._new_matches(rule, window, folded):
             signature = self.catalog.by_code.get(code, rule.signature) if code else rule.signature
@@ -95,7 +90,7 @@ class _Scan:
                 window.first_line + window.text.count(b"\n", 0, match.start()),
                 window.first_row + count_rows(window.text[: match.start()]),
                 # A bare number says less than any words beside it.
-                rule.order + len(self.rules) * bool(rule.signature.numbers),
+                rule.order + (len(self.rules) if rule.signature.numbers else 0),
                 _quote(window, folded, match),
                 squeeze(folded[match.start() : match.end() + _FOLLOWING]).decode(errors="ignore"),
                 code,
@@ -105,7 +100,9 @@ class _Scan:
         self, rule: Rule, window: Window, folded: bytes
     ) -> Iterator[tuple[re.Match[bytes], codes.Code | None]]:
         library = rule.signature.numbers
-        for match in () if self._done(rule) else rule.phrase.pattern.finditer(folded, window.start):
+        if not library and (rule, rule.code) in self.hits:
+            return
+        for match in rule.phrase.pattern.finditer(folded, window.start):
             if match.start() >= window.end:
                 return
             code = codes.by_number(library, int(match[match.lastindex or 0])) if library else rule.code

@@ -25,9 +25,9 @@ LEAST_GROWTH = 0.05
 
 _DRIVER_SECONDS = 30.0
 _NEARLY_FULL = 0.85
-_LEAST_PLAUSIBLE = 0.7
-_MOST_TIMED_BATCH = 1 << 16
-# Left alone, these take most of the card whatever the batch.
+_MIN_PLAUSIBLE = 0.7
+_MAX_TIMED_BATCH = 1 << 16
+# By default, JAX and TensorFlow take most of the card whatever the batch.
 _GROW_ON_DEMAND = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
 
@@ -37,7 +37,7 @@ class Budget(Struct, frozen=True, kw_only=True):
     memory_bytes: int
     margin: float
     limit_bytes: int
-    """`memory_bytes` less the margin: what a trial may take."""
+    """`memory_bytes` minus the margin: what a trial may take."""
     held: bool
     """True if the rest of the card is occupied during a trial, so that the limit is real."""
 
@@ -48,13 +48,12 @@ class Rate(Struct, frozen=True):
 
 
 def make_budget(device: int, memory: int | None, margin: float, hold: bool | None = None) -> Budget:
-    """The free memory, or `memory`. Only a search that may fill the card anyway holds it unasked."""
+    """Budgets `memory`, or all free memory. By default the rest is reserved only if `memory` is None."""
     outcome = children.run_worker("inference.memory", {"device": device}, Deadline.after(_DRIVER_SECONDS))
     card = result_of(outcome)
     if memory is not None and memory > card["free"]:
-        raise InputError(
-            f"--memory is {format_size(memory)}, but GPU {device} has {format_size(card['free'])} free"
-        )
+        free = format_size(card["free"])
+        raise InputError(f"--memory is {format_size(memory)}, but GPU {device} has {free} free")
     size = card["free"] if memory is None else memory
     return Budget(
         gpu=card["name"],
@@ -66,9 +65,9 @@ def make_budget(device: int, memory: int | None, margin: float, hold: bool | Non
     )
 
 
-def _judged(batch: int, peak: int, budget: Budget, output: str = "", problem: str | None = None) -> Trial:
-    room = budget.limit_bytes if budget.held else budget.free_bytes
-    if problem and (line := out_of_memory_line(output, nearly_full=peak > _NEARLY_FULL * room)):
+def _classify(batch: int, peak: int, budget: Budget, output: str = "", problem: str | None = None) -> Trial:
+    available = budget.limit_bytes if budget.held else budget.free_bytes
+    if problem and (line := out_of_memory_line(output, nearly_full=peak > _NEARLY_FULL * available)):
         return Trial(batch, "out-of-memory", peak, short_message(line))
     if problem:
         return Trial(batch, "failed", peak, problem)
@@ -77,23 +76,22 @@ def _judged(batch: int, peak: int, budget: Budget, output: str = "", problem: st
 
 def try_model(job: Job, budget: Budget, batch: int, seconds: float = TRIAL_SECONDS) -> Trial:
     """Raises `Failed` if the model cannot reach the GPU at all."""
-    outcome = job.call(
-        "fit", seconds, plan=job.plan.at_batch(batch), limit=budget.limit_bytes, hold=budget.held
-    )
+    plan = job.plan.at_batch(batch)
+    outcome = job.call("fit", seconds, plan=plan, limit=budget.limit_bytes, hold=budget.held)
     try:
         result = result_of(outcome)
     except Failed as failed:
         words = f"{outcome.output}\n{failed.failure.message}"
-        trial = _judged(batch, 0, budget, words, failed.failure.message)
+        trial = _classify(batch, 0, budget, words, failed.failure.message)
         if trial.outcome == "failed" and failed.failure.kind != "crash":
             raise
         return trial
     problem = result["problem"]
-    return _judged(batch, result["peak"], budget, problem or "", problem and short_message(problem))
+    return _classify(batch, result["peak"], budget, problem or "", problem and short_message(problem))
 
 
 def _problem(status: int | None, output: str) -> str | None:
-    """How a command failed. One that is still running when its time is up has not."""
+    """How a command failed. None if it succeeded, or was still running at the time limit."""
     if not status:
         return None
     ended = Outcome(status, output)
@@ -127,7 +125,8 @@ def try_command(
                 os.kill(pid, signal.SIGKILL)
     await_exit(outcome)
     result = result_of(outcome)
-    trial = _judged(batch, result["peak"], budget, outcome.output, _problem(result["status"], outcome.output))
+    problem = _problem(result["status"], outcome.output)
+    trial = _classify(batch, result["peak"], budget, outcome.output, problem)
     if trial.outcome == "fits" and not trial.peak_bytes:
         late = f" within {seconds:g} s; raise --trial-seconds" if result["status"] is None else ""
         trial = Trial(batch, "failed", 0, f"it used no memory on GPU {device}{late}")
@@ -139,7 +138,7 @@ def try_command(
 def doubted(trial: Trial, earlier: Sequence[Trial], budget: Budget) -> Trial:
     """A peak far below a smaller batch's was missed between samples, and must not count as fitting."""
     smaller = max((each.peak_bytes for each in earlier if each.batch < trial.batch), default=0)
-    if trial.outcome == "fits" and not budget.held and trial.peak_bytes < smaller * _LEAST_PLAUSIBLE:
+    if trial.outcome == "fits" and not budget.held and trial.peak_bytes < smaller * _MIN_PLAUSIBLE:
         detail = "its peak was too brief to measure; let it run for more steps, or use --hold"
         return Trial(trial.batch, "failed", trial.peak_bytes, detail)
     return trial
@@ -156,7 +155,7 @@ def printed_rate(pattern: re.Pattern[str], batch: int, output: str) -> Rate | No
 
 def model_rates(job: Job, largest: int, on_batch: Callable[[int], None]) -> list[Rate]:
     """Throughput at each power of two, up to `largest` or until it levels off."""
-    largest = min(largest, _MOST_TIMED_BATCH)
+    largest = min(largest, _MAX_TIMED_BATCH)
     batches = sorted({largest, *(1 << power for power in range(largest.bit_length()))})
     rates: list[Rate] = []
 
@@ -166,7 +165,7 @@ def model_rates(job: Job, largest: int, on_batch: Callable[[int], None]) -> list
             on_batch(rates[-1].batch)
 
     plans = [(batch, job.plan.at_batch(batch)) for batch in batches]
-    # The sizes share an arena, which may fill early; the rates before that stand.
+    # The sizes share an arena, which may fill early; the rates measured before that are still valid.
     job.call("throughput", TRIAL_SECONDS, on_record, plans=plans, least_growth=LEAST_GROWTH)
     return rates
 

@@ -36,6 +36,7 @@ def measure(
     elif result["reference"] != "cpu":
         not_compared = "the CPU provider cannot run this model"
     latency = msgspec.convert(result["latency_ms"], Latency)
+    details = ["gpu", "memory_bytes", "free_bytes", "open_seconds"]
     run = replace(
         run,
         onnxruntime=last(outcome, "version"),
@@ -43,11 +44,7 @@ def measure(
         throughput=run.batch * 1000 / latency.mean,
         nodes=msgspec.convert(result["nodes"], tuple[Node, ...]),
         not_compared=not_compared,
-        **{
-            name: result[name]
-            for name in ("gpu", "memory_bytes", "free_bytes", "open_seconds")
-            if name in result
-        },
+        **{name: result[name] for name in details if name in result},
         **{name: result.get(name) for name in ("error", "error_without_tf32") if not not_compared},
     )
     return run, msgspec.convert(result["config"], Config)

@@ -35,9 +35,7 @@ class _Graph:
 
     def node(self, op: str, *inputs: str, name: str = "", **attributes: tuple[int, ...]) -> str:
         name = name or f"{op.lower()}_{len(self.fields)}"
-        lists = [
-            field(1, key) + field(8, *ints) + field(20, _ATTRIBUTE_INTS) for key, ints in attributes.items()
-        ]
+        lists = [field(1, k) + field(8, *ints) + field(20, _ATTRIBUTE_INTS) for k, ints in attributes.items()]
         node = field(1, *inputs) + field(2, name) + field(3, name) + field(4, op) + field(5, *lists)
         self.fields.append(field(1, node))
         return name
@@ -60,9 +58,8 @@ def write_builtin(folder: Path) -> Path:
     keys = graph.node("Transpose", graph.dense(x), perm=(0, 2, 1))
     attention = graph.node("Softmax", graph.node("MatMul", graph.dense(x), keys))
     x = graph.node("Add", x, graph.node("MatMul", attention, graph.dense(x)))
-    x = graph.node(
-        "LayerNormalization", x, graph.weight(_WIDTH, fan_in=1), graph.weight(_WIDTH, fan_in=_WIDTH)
-    )
+    scale, bias = graph.weight(_WIDTH, fan_in=1), graph.weight(_WIDTH, fan_in=_WIDTH)
+    x = graph.node("LayerNormalization", x, scale, bias)
     graph.dense(x, _CLASSES, "scores")
     image, scores = _declared("image", 3, _SIDE, _SIDE), _declared("scores", (_SIDE // 4) ** 2, _CLASSES)
     (folder / NAME).write_bytes(model(b"".join(graph.fields), [image], scores, _OPSET))

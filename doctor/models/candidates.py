@@ -18,7 +18,7 @@ from gpudoctor.models.config import Config
 from gpudoctor.models.feeds import Plan
 
 _COPY_THREADS = 4
-_LEAST_BYTES_FOR_THREADS = 2 * MIB
+_MIN_BYTES_FOR_THREADS = 2 * MIB
 _STRICT_MODE_IGNORED_FROM = (1, 28)
 _DATA_DEPENDENT = ("NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop", "Scan")
 _CONVOLUTIONS = ("Conv", "ConvTranspose", "FusedConv")
@@ -39,7 +39,7 @@ def _unless(condition: object, reason: str) -> str:
 
 def _cannot_bind(model: Model, plan: Plan, config: Config) -> str:
     if settings := [each.name for each in plan.tensors if plan.never_varies(each)]:
-        # Fresh inputs could not show that fixed buffers, or a captured graph, ignore it.
+        # It never varies, so verification could not tell if fixed buffers or a CUDA graph ignored it.
         return f"the input {settings[0]} may set a shape"
     if ops := [op for op in _DATA_DEPENDENT if op in model.ops]:
         return f"the shapes of the outputs may depend on the data ({listed(ops)})"
@@ -49,8 +49,8 @@ def _cannot_bind(model: Model, plan: Plan, config: Config) -> str:
 def _cannot_capture(model: Model, run: ModelRun) -> str:
     if model.control_flow:
         return f"a CUDA graph cannot hold control flow ({listed(model.control_flow)})"
-    leaves = any(node.place in ("cpu", "copy") for node in run.nodes)
-    return _unless(not leaves, "a CUDA graph cannot hold nodes that copy to the CPU or compute there")
+    uses_cpu = any(node.place in ("cpu", "copy") for node in run.nodes)
+    return _unless(not uses_cpu, "a CUDA graph cannot hold nodes that copy to the CPU or compute there")
 
 
 def _all(model: Model, plan: Plan, run: ModelRun, config: Config) -> Iterator[Candidate]:
@@ -68,46 +68,36 @@ def _all(model: Model, plan: Plan, run: ModelRun, config: Config) -> Iterator[Ca
     buffers = (*config.inputs.values(), *config.outputs.values())
     largest = max((math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in buffers), default=0)
     threads = min(_COPY_THREADS, len(os.sched_getaffinity(0)))
-    no_threads = _unless(largest > _LEAST_BYTES_FOR_THREADS, "the inputs and outputs are small")
+    no_threads = _unless(largest > _MIN_BYTES_FOR_THREADS, "the inputs and outputs are small")
     no_threads = no_threads or _unless(threads > 1, "there is one CPU")
-    has_strict_mode = version < _STRICT_MODE_IGNORED_FROM
-    no_strict_mode = _unless(has_strict_mode, "this onnxruntime ignores it") or _unless(
-        any(node.op == "SkipLayerNormalization" for node in run.nodes), "the model has no such node"
-    )
+    has_node = any(node.op == "SkipLayerNormalization" for node in run.nodes)
+    no_strict_mode = _unless(version < _STRICT_MODE_IGNORED_FROM, "this onnxruntime ignores it")
+    no_strict_mode = no_strict_mode or _unless(has_node, "the model has no such node")
 
     yield Candidate("I/O binding", {"io": "binding"}, no_binding)
     yield option("enable_cuda_graph", "1", _cannot_capture(model, run) or no_binding)
     yield (nhwc := option("prefer_nhwc", "1", no_conv))
     # cuDNN's fused kernels are fast in NHWC, so the two can win together where one alone does not.
-    yield Candidate(
-        "prefer_nhwc=1, fuse_conv_bias=1",
-        {"provider_options": {"prefer_nhwc": "1", "fuse_conv_bias": "1"}},
-        nhwc.skip or fused.skip,
-    )
+    both = {"provider_options": {"prefer_nhwc": "1", "fuse_conv_bias": "1"}}
+    yield Candidate("prefer_nhwc=1, fuse_conv_bias=1", both, nhwc.skip or fused.skip)
     yield Candidate("pinned memory", {"io": "pinned"}, no_binding)
     copy = {"io": "pinned", "copy_threads": threads}
-    yield Candidate(
-        f"pinned memory, {_COPY_THREADS if no_threads else threads} threads", copy, no_binding or no_threads
-    )
-    yield option(
-        "cudnn_conv1d_pad_to_nc1d", "1", _unless(model.has_conv1d, "the model has no 1-D convolution")
-    )
+    shown_threads = _COPY_THREADS if no_threads else threads
+    yield Candidate(f"pinned memory, {shown_threads} threads", copy, no_binding or no_threads)
+    no_conv1d = _unless(model.has_conv1d, "the model has no 1-D convolution")
+    yield option("cudnn_conv1d_pad_to_nc1d", "1", no_conv1d)
     yield option("cudnn_conv_algo_search", "HEURISTIC", no_conv)
     yield option("cudnn_conv_use_max_workspace", "0", no_conv)
     yield option("use_ep_level_unified_stream", "1")
     yield option("arena_extend_strategy", "kSameAsRequested")
-    uses_cpu = any(node.place in ("cpu", "shape") for node in run.nodes)
-    yield Candidate(
-        "intra_op_num_threads=1", {"intra_op_num_threads": 1}, _unless(uses_cpu, "no node runs on the CPU")
-    )
+    no_cpu = _unless(any(node.place in ("cpu", "shape") for node in run.nodes), "no node runs on the CPU")
+    yield Candidate("intra_op_num_threads=1", {"intra_op_num_threads": 1}, no_cpu)
     yield option("use_tf32", "0", _unless("float32" in model.types, "nothing in the model is fp32"))
     yield option("enable_skip_layer_norm_strict_mode", "1", no_strict_mode)
     yield fused
 
 
 def candidates(model: Model, plan: Plan, run: ModelRun, config: Config) -> list[Candidate]:
-    """The likeliest gains come first, unless the defaults are too inexact: then the cures for that."""
-    inexact = (run.error or 0.0) > run.tolerance
-    return sorted(
-        _all(model, plan, run, config), key=lambda each: not (inexact and each.name in _FOR_ACCURACY)
-    )
+    """The likeliest gains come first, unless the defaults are too inaccurate: then accuracy options do."""
+    first = _FOR_ACCURACY if (run.error or 0.0) > run.tolerance else ()
+    return sorted(_all(model, plan, run, config), key=lambda each: each.name not in first)

@@ -17,7 +17,7 @@ from gpudoctor.binaries.onnx import Model, Tensor
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.units import format_size
 from gpudoctor.core.wording import listed, suggestion
-from gpudoctor.workers.inference.inputs import LONGEST_SETTING
+from gpudoctor.workers.inference.inputs import MAX_PARAMETER_LENGTH
 
 Shape = tuple[int, ...]
 Fill = Literal["normal", "indices", "mask", "positions", "constant"]
@@ -73,7 +73,7 @@ class Plan(Struct, frozen=True):
     def never_varies(self, feed: Feed) -> bool:
         """Whether an input is the same in every variant, since it may be a shape, a scale or a length."""
         if self.file:
-            return len(feed.shape) < 2 and math.prod(feed.shape) <= LONGEST_SETTING
+            return len(feed.shape) < 2 and math.prod(feed.shape) <= MAX_PARAMETER_LENGTH
         return feed.fill == "constant"
 
     def at_batch(self, batch: int) -> "Plan":
@@ -90,9 +90,8 @@ def _input_limit() -> int:
 
 def parse_shape(text: str) -> tuple[str, Shape]:
     """`input=8x3x224x224`, `sequence=128`, or the sizes alone, which get the empty name."""
-    match = re.fullmatch(
-        r"(?:(.+)[=:])?\s*[\[(]?\s*([0-9]{1,12}(?:\s*[xX×,]\s*[0-9]{1,12})*)\s*[\])]?\s*", text
-    )
+    pattern = r"(?:(.+)[=:])?\s*[\[(]?\s*([0-9]{1,12}(?:\s*[xX×,]\s*[0-9]{1,12})*)\s*[\])]?\s*"
+    match = re.fullmatch(pattern, text)
     if not match:
         raise InputError(f"{text!r} is not a shape; write it like input=8x3x224x224 or sequence=128")
     return (match[1] or "").strip(), tuple(map(int, re.findall("[0-9]+", match[2])))
@@ -103,7 +102,7 @@ def format_shape(shape: Iterable[object]) -> str:
 
 
 def _batch_axes(model: Model, tensor: Tensor) -> tuple[int, ...]:
-    """Axes named as a batch; where the model names none so, each input's leading dynamic axis."""
+    """Axes named as a batch; if the model has no such name, each input's leading dynamic axis."""
     names = [size for each in model.inputs for size in each.shape or () if isinstance(size, str)]
     batches = {name for name in names if "batch" in name.lower()}
     shape = tensor.shape or ()
@@ -118,7 +117,7 @@ def _batch_axes(model: Model, tensor: Tensor) -> tuple[int, ...]:
     return ()
 
 
-def _assumed(tensor: Tensor, axis: int, sizes: Mapping[str, int]) -> int:
+def _dynamic_size(tensor: Tensor, axis: int, sizes: Mapping[str, int]) -> int:
     """The size of a dynamic dimension other than the batch: as given, or else a usual one."""
     shape = tensor.shape or ()
     name = str(shape[axis] or "")
@@ -181,7 +180,7 @@ def _read_arrays(path: Path, model: Model) -> dict[str, tuple[str, Shape]]:
         raise InputError(f"cannot read {path}: {error}") from None
 
 
-def _sort_out(model: Model, given: Iterable[tuple[str, Shape]]) -> tuple[dict[str, Shape], dict[str, int]]:
+def _resolve(model: Model, given: Iterable[tuple[str, Shape]]) -> tuple[dict[str, Shape], dict[str, int]]:
     """Whole shapes by input, and sizes by the name of a dimension, each checked against the model."""
     tensors = {each.name: each for each in model.inputs}
     dimensions = {size for each in model.inputs for size in each.shape or () if isinstance(size, str)}
@@ -200,12 +199,10 @@ def _sort_out(model: Model, given: Iterable[tuple[str, Shape]]) -> tuple[dict[st
         tensor = tensors[name or next(iter(tensors))]
         declared = shape if tensor.shape is None else tensor.shape
         pairs = list(zip(declared, shape, strict=False))
-        if len(declared) != len(shape) or any(
-            isinstance(fixed, int) and fixed != size for fixed, size in pairs
-        ):
-            raise InputError(
-                f"the input {tensor.name!r} is {format_shape(declared)}, not {format_shape(shape)}"
-            )
+        conflicts = any(isinstance(fixed, int) and fixed != size for fixed, size in pairs)
+        if len(declared) != len(shape) or conflicts:
+            expected, actual = format_shape(declared), format_shape(shape)
+            raise InputError(f"the input {tensor.name!r} is {expected}, not {actual}")
         shapes[tensor.name] = shape
         sizes |= {dimension: size for dimension, size in pairs if isinstance(dimension, str)}
     return shapes, sizes
@@ -229,31 +226,22 @@ def make_plan(
                 f"the input {tensor.name!r} is of type {tensor.dtype}, which gpudoctor cannot feed"
             )
     arrays = _read_arrays(file, model) if file else {}
-    shapes, sizes = _sort_out(model, [(name, shape) for name, (_, shape) in arrays.items()] or given)
+    shapes, sizes = _resolve(model, [(name, shape) for name, (_, shape) in arrays.items()] or given)
     axes = {tensor.name: _batch_axes(model, tensor) for tensor in model.inputs}
     given_batch = next((shape[axis] for name, shape in shapes.items() for axis in axes[name] if shape), 1)
     feeds = []
     for tensor in model.inputs:
         if tensor.shape is None and tensor.name not in shapes:
             raise InputError(f"the input {tensor.name!r} declares no shape; give --shape {tensor.name}=1x3x…")
-        for_batch = {
-            axis: sizes.get(str((tensor.shape or [""])[axis]), given_batch) for axis in axes[tensor.name]
-        }
+        batch_axes = axes[tensor.name]
+        for_batch = {axis: sizes.get(str((tensor.shape or [""])[axis]), given_batch) for axis in batch_axes}
         shape = shapes.get(tensor.name) or tuple(
-            size if isinstance(size, int) else for_batch.get(axis, _assumed(tensor, axis, sizes))
+            size if isinstance(size, int) else for_batch.get(axis, _dynamic_size(tensor, axis, sizes))
             for axis, size in enumerate(tensor.shape or ())
         )
         key, _ = arrays.get(tensor.name, ("", ()))
-        feeds.append(
-            Feed(
-                tensor.name,
-                tensor.dtype,
-                shape,
-                axes[tensor.name] if shape else (),
-                *_fill(tensor, shape),
-                key,
-            )
-        )
+        fill, limit = _fill(tensor, shape)
+        feeds.append(Feed(tensor.name, tensor.dtype, shape, batch_axes if shape else (), fill, limit, key))
     plan = Plan(tuple(feeds), str(file.absolute()) if file else "")
     if plan.has_batch and not plan.batch:
         raise InputError("the batch is empty; give it a size of 1 or more")

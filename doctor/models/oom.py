@@ -14,6 +14,7 @@ _POSSIBLE = (
     r"CUBLAS_STATUS_NOT_INITIALIZED|CUDNN_STATUS_(?:NOT_INITIALIZED|INTERNAL_ERROR)|CUFFT_INTERNAL_ERROR"
     r"|unable to find (?:a valid cuDNN algorithm|an engine)|Failed to get convolution algorithm"
 )
+_SOURCE_LINE_STARTS = ("except ", "if ", "raise ", "#")
 _LONGEST_LINE = 2000
 
 
@@ -24,11 +25,7 @@ def out_of_memory_line(output: str, *, nearly_full: bool) -> str | None:
     """
     pattern = re.compile(f"{_CERTAIN}|{_POSSIBLE}" if nearly_full else _CERTAIN, re.IGNORECASE)
     lines = [line[:_LONGEST_LINE].strip() for line in output.splitlines()]
-    first = next(
-        (index for index, line in enumerate(lines) if "Traceback (most recent call last)" in line), 0
-    )
+    first = next((i for i, line in enumerate(lines) if "Traceback (most recent call last)" in line), 0)
     # In a traceback, lines of source can name the error that they handle.
-    said = (
-        line for line in reversed(lines[first:]) if not line.startswith(("except ", "if ", "raise ", "#"))
-    )
-    return next((line for line in said if pattern.search(line) and not re.search(_HOST, line)), None)
+    output_lines = (line for line in reversed(lines[first:]) if not line.startswith(_SOURCE_LINE_STARTS))
+    return next((line for line in output_lines if pattern.search(line) and not re.search(_HOST, line)), None)

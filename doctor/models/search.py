@@ -11,11 +11,11 @@ from msgspec import Struct
 
 from gpudoctor.facts.inference import Trial
 
-_BLIND_GROWTH = 16
-_MOST_GROWTH = 64
+_DEFAULT_GROWTH = 16
+_MAX_GROWTH = 64
 _CLOSE_ENOUGH = 1.03
-_LEAST_STEP_BACK = 1.35
-_TRUST_IN_LINE = 0.3
+_MIN_STEP_BACK = 1.35
+_ESTIMATE_WEIGHT = 0.3
 _SAME_STEP = 1.01
 
 
@@ -41,18 +41,17 @@ def _crossing(low: Trial, high: Trial, limit: int) -> float | None:
     """The batch at which the line through two trials' peaks reaches the limit."""
     if high.peak_bytes <= low.peak_bytes * _SAME_STEP:
         return None
-    return low.batch + (limit - low.peak_bytes) * (high.batch - low.batch) / (
-        high.peak_bytes - low.peak_bytes
-    )
+    growth = high.peak_bytes - low.peak_bytes
+    return low.batch + (limit - low.peak_bytes) * (high.batch - low.batch) / growth
 
 
 def _upwards(fits: Sequence[Trial], limit: int) -> float:
     """A batch that should just fail, since none has yet."""
     top = fits[-1]
-    estimate = _crossing(fits[0], top, limit) or top.batch * _BLIND_GROWTH
-    # Each estimate that fell short, as on a step or where an allocator adapts, makes the next bolder.
+    estimate = _crossing(fits[0], top, limit) or top.batch * _DEFAULT_GROWTH
+    # Each estimate that fell short, as on a step or where an allocator adapts, makes the next jump larger.
     shortfalls = sum(each.peak_bytes > limit / 2 for each in fits[1:])
-    return min(max(estimate * 1.02, top.batch * (1 + 0.1 * shortfalls**2)), top.batch * _MOST_GROWTH)
+    return min(max(estimate * 1.02, top.batch * (1 + 0.1 * shortfalls**2)), top.batch * _MAX_GROWTH)
 
 
 def _between(fits: Sequence[Trial], high: Trial, limit: int) -> float:
@@ -63,10 +62,10 @@ def _between(fits: Sequence[Trial], high: Trial, limit: int) -> float:
     if high.outcome == "failed":
         return middle
     if high.batch > 2 * low.batch:
-        return max(middle, min(estimate or high.batch, high.batch / _LEAST_STEP_BACK))
+        return max(middle, min(estimate or high.batch, high.batch / _MIN_STEP_BACK))
     if estimate is None or not low.batch < estimate < high.batch:
         return middle
-    return float(estimate**_TRUST_IN_LINE * middle ** (1 - _TRUST_IN_LINE))
+    return float(estimate**_ESTIMATE_WEIGHT * middle ** (1 - _ESTIMATE_WEIGHT))
 
 
 def next_batch(trials: Sequence[Trial], bounds: Bounds) -> int | None:
@@ -91,7 +90,7 @@ def next_batch(trials: Sequence[Trial], bounds: Bounds) -> int | None:
 
 
 def search(attempt: Callable[[int], Trial], bounds: Bounds, known: Sequence[Trial] = ()) -> list[Trial]:
-    """Runs trials until the answer is close enough. A first one that fails not for memory is the last."""
+    """Runs trials until the answer is close enough. Stops if one fails for another reason before any fits."""
     trials = list(known)
     while (batch := next_batch(trials, bounds)) is not None:
         trials.append(attempt(batch))

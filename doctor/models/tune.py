@@ -16,22 +16,22 @@ from gpudoctor.system.children import Outcome, Record
 
 Verdict = Literal["kept", "needed", "no-gain", "slower", "inaccurate", "failed", "skipped"]
 
-_LEAST_PATIENCE = 15.0
-_PATIENCE_FACTOR = 3
-_CLOSING_SECONDS = 1.0
+_MIN_TIMEOUT = 15.0
+_TIMEOUT_FACTOR = 3
+_FINAL_SECONDS = 1.0
 _SHARE_FOR_TWO_SESSIONS = 0.4
 _NO_TIME = "the budget ran out"
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
-    """One candidate, raced against the best config before it. `needed` is kept for its accuracy."""
+    """One candidate, timed against the best config before it. `needed` is kept for its accuracy."""
 
     name: str
     verdict: Verdict
     before_ms: float | None = None
     after_ms: float | None = None
     noise: float | None = None
-    """The least relative gain that would have counted."""
+    """The smallest relative gain that would have counted."""
     error: float | None = None
     reason: str = ""
 
@@ -57,18 +57,17 @@ class _Search:
         elif stage := record.get("stage") or ("trying" in record and f"trying {record['trying']}"):
             self.on_stage(stage)
 
-    def blame(self, outcome: Outcome) -> bool:
+    def record_failure(self, outcome: Outcome) -> bool:
         """Marks the candidate that ended the worker, if one did."""
         name = last(outcome, "trying")
         if name is None or name in self.steps:
             return False
         hung = outcome.timed_out or outcome.status == -signal.SIGALRM
-        self.steps[name] = Step(
-            name, "failed", reason="it did not finish in time" if hung else ending(outcome)
-        )
+        reason = "it did not finish in time" if hung else ending(outcome)
+        self.steps[name] = Step(name, "failed", reason=reason)
         return True
 
-    def left(self, planned: list[Candidate]) -> list[Candidate]:
+    def untried(self, planned: list[Candidate]) -> list[Candidate]:
         return [each for each in planned if not each.skip and each.name not in self.steps]
 
 
@@ -82,12 +81,12 @@ def tune(
 ) -> Tuning:
     """Improves on `default`, whose `run` took `baseline_seconds`, until the time `ends_at` at the latest.
 
-    The closing race with the defaults always runs, so a budget too small for it is overrun.
+    The final comparison with the defaults always runs, so a budget too small for it is overrun.
     """
     planned = candidates(job.model, job.plan, run, default)
     search = _Search(job, default, on_stage)
-    patience = max(_LEAST_PATIENCE, _PATIENCE_FACTOR * baseline_seconds)
-    crowded = (run.memory_bytes or 0) > _SHARE_FOR_TWO_SESSIONS * (run.free_bytes or float("inf"))
+    patience = max(_MIN_TIMEOUT, _TIMEOUT_FACTOR * baseline_seconds)
+    low_memory = (run.memory_bytes or 0) > _SHARE_FOR_TWO_SESSIONS * (run.free_bytes or float("inf"))
     while True:
         outcome = job.call(
             "tune",
@@ -95,26 +94,20 @@ def tune(
             search.on_record,
             config=search.best,
             default=default,
-            candidates=search.left(planned),
-            ends_at=ends_at - _CLOSING_SECONDS,
+            candidates=search.untried(planned),
+            ends_at=ends_at - _FINAL_SECONDS,
             patience=patience,
-            one_at_a_time=crowded,
+            one_at_a_time=low_memory,
         )
-        if not search.blame(outcome):
+        if not search.record_failure(outcome):
             break
-    race = result_of(outcome)
-    steps = tuple(
-        search.steps.get(each.name, Step(each.name, "skipped", reason=each.skip or _NO_TIME))
-        for each in planned
-    )
-    best, error, default_ms, tuned_ms = search.best, race["error"], race["before_ms"], race["after_ms"]
-    if race["verdict"] != "kept" and not any(step.verdict == "needed" for step in steps):
+    final = result_of(outcome)
+    skipped = [Step(each.name, "skipped", reason=each.skip or _NO_TIME) for each in planned]
+    steps = tuple(search.steps.get(each.name, each) for each in skipped)
+    best, error, default_ms, tuned_ms = search.best, final["error"], final["before_ms"], final["after_ms"]
+    if final["verdict"] != "kept" and not any(step.verdict == "needed" for step in steps):
         best, error, tuned_ms = default, run.error or 0.0, default_ms
+    speedup = default_ms / tuned_ms
     return Tuning(
-        config=best,
-        default_ms=default_ms,
-        tuned_ms=tuned_ms,
-        speedup=default_ms / tuned_ms,
-        error=error,
-        steps=steps,
+        config=best, default_ms=default_ms, tuned_ms=tuned_ms, speedup=speedup, error=error, steps=steps
     )

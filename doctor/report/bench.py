@@ -36,7 +36,7 @@ def _gpu_lines(gpu: GpuBench, terminal: Terminal) -> Iterator[str]:
     kernels = {f"{each.kernel} kernel" for each in gpu.results if each.kind == "prefill"}
     about = [gpu.name, f"sm_{gpu.sm}", f"{gpu.sm_count} SMs", *kernels, f"seed {gpu.seed}"]
     yield terminal.line(f"GPU {gpu.ordinal}  ", ", ".join(about))
-    baseline = "baseline" * any(each.change is not None for each in gpu.results)
+    baseline = "baseline" if any(each.change is not None for each in gpu.results) else ""
     heads = _columns("rate", "of peak", "median", "spread", "runs", baseline)
     yield terminal.line(" " * (2 + _NAME_WIDTH) + heads, "", "label", wrap=False)
     yield from (_row(result, terminal) for result in gpu.results)
@@ -46,9 +46,8 @@ def _gpu_lines(gpu: GpuBench, terminal: Terminal) -> Iterator[str]:
 
 def _verdict(report: BenchReport) -> str:
     verified = sum(gpu.verified for gpu in report.gpus)
-    parts = [
-        f"{verified} of {plural(len(report.gpus), 'GPU')} verified" if report.gpus else "nothing was measured"
-    ]
+    total = plural(len(report.gpus), "GPU")
+    parts = [f"{verified} of {total} verified" if report.gpus else "nothing was measured"]
     statuses = [each.status for each in report.findings if each.caused_by is None]
     counts = ((statuses.count("fail"), "failure"), (statuses.count("warn"), "warning"))
     parts.append(listed(plural(count, noun) for count, noun in counts if count))

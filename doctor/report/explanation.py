@@ -11,6 +11,7 @@ from gpudoctor.report.terminal import Terminal
 from gpudoctor.report.text import finding_lines
 
 _IN_FULL = 3
+_VERDICTS = {"confirmed": "confirmed", "open": "not confirmed", "ruled-out": "ruled out"}
 _NOT_RECOGNISED = (
     "NOT RECOGNISED: no known GPU error is in this log, which does not mean that it has none. "
     "`gpudoctor check` examines the machine itself."
@@ -40,25 +41,21 @@ def _conclusion(report: LogReport) -> str:
     if report.exit_code != 1:
         return f"NO CERTAIN GPU SET-UP FAILURE: line {first.line} points to {first.id}"
     parts = []
-    for verdict, words in (("confirmed", "confirmed"), ("open", "left open"), ("ruled-out", "ruled out")):
-        if ids := [
-            each.id for each in report.findings if each.line == first.line and each.verdict == verdict
-        ]:
+    for verdict, words in _VERDICTS.items():
+        if ids := [f.id for f in report.findings if f.line == first.line and f.verdict == verdict]:
             parts.append(f"{listed(ids)} {words}")
     return f"FAILED at line {first.line}: {'; '.join(parts)}"
 
 
 def render_report(report: LogReport, terminal: Terminal, arguments: Sequence[str] = ()) -> str:
     """`arguments` are those that a suggested `env` or `fix` command must repeat."""
-    lines = [
-        line for each in _shortened(report.findings) for line in finding_lines([each], terminal, arguments)
-    ]
+    lines: list[str] = []
+    for finding in _shortened(report.findings):
+        lines += finding_lines([finding], terminal, arguments)
     for each in report.checks:
         if each.status == "error":
-            lines += [
-                "",
-                terminal.line(f"{terminal.mark('error')} {each.id}   ", each.reason or "", "error", hang=4),
-            ]
+            head = f"{terminal.mark('error')} {each.id}   "
+            lines += ["", terminal.line(head, each.reason or "", "error", hang=4)]
     return "\n".join([*lines, "", terminal.line("", _conclusion(report))]).lstrip("\n")
 
 
@@ -68,9 +65,6 @@ def render_explanation(explanation: Explanation, terminal: Terminal) -> str:
         wrap = explanation.kind != "check"  # A docstring is laid out already.
         lines += ["", *(terminal.line("", line, wrap=wrap) for line in explanation.explanation.splitlines())]
     if explanation.kind == "code":
-        lines += [
-            "",
-            "Its usual causes, the likeliest first:",
-            *finding_lines(explanation.findings, terminal),
-        ]
+        lines += ["", "Its usual causes, the likeliest first:"]
+        lines += finding_lines(explanation.findings, terminal)
     return "\n".join(lines)

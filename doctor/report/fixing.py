@@ -12,8 +12,8 @@ from gpudoctor.report.text import finding_lines
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _INTERRUPTED = {
-    "found": "An earlier run was cut short. The next --apply or --undo first finishes it or takes it back.",
-    "settled": "An earlier run was cut short. It has now been finished or taken back, for all its files.",
+    "found": "An earlier run was interrupted. The next --apply or --undo first finishes it or rolls it back.",
+    "settled": "An earlier run was interrupted. It has now been finished or rolled back, for all its files.",
 }
 _HEADINGS = {
     "taken": "Edits:",
@@ -34,8 +34,8 @@ def _edit_line(edit: EditResult, terminal: Terminal) -> str:
     return terminal.line(f"  {place}", f"{edit.summary} ({edit.id})", "label", hang=6)
 
 
-def _not_edits(report: FixReport) -> list[Finding]:
-    """The findings that no edit answers, itself or through its cause, less notes that ask nothing."""
+def _other_findings(report: FixReport) -> list[Finding]:
+    """The findings that no edit fixes, directly or through their cause. Leaves out notes with no action."""
     edited = {(each.id, each.location) for each in report.edits}
     rest = [each for each in report.findings if (each.id, each.location) not in edited]
     rest = [each for each in rest if each.fixes or each.status != "note" or each.location]
@@ -53,13 +53,13 @@ def _verdict(report: FixReport, others: bool) -> str:
         return f"Nothing was changed; --apply edits {files}."
     if not (others or report.edits or report.errors):
         return "Nothing to fix."
-    return "Nothing was changed" + (
-        "." if report.written or not others else "; --out DIR writes the scripts."
-    )
+    if report.written or not others:
+        return "Nothing was changed."
+    return "Nothing was changed; --out DIR writes the scripts."
 
 
 def render(report: FixReport, terminal: Terminal, arguments: Sequence[str] = ()) -> str:
-    others = _not_edits(report)
+    others = _other_findings(report)
     paragraphs = [[terminal.line("", _INTERRUPTED[report.interrupted])] if report.interrupted else []]
     paragraphs.append(list(_diff_lines(report.diff, terminal)))
     for verdict, heading in _HEADINGS.items():
@@ -69,9 +69,8 @@ def render(report: FixReport, terminal: Terminal, arguments: Sequence[str] = ())
     paragraphs.append([f"    {line}" for line in _diff_lines(report.unsafe_diff, terminal)])
     paragraphs.append(list(finding_lines(others, terminal, arguments))[1:])
     mark = terminal.mark("error")
-    paragraphs.append(
-        [terminal.line(f"{mark} {each.id}   ", each.reason or "", "error") for each in report.errors]
-    )
+    errors = [terminal.line(f"{mark} {each.id}   ", each.reason or "", "error") for each in report.errors]
+    paragraphs.append(errors)
     paragraphs.append([terminal.line("wrote ", path, "label", wrap=False) for path in report.written])
     paragraphs.append([terminal.line("", _verdict(report, bool(others)))])
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)

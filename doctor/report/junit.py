@@ -11,28 +11,21 @@ from gpudoctor.report.text import plain_lines
 
 
 def _fill(case: Element, result: CheckResult, findings: list[Finding], page: Page) -> None:
-    text = "\n".join(
-        line for each in findings for line in (printable(each.summary), *plain_lines(each, page.arguments))
-    )
+    lines = (line for f in findings for line in (printable(f.summary), *plain_lines(f, page.arguments)))
+    text = "\n".join(lines)
     if result.status in ("skip", "error"):
-        SubElement(
-            case, "skipped" if result.status == "skip" else "error", message=printable(result.reason or "")
-        )
+        tag = "skipped" if result.status == "skip" else "error"
+        SubElement(case, tag, message=printable(result.reason or ""))
     elif findings and SEVERITY[findings[0].status] >= SEVERITY[page.report.fail_on]:
-        SubElement(
-            case, "failure", message=printable(findings[0].summary), type=findings[0].status
-        ).text = text
+        worst = findings[0]
+        SubElement(case, "failure", message=printable(worst.summary), type=worst.status).text = text
     elif findings:
         SubElement(case, "system-out").text = text
 
 
 def _count(element: Element) -> None:
-    for attribute, tag in (
-        ("tests", "testcase"),
-        ("failures", "failure"),
-        ("errors", "error"),
-        ("skipped", "skipped"),
-    ):
+    tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    for attribute, tag in tags.items():
         element.set(attribute, str(len(list(element.iter(tag)))))
 
 

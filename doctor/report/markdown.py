@@ -1,4 +1,4 @@
-"""Markdown, for a job summary or a bug report. Whatever the machine or the project said is in code."""
+"""Markdown, for a job summary or a bug report. Text from the machine or project goes in code spans."""
 
 import re
 from collections.abc import Iterable
@@ -9,11 +9,11 @@ from gpudoctor.report.terminal import Terminal
 from gpudoctor.report.text import error_lines, finding_lines, verdict
 
 # GitHub drops a step's summary past 1 MiB.
-_MOST_LINES = 2000
+_MAX_LINES = 2000
 
 
-def _backticks(text: str, least: int) -> str:
-    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
+def _backticks(text: str, minimum: int) -> str:
+    return "`" * max(minimum, 1 + max(map(len, re.findall("`+", text)), default=0))
 
 
 def _cell(text: str) -> str:
@@ -24,8 +24,8 @@ def _cell(text: str) -> str:
 
 def _block(lines: Iterable[str]) -> list[str]:
     kept = list(lines)[1:]
-    if len(kept) > _MOST_LINES:
-        kept[_MOST_LINES:] = [f"... and {len(kept) - _MOST_LINES} more lines"]
+    if len(kept) > _MAX_LINES:
+        kept[_MAX_LINES:] = [f"... and {len(kept) - _MAX_LINES} more lines"]
     fence = _backticks("\n".join(kept), 3)
     return ["", f"{fence}text", *kept, fence] if kept else []
 

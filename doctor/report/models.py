@@ -19,15 +19,10 @@ from gpudoctor.report.text import finding_lines
 Row = tuple[str, str, str]
 """A status or none, a label, and a text."""
 
-_MOST_INPUTS = 6
+_MAX_INPUTS = 6
 _PLACES = {"gpu": "on the GPU", "shape": "for shapes on the CPU, as is normal", "cpu": "computing on the CPU"}
 _STEP_STATUS = {"kept": "pass", "needed": "pass", "inaccurate": "fail", "failed": "fail"}
-_OUTCOMES = {
-    "fits": "fits",
-    "over-limit": "over the limit",
-    "out-of-memory": "out of memory",
-    "failed": "failed",
-}
+_OUTCOMES = {"over-limit": "over the limit", "out-of-memory": "out of memory"}
 
 
 def _ms(value: float) -> str:
@@ -55,8 +50,8 @@ def _page(
 def _set_up_rows(run: ModelRun) -> Iterator[Row]:
     yield "", "model", run.model
     shapes = [f"{name} {format_shape(shape)}" for name, shape in run.shapes.items()]
-    more = [f"and {len(shapes) - _MOST_INPUTS} more"] if len(shapes) > _MOST_INPUTS else []
-    yield "", "inputs", ", ".join(shapes[:_MOST_INPUTS] + more) or "none"
+    more = [f"and {len(shapes) - _MAX_INPUTS} more"] if len(shapes) > _MAX_INPUTS else []
+    yield "", "inputs", ", ".join(shapes[:_MAX_INPUTS] + more) or "none"
     if run.onnxruntime:
         yield "", "runtime", f"onnxruntime {run.onnxruntime}" + (f" on {run.gpu}" if run.gpu else "")
 
@@ -64,9 +59,13 @@ def _set_up_rows(run: ModelRun) -> Iterator[Row]:
 def _options(config: Config) -> str:
     words = [f"{name}={value}" for name, value in config.provider_options.items()]
     words += {"run": [], "binding": ["I/O binding"], "pinned": ["pinned memory"]}[config.io]
-    words += [f"{config.copy_threads} copy threads"] * (config.copy_threads > 1)
-    words += [f"intra_op_num_threads={config.intra_op_num_threads}"] * (config.intra_op_num_threads > 0)
-    return ", ".join(words + ["preload_dlls()"] * config.preload_dlls) or "the defaults"
+    if config.copy_threads > 1:
+        words.append(f"{config.copy_threads} copy threads")
+    if config.intra_op_num_threads > 0:
+        words.append(f"intra_op_num_threads={config.intra_op_num_threads}")
+    if config.preload_dlls:
+        words.append("preload_dlls()")
+    return ", ".join(words) or "the defaults"
 
 
 def _measured_rows(report: ModelReport) -> Iterator[Row]:
@@ -75,9 +74,7 @@ def _measured_rows(report: ModelReport) -> Iterator[Row]:
         return
     status = {each.id: each.status for each in report.findings}
     places = Counter[str](node.place for node in run.nodes)
-    counts = [
-        f"{places[place]} {words}" for place, words in _PLACES.items() if places[place] or place == "gpu"
-    ]
+    counts = [f"{places[at]} {words}" for at, words in _PLACES.items() if places[at] or at == "gpu"]
     yield status.get("ort-nodes-on-cpu", "pass"), "nodes", "; ".join(counts)
     if run.error is None:
         yield "skip", "outputs", f"not compared: {run.not_compared}"
@@ -88,11 +85,8 @@ def _measured_rows(report: ModelReport) -> Iterator[Row]:
     yield "", "latency", f"{percentiles} ({plural(latency.runs, 'run')}, host memory to host memory)"
     if report.baseline_ms:
         change = latency.p50 / report.baseline_ms - 1
-        yield (
-            status.get("bench-regression", "pass"),
-            "baseline",
-            f"p50 {_ms(report.baseline_ms)}; now {change:+.1%}",
-        )
+        text = f"p50 {_ms(report.baseline_ms)}; now {change:+.1%}"
+        yield status.get("bench-regression", "pass"), "baseline", text
     yield "", "throughput", f"{run.throughput:,.1f} items/s at batch {run.batch}"
     if run.memory_bytes:
         yield "", "memory", f"{format_size(run.memory_bytes)} on the GPU, with CUDA's context"
@@ -127,14 +121,13 @@ def render_tune(report: TuneReport, terminal: Terminal, repeat: Sequence[str] = 
         tables.append([_step_row(step) for step in tuning.steps])
     if not (tuning and report.module_file and report.config_file):
         return _page(tables, report.findings, "FAILED: nothing was written", terminal, repeat)
-    tables.append(
-        [
-            ("", "options", _options(tuning.config)),
-            ("", "outputs", f"relative error {tuning.error:.1e} (tolerance {report.run.tolerance:g})"),
-            ("", "config", report.config_file),
-            ("", "module", f"{report.module_file}: open_session().run(None, inputs)"),
-        ]
-    )
+    result: list[Row] = [
+        ("", "options", _options(tuning.config)),
+        ("", "outputs", f"relative error {tuning.error:.1e} (tolerance {report.run.tolerance:g})"),
+        ("", "config", report.config_file),
+        ("", "module", f"{report.module_file}: open_session().run(None, inputs)"),
+    ]
+    tables.append(result)
     times = f"{_ms(tuning.tuned_ms)} against {_ms(tuning.default_ms)}"
     gain = f"{tuning.speedup:.2f}× the speed of the defaults, {times}"
     if tuning.speedup == 1:
@@ -143,9 +136,10 @@ def render_tune(report: TuneReport, terminal: Terminal, repeat: Sequence[str] = 
 
 
 def _trial_row(trial: Trial) -> Row:
-    words = [_OUTCOMES[trial.outcome]] + [f"peak {format_size(trial.peak_bytes)}"] * bool(trial.peak_bytes)
+    peak = f", peak {format_size(trial.peak_bytes)}" if trial.peak_bytes else ""
     detail = f" ({trial.detail})" if trial.detail and trial.outcome != "out-of-memory" else ""
-    return "pass" if trial.outcome == "fits" else "fail", f"batch {trial.batch}", ", ".join(words) + detail
+    status = "pass" if trial.outcome == "fits" else "fail"
+    return status, f"batch {trial.batch}", _OUTCOMES.get(trial.outcome, trial.outcome) + peak + detail
 
 
 def _margin(budget: Budget) -> str:
@@ -170,16 +164,13 @@ def _batch_verdict(report: BatchReport) -> str:
         return f"FAILED: {fits}, but batch {above.batch} fails, not for lack of GPU memory"
     if above:
         return f"OK: {fits}; {above.batch} does not"
-    return (
-        f"OK: {fits}; no larger one was tried (see --{'max' if report.limited_by == 'maximum' else 'trials'})"
-    )
+    flag = "--max" if report.limited_by == "maximum" else "--trials"
+    return f"OK: {fits}; no larger one was tried (see {flag})"
 
 
 def render_batch(report: BatchReport, terminal: Terminal, repeat: Sequence[str] = ()) -> str:
-    tables = [
-        _budget_rows(report.budget) if report.budget else [],
-        [_trial_row(each) for each in report.trials],
-    ]
+    tables = [_budget_rows(report.budget) if report.budget else []]
+    tables.append([_trial_row(each) for each in report.trials])
     if report.throughput:
         rates = ", ".join(f"{rate.batch}: {rate.per_second:,.0f}" for rate in report.throughput)
         knee = f"stops growing past batch {report.throughput_batch}"

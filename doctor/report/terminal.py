@@ -36,7 +36,7 @@ class Terminal(Struct, frozen=True):
         )
 
     def mark(self, status: str) -> str:
-        return _MARKS[status][not self.unicode]
+        return _MARKS[status][0 if self.unicode else 1]
 
     def line(
         self, head: str, text: str, style: str = "", *, hang: int | None = None, wrap: bool = True

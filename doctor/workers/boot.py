@@ -31,7 +31,7 @@ def _main(name: str, descriptor: str, parent: str) -> None:
         channel.write(json.dumps(record) + "\n")
         channel.flush()
 
-    # This folder becomes a package, and leaves the path, where it could hide the user's modules.
+    # Import this folder as a package, and remove it from sys.path, where it could hide the user's modules.
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
     package = sys.modules[_PACKAGE] = type(sys)(_PACKAGE)
@@ -39,9 +39,8 @@ def _main(name: str, descriptor: str, parent: str) -> None:
 
     status = 0
     try:
-        importlib.import_module(name if name.startswith("gpudoctor.") else f"{_PACKAGE}.{name}").main(
-            json.load(sys.stdin), emit
-        )
+        module = importlib.import_module(name if name.startswith("gpudoctor.") else f"{_PACKAGE}.{name}")
+        module.main(json.load(sys.stdin), emit)
     except BaseException as error:
         status = 1
         emit({"exception": f"{type(error).__name__}: {error}"})

@@ -1,6 +1,6 @@
 """Proves that CUDA works: `cuInit`, a context, and a small kernel with a checked result, on each GPU.
 
-Each step is announced before it is taken, so that a hang or a crash can be placed.
+Each step is announced before it is taken, so that a hang or a crash can be traced to it.
 """
 
 from __future__ import annotations
@@ -44,12 +44,12 @@ _KERNEL = b"""
 """
 _BLOCKS, _THREADS = 32, 128
 _COUNT = _BLOCKS * _THREADS
-_MOST_GPUS = 1024
+_MAX_GPUS = 1024
 _NO_JIT = (221, 223)  # The PTX compiler is not found, or is switched off.
 _INTEGRATED, _COMPUTE_MODE, _MAJOR, _MINOR = 18, 20, 75, 76
 
 
-class _Announced(Cuda):
+class _ReportingCuda(Cuda):
     def __init__(self, library: str, emit: Emit) -> None:
         super().__init__(library)
         self.emit = emit
@@ -121,13 +121,13 @@ def _prove(cuda: Cuda, ordinal: int, emit: Emit) -> None:
 def main(request: dict[str, Any], emit: Emit) -> None:
     lock = threading.Lock()
 
-    def emit_alone(record: dict[str, Any]) -> None:
+    def emit_locked(record: dict[str, Any]) -> None:
         with lock:
             emit(record)
 
     try:
         emit({"step": "dlopen"})
-        cuda = _Announced(request["library"], emit_alone)
+        cuda = _ReportingCuda(request["library"], emit_locked)
         if hasattr(cuda.library, "cuDriverGetVersion"):
             emit({"step": "cuDriverGetVersion"})
             version = ctypes.c_int()
@@ -135,7 +135,7 @@ def main(request: dict[str, Any], emit: Emit) -> None:
             emit({"version": version.value})
         cuda.call("cuInit", 0)
         count = cuda.get(ctypes.c_int, "cuDeviceGetCount").value
-        if not 0 <= count <= _MOST_GPUS:
+        if not 0 <= count <= _MAX_GPUS:
             raise OSError(f"cuDeviceGetCount claims {count} GPUs")
     except (OSError, CudaError, AttributeError) as error:
         emit({"failure": _failure(error)})
@@ -143,7 +143,7 @@ def main(request: dict[str, Any], emit: Emit) -> None:
 
     threads = []
     for ordinal in range(count):
-        thread = threading.Thread(target=_prove, args=(cuda, ordinal, emit_alone))
+        thread = threading.Thread(target=_prove, args=(cuda, ordinal, emit_locked))
         try:
             thread.start()
             threads.append(thread)

@@ -36,9 +36,8 @@ class _Trial:
         try:
             if not hasattr(module, "ThreadpoolController"):
                 spec.loader.exec_module(module)
-            return [
-                pool for pool in module.ThreadpoolController().lib_controllers if pool.internal_api in kinds
-            ]
+            controllers = module.ThreadpoolController().lib_controllers
+            return [pool for pool in controllers if pool.internal_api in kinds]
         except Exception:
             return []
 
@@ -67,7 +66,7 @@ def _torch(torch: Any, trial: _Trial) -> None:
     trial.set_to_one("torch.set_num_threads", torch.set_num_threads, torch.get_num_threads)
 
 
-def _onnxruntime(onnxruntime: Any, trial: _Trial) -> None:
+def _ort(onnxruntime: Any, trial: _Trial) -> None:
     """No API reports its pool, so the threads that a session adds are counted."""
 
     def threads(wanted: int) -> int:
@@ -96,13 +95,7 @@ def _paddle(paddle: Any, trial: _Trial) -> None:
         trial.found("paddle", ctypes.CDLL(path).MKL_Get_Max_Threads())
 
 
-_TRIALS = {
-    "numpy": _numpy,
-    "sklearn": _sklearn,
-    "torch": _torch,
-    "onnxruntime": _onnxruntime,
-    "paddle": _paddle,
-}
+_TRIALS = {"numpy": _numpy, "sklearn": _sklearn, "torch": _torch, "onnxruntime": _ort, "paddle": _paddle}
 
 
 def main(request: dict[str, Any], emit: Callable[[dict[str, Any]], None]) -> None:

@@ -11,7 +11,7 @@ from .memory import Meter, NoMeter
 from .placement import read_placement
 from .trial import Emit, Failure, Record, Reference, blamed, ordinary, time_runs, with_runtime
 
-_LEAST_RUNS = 5
+_MIN_RUNS = 5
 _WARM_UP_SHARE = 0.1
 
 
@@ -51,16 +51,15 @@ def main(request: Record, emit: Emit) -> None:
         result: Record = {"nodes": _placement(session, feeds[0]), "open_seconds": open_seconds}
         if config != ordinary(config):
             if not config["outputs"]:
-                raise Failure(
-                    "usage", "I/O binding and CUDA graphs need outputs that are tensors of one shape"
-                )
+                message = "I/O binding and CUDA graphs need outputs that are tensors of one shape"
+                raise Failure("usage", message)
             del session
             session = Session(path, config)
         emit({"stage": "comparing the outputs"})
         result["error"] = verify(session, feeds, reference.outputs)
         emit({"stage": "timing"})
         time_runs(session, feeds, request["timed_seconds"] * _WARM_UP_SHARE, 1)
-        result["latency_ms"] = _latency(time_runs(session, feeds, request["timed_seconds"], _LEAST_RUNS))
+        result["latency_ms"] = _latency(time_runs(session, feeds, request["timed_seconds"], _MIN_RUNS))
         if meter:
             meter.sample()
             result.update(gpu=meter.name, memory_bytes=meter.peak, free_bytes=meter.free)

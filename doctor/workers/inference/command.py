@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.05
 # A program that is over the limit runs on briefly, since its full peak guides the next trial.
 _OVER_LIMIT_SECONDS = 3.0
 _STOP_SECONDS = 10.0
-_BLIND_SECONDS = 0.1
+_MAX_SAMPLE_AGE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 10.0
 
 
@@ -47,7 +47,7 @@ def _wait_for_meter(meter: Meter, pids: set[int]) -> None:
     While other processes start on the GPU, a query can take longer than a short program lives.
     """
     started = time.monotonic()
-    if started - meter.sampled_at < _BLIND_SECONDS:
+    if started - meter.sampled_at < _MAX_SAMPLE_AGE_SECONDS:
         return
     _send(signal.SIGSTOP, pids)
     while meter.sampled_at < started and time.monotonic() < started + _LONGEST_PAUSE_SECONDS:

@@ -1,4 +1,4 @@
-"""Makes the arrays that a model is fed, from the plan that `gpudoctor.inference.feeds` drew up."""
+"""Makes the arrays that a model is fed, from the plan that `gpudoctor.models.feeds` made."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 Feed = Dict[str, Any]
 
 _DISTINCT_ELEMENTS = 1 << 22
-LONGEST_SETTING = 8
+MAX_PARAMETER_LENGTH = 8
 
 
 def _random(tensor: dict[str, Any], random: Any) -> Any:
@@ -30,7 +30,7 @@ def _generated(tensor: dict[str, Any], variant: int, random: Any) -> Any:
     if fill == "positions":
         values = np.arange(shape[-1]) % tensor["limit"]
     elif fill == "mask":
-        # Lengths differ between variants, or a mask that is never read afresh would go unseen.
+        # Lengths differ between variants, to detect a session that keeps using an old mask.
         shortest = (shape[-1] + 1) // 2 if variant else shape[-1]
         values = np.arange(shape[-1]) < random.integers(shortest, shape[-1] + 1, [*shape[:-1], 1])
     return np.broadcast_to(values, shape).astype(tensor["dtype"], order="C")
@@ -42,7 +42,7 @@ def _given(array: Any, tensor: dict[str, Any], variant: int) -> Any:
         if array.shape[axis] != size:
             array = array.take(np.arange(size), axis, mode="wrap")
     # A short vector is a shape, a scale or a length, which would lose its meaning.
-    if variant and (array.ndim > 1 or array.size > LONGEST_SETTING):
+    if variant and (array.ndim > 1 or array.size > MAX_PARAMETER_LENGTH):
         array = np.roll(array, variant * max(1, array.shape[-1] // 3), -1)
     return np.asarray(array, tensor["dtype"], order="C")
 

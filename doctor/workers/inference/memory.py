@@ -13,7 +13,7 @@ from typing import Any, Callable
 from ..cuda import Cuda, CudaError
 
 _SAMPLE_SECONDS = 0.01
-_MOST_PROCESSES = 256
+_MAX_PROCESSES = 256
 _NOT_AVAILABLE = 2**64 - 1
 
 
@@ -59,7 +59,7 @@ class Meter:
             self.free: int = self._free_now()
         except (OSError, AttributeError, CudaError) as error:
             raise NoMeter(str(error)) from None
-        self._baseline, self._ballast = self.free, 0
+        self._baseline, self._reserved = self.free, 0
         self._own_peak = self._device_peak = 0
         self.sampled_at = time.monotonic()
         """When the latest complete sample began."""
@@ -72,7 +72,8 @@ class Meter:
 
     def _find_handle(self) -> ctypes.c_void_p:
         # Only the second version tells a MIG instance from its GPU.
-        function = "cuDeviceGetUuid" + "_v2" * hasattr(self._cuda.library, "cuDeviceGetUuid_v2")
+        has_v2 = hasattr(self._cuda.library, "cuDeviceGetUuid_v2")
+        function = "cuDeviceGetUuid_v2" if has_v2 else "cuDeviceGetUuid"
         identity = self._cuda.get(ctypes.c_ubyte * 16, function, self._device)
         handle = ctypes.c_void_p()
         for prefix in ("GPU", "MIG"):
@@ -87,7 +88,7 @@ class Meter:
         return int(memory.free)
 
     def _used_by_owners(self) -> int:
-        processes, count = (_Process * _MOST_PROCESSES)(), ctypes.c_uint(_MOST_PROCESSES)
+        processes, count = (_Process * _MAX_PROCESSES)(), ctypes.c_uint(_MAX_PROCESSES)
         query = getattr(self._nvml, "nvmlDeviceGetComputeRunningProcesses_v3", None)
         if query is None or query(self._handle, ctypes.byref(count), processes):
             return 0
@@ -105,7 +106,7 @@ class Meter:
         size = max(0, (self.free if for_this_process else self._free_now()) - limit)
         if size:
             self._cuda.get(ctypes.c_uint64, "cuMemAlloc_v2", ctypes.c_size_t(size))
-        self._ballast = size if for_this_process else 0
+        self._reserved = size if for_this_process else 0
         self._baseline = self.free if for_this_process else self._free_now()
 
     def sample(self) -> None:
@@ -128,7 +129,7 @@ class Meter:
 
     @property
     def peak(self) -> int:
-        return max(0, (self._own_peak or self._device_peak) - self._ballast)
+        return max(0, (self._own_peak or self._device_peak) - self._reserved)
 
 
 def main(request: dict[str, Any], emit: Callable[[dict[str, Any]], None]) -> None:

@@ -14,11 +14,11 @@ _LARGEST_SHAPE_INTEGERS = 4096
 
 
 def _is_small(tensor: dict[str, list[int]]) -> bool:
-    return all(
-        math.prod(shape)
-        <= (_LARGEST_SHAPE_INTEGERS if "int" in kind or kind == "bool" else _LARGEST_SHAPE_FLOATS)
-        for kind, shape in tensor.items()
-    )
+    for kind, shape in tensor.items():
+        limit = _LARGEST_SHAPE_INTEGERS if "int" in kind or kind == "bool" else _LARGEST_SHAPE_FLOATS
+        if math.prod(shape) > limit:
+            return False
+    return True
 
 
 def _place(details: dict[str, Any]) -> str:

@@ -18,7 +18,7 @@ import numpy as np
 import onnxruntime as ort
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-_LEAST_SLICE_BYTES = 1 << 20
+_MIN_SLICE_BYTES = 1 << 20
 _STREAM_NON_BLOCKING = 1
 
 
@@ -106,9 +106,7 @@ class _PinnedBinding(_Binding):
             driver.call("cuStreamCreate", ctypes.byref(self._stream), _STREAM_NON_BLOCKING)
             weakref.finalize(self, driver.release, "cuStreamDestroy_v2", self._stream)
             self._staged_inputs = [self._stage(self.inputs[name], t) for name, t in config["inputs"].items()]
-            self._staged_outputs = [
-                self._stage(self.outputs[name], t) for name, t in config["outputs"].items()
-            ]
+            self._staged_outputs = [self._stage(self.outputs[n], t) for n, t in config["outputs"].items()]
         self._threads: int = config["copy_threads"]
         enter = ("cuCtxPushCurrent_v2", driver.context)
         self._pool = ThreadPoolExecutor(self._threads, "copy", driver.call, enter)
@@ -133,7 +131,7 @@ class _PinnedBinding(_Binding):
 
     def _in_slices(self, copy: Callable[..., Any], size: int, *addresses: int) -> None:
         """One slice to a thread: with more, handing the interpreter lock around costs more than it gains."""
-        step = max(_LEAST_SLICE_BYTES, -(-size // self._threads))
+        step = max(_MIN_SLICE_BYTES, -(-size // self._threads))
 
         def copy_slice(at: int) -> None:
             copy(*(address + at for address in addresses), min(step, size - at))
@@ -174,9 +172,8 @@ class Session:
         self._binding: _Binding | None = None
         if graph or config["io"] != "run":
             self._binding = (_PinnedBinding if config["io"] == "pinned" else _Binding)(self.session, config)
-        self._signature = {
-            name: (tuple(t["shape"]), np.dtype(t["dtype"])) for name, t in config["inputs"].items()
-        }
+        inputs = config["inputs"]
+        self._signature = {name: (tuple(t["shape"]), np.dtype(t["dtype"])) for name, t in inputs.items()}
         self._lock = threading.Lock()
 
     def _is_tuned_for(self, feed: Mapping[str, Any]) -> bool:

@@ -7,7 +7,7 @@ import statistics
 from .trial import Emit, Record, blamed, ordinary, time_runs, with_runtime
 
 _SECONDS = 0.1
-_LEAST_RUNS = 3
+_MIN_RUNS = 3
 
 
 @with_runtime
@@ -22,7 +22,7 @@ def main(request: Record, emit: Emit) -> None:
         feed = make_feed(plan)
         for _ in range(2):
             session.run(None, feed)
-        rates.append(batch * 1000 / statistics.median(time_runs(session, [feed], _SECONDS, _LEAST_RUNS)))
+        rates.append(batch * 1000 / statistics.median(time_runs(session, [feed], _SECONDS, _MIN_RUNS)))
         emit({"rate": {"batch": batch, "per_second": rates[-1]}})
         if len(rates) > 2 and max(rates[-2:]) < max(rates[:-2]) * (1 + request["least_growth"]):
             return

@@ -18,7 +18,7 @@ from .trial import Emit, Record, Reference, time_runs, with_runtime
 _ROUNDS, _ROUNDS_IF_SLOW = 9, 5
 _ROUND_SECONDS = 0.025
 _SLOW_MS = 100
-_LEAST_GAIN = 0.02
+_MIN_GAIN = 0.02
 
 
 def changed(config: Record, change: Record) -> Record:
@@ -30,15 +30,15 @@ def compare(before: list[float], after: list[float]) -> Record:
     """Rounds were timed in pairs. A gain counts if all show it, or nearly all and beyond their spread."""
     gains = [old / new - 1 for old, new in zip(before, after)]
     gain = statistics.median(gains)
-    noise = max(_LEAST_GAIN, 2 * statistics.median(abs(each - gain) for each in gains))
+    noise = max(_MIN_GAIN, 2 * statistics.median(abs(each - gain) for each in gains))
     faster = gain > noise and sum(each <= 0 for each in gains) <= len(gains) // _ROUNDS
-    faster = faster or min(gains) > _LEAST_GAIN
+    faster = faster or min(gains) > _MIN_GAIN
     verdict = "kept" if faster else "slower" if gain < -noise else "no-gain"
     old, new = statistics.median(before), statistics.median(after)
     return {"verdict": verdict, "before_ms": old, "after_ms": new, "noise": noise}
 
 
-class _Contender:
+class _Variant:
     """An open session that has been checked against the reference."""
 
     def __init__(self, request: Record, config: Record, reference: Reference) -> None:
@@ -54,35 +54,35 @@ class _Contender:
     def time_round(self) -> float:
         return statistics.median(time_runs(self.session, self._feeds, _ROUND_SECONDS, 1))
 
-    def race(self, other: _Contender | None) -> None:
-        """Times the two in turns, so that drift touches both. A closed one keeps its last rounds."""
-        runners = [each for each in (self, other) if each and each.session]
-        for each in runners:
+    def time_against(self, other: _Variant | None) -> None:
+        """Times the two in turns, so that drift affects both. A closed one keeps its last rounds."""
+        sessions = [each for each in (self, other) if each and each.session]
+        for each in sessions:
             each.rounds = []
         for _ in range(_ROUNDS_IF_SLOW if self._slow else _ROUNDS):
-            for each in runners:
+            for each in sessions:
                 each.rounds.append(each.time_round())
-            runners.reverse()
+            sessions.reverse()
 
     def close(self) -> None:
         self.session = None
         gc.collect()
 
 
-def _challenge(request: Record, best: _Contender, config: Record, reference: Reference) -> _Contender:
+def _open_and_time(request: Record, best: _Variant, config: Record, reference: Reference) -> _Variant:
     if request["one_at_a_time"] and best.session:
-        best.race(None)
+        best.time_against(None)
         best.close()
-    challenger = _Contender(request, config, reference)
-    challenger.race(best)
-    return challenger
+    trial = _Variant(request, config, reference)
+    trial.time_against(best)
+    return trial
 
 
-def _judge(best: _Contender, challenger: _Contender, tolerance: float) -> Record:
-    step = {**compare(best.rounds, challenger.rounds), "error": challenger.error}
-    if best.error > tolerance and challenger.error <= max(tolerance, best.error / 2):
+def _judge(best: _Variant, trial: _Variant, tolerance: float) -> Record:
+    step = {**compare(best.rounds, trial.rounds), "error": trial.error}
+    if best.error > tolerance and trial.error <= max(tolerance, best.error / 2):
         step["verdict"] = "needed"
-    elif challenger.error > tolerance:
+    elif trial.error > tolerance:
         step["verdict"] = "inaccurate"
     return step
 
@@ -93,11 +93,11 @@ def main(request: Record, emit: Emit) -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     reference = Reference(request)
     started = time.monotonic()
-    best = _Contender(request, request["config"], reference)
+    best = _Variant(request, request["config"], reference)
     cost = time.monotonic() - started
     for candidate in request["candidates"]:
         started = time.monotonic()
-        # The closing race with the defaults needs its time too.
+        # The final comparison with the defaults needs its time too.
         spare = request["ends_at"] - time.time() - cost
         if spare < cost:
             break
@@ -108,14 +108,14 @@ def main(request: Record, emit: Emit) -> None:
             continue
         emit({"trying": candidate["name"]})
         signal.alarm(math.ceil(min(spare, request["patience"])))
-        challenger = _challenge(request, best, config, reference)
-        step = _judge(best, challenger, request["tolerance"])
+        trial = _open_and_time(request, best, config, reference)
+        step = _judge(best, trial, request["tolerance"])
         if step["verdict"] in ("kept", "needed"):
-            best, challenger = challenger, best
-        challenger.close()
+            best, trial = trial, best
+        trial.close()
         signal.alarm(0)
         emit({"step": {**step, "name": candidate["name"]}, "config": best.config})
         cost = (cost + time.monotonic() - started) / 2
-    emit({"stage": "racing the result against the defaults"})
-    default = _challenge(request, best, request["default"], reference)
+    emit({"stage": "comparing the result with the defaults"})
+    default = _open_and_time(request, best, request["default"], reference)
     emit({"result": {**compare(default.rounds, best.rounds), "error": best.error}})
