@@ -1,10 +1,17 @@
 import pytest
 from hypothesis import settings
 
+from support.raised import EveryIdIsRaised
 from support.wheels import Venv
+
+pytest_plugins = ["pytester"]
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(EveryIdIsRaised())
 
 
 @pytest.fixture(scope="session")

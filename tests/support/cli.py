@@ -6,12 +6,17 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
+from support.raised import record_output
+
 
 @dataclass
 class Result:
     code: int
     out: str
     err: str
+
+    def __post_init__(self):
+        record_output(self.out)
 
     @property
     def json(self):
