@@ -1,0 +1,44 @@
+"""What frameworks need in order to compile kernels as they run: XLA's tools, and CuPy's cache."""
+
+import os
+
+from support.edits import write
+from support.fixing import in_process
+from support.wheels import machine
+
+LIBDEVICE, CACHE = "xla-libdevice-missing", "kernel-cache-unwritable"
+
+
+def changes(finding):
+    return {each["name"]: each["value"] for each in finding["fixes"][0]["env"]}
+
+
+def test_xla_is_pointed_at_a_toolkit_that_it_does_not_search(empty, tmp_path, monkeypatch):
+    # XLA always searches these two, so a toolkit there is hidden.
+    exists, hidden = os.path.exists, ("/usr/local/cuda/", "/opt/cuda/")
+    monkeypatch.setattr(os.path, "exists", lambda path: not str(path).startswith(hidden) and exists(path))
+    empty.write("jax/__init__.py")
+    empty.register("jax", "0.4.38", "jax")
+    empty.register("jax-cuda12-plugin", "0.4.38")
+    toolkit = write(tmp_path / "toolkit", {"nvvm/libdevice/libdevice.10.bc": "", "bin/ptxas": ""})
+    env = {"CUDA_PATH": toolkit, "CUDA_ROOT": None, "XLA_FLAGS": "--xla_dump_to=dump"}
+    command = ("check", "--python", empty.python, "--select", LIBDEVICE, "--format", "json")
+
+    found = in_process(*command, env=machine(env)).finding(LIBDEVICE)
+    assert found["status"] == "fail"
+    assert changes(found) == {"XLA_FLAGS": f"--xla_dump_to=dump --xla_gpu_cuda_data_dir={toolkit}"}
+    assert in_process(*command, env=machine(env | changes(found))).ids() == []
+
+
+def test_cupy_needs_a_cache_folder_that_can_be_made(empty, tmp_path):
+    empty.write("cupy/__init__.py")
+    empty.write("cupy/_version.py", "__version__ = '13.3.0'\n")
+    empty.register("cupy-cuda12x", "13.3.0", "cupy")
+    env = {"HOME": tmp_path, "CUPY_CACHE_DIR": None, "CUPY_CACHE_IN_MEMORY": None}
+    assert CACHE not in empty.check(env=env).ids()
+
+    # A file in the way stops root too, which a folder's mode would not.
+    (tmp_path / ".cupy").touch()
+    found = empty.check(env=env).finding(CACHE)
+    assert found["status"] == "fail"
+    assert CACHE not in empty.check(env=env | changes(found)).ids()
