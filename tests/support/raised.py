@@ -78,7 +78,7 @@ def _is_excuse(report):
     """
     reason = str(report.longrepr) if report.skipped else ""
     lacks_a_tool = "Skipped: needs " in reason and "NVIDIA GPU" not in reason
-    has_too_much = "Skipped: this machine" in reason or "a machine without a GPU" in reason
+    has_too_much = "Skipped: this machine" in reason
     return has_too_much or (lacks_a_tool and not os.environ.get("GPUDOCTOR_REQUIRE_TOOLS"))
 
 
