@@ -25,7 +25,7 @@ _WITH_OWN_ID = ("nvidia-ml", "cuda", "cudart", "cudnn")
 
 
 def _is_absent(site: CudaFolder, context: BuildContext, build: ProjectBuild) -> bool:
-    if context.environment.get(site.default_of) or (site.root in build.clashing and site.role != "flag"):
+    if context.overrides(site.default_of) or (site.root in build.clashing and site.role != "flag"):
         return False
     # A test that the toolkit exists does not cover the driver's folders.
     is_tested = site.kind == "toolkit" and not build.guard_context("exists").can_reach(site.guard)

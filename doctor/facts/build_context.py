@@ -73,6 +73,10 @@ class BuildContext(Fact, frozen=True, kw_only=True):
     def sets(self, setting: str) -> bool:
         return self.place("setting", setting) is not None
 
+    def overrides(self, variable: str) -> bool:
+        """Whether a makefile's `variable ?= ...` is known to be overridden. The project chose the name."""
+        return bool(self.environment.variables.get(variable))
+
     def takes_from_environment(self, variable: str) -> Location | None:
         """Where a makefile runs `$(variable)/bin/nvcc`, if the environment decides its value."""
         defaulted = self.place("default", variable) and not self.environment.get(variable)

@@ -63,7 +63,7 @@ def _named_roots(project: Project, context: BuildContext, build: ProjectBuild) -
         site.root
         for site in project.all(CudaFolder)
         if site.role == "toolkit"
-        and not context.environment.get(site.default_of)
+        and not context.overrides(site.default_of)
         and build.guard_context().reaches_by_default(site.guard)
     }
 
