@@ -130,7 +130,7 @@ def order_differs(state: DriverState) -> Iterator[Finding]:
     By default CUDA puts the fastest card first, and nvidia-smi goes by the bus. With mixed cards an
     index read from one then picks another card in the other.
     """
-    gpus = [diagnosis.monitored(state, device) for device in state.cuda.devices]
+    gpus = [diagnosis.nvml_device(state, device) for device in state.cuda.devices]
     actual = tuple(gpu.index for gpu in gpus if gpu)
     chosen = diagnosis.selection(state)
     expected = chosen.positions if chosen else tuple(sorted(actual))

@@ -25,7 +25,7 @@ def rank_findings(environment: Environment | None, target: Target) -> Iterator[F
         return
     evidence = [("set", f"LOCAL_RANK={rank}"), ("ordinals", f"0 to {target.visible - 1}")]
     if (value := environment.get("CUDA_VISIBLE_DEVICES")) is not None:
-        evidence.append(("numbers", f"CUDA_VISIBLE_DEVICES={value}, whose GPUs CUDA numbers afresh from 0"))
+        evidence.append(("numbers", f"CUDA_VISIBLE_DEVICES={value}, whose GPUs CUDA renumbers from 0"))
     yield fail(
         f"LOCAL_RANK asks for GPU {rank}, but this process sees {plural(target.visible, 'GPU')}",
         evidence=evidence,

@@ -157,7 +157,7 @@ def _start_cause(state: DriverState) -> str | None:
     return next((id for id, holds in conditions.items() if holds), "cuda-init-failed")
 
 
-def monitored(state: DriverState, device: CudaDevice) -> NvmlDevice | None:
+def nvml_device(state: DriverState, device: CudaDevice) -> NvmlDevice | None:
     """NVML's view of a CUDA device; of a MIG instance, its whole GPU."""
     return next((gpu for gpu in state.nvml.devices if gpu.uuid == device.uuid), None)
 
@@ -171,7 +171,7 @@ def failed_devices(state: DriverState, id: str) -> list[CudaDevice]:
 
 def _device_cause(state: DriverState, device: CudaDevice) -> str:
     code = device.failure.code if device.failure else None
-    gpu = monitored(state, device)
+    gpu = nvml_device(state, device)
     if code == OUT_OF_MEMORY:
         has_room = gpu is not None and (gpu.free_memory or 0) * 2 > (gpu.memory or 0)
         return "address-space-limit" if state.limits.address_space and has_room else "gpu-oom-other-process"
@@ -186,7 +186,7 @@ def _device_cause(state: DriverState, device: CudaDevice) -> str:
 
 def used_gpus(state: DriverState) -> list[NvmlDevice]:
     """NVML's view of the GPUs that the job sees; of all, when CUDA cannot tell which."""
-    used = [gpu for device in state.cuda.devices if (gpu := monitored(state, device))]
+    used = [gpu for device in state.cuda.devices if (gpu := nvml_device(state, device))]
     return list({gpu.index: gpu for gpu in used or state.nvml.devices}.values())
 
 

@@ -12,7 +12,7 @@ from gpudoctor.facts.driver import DriverState, Lookup
 _WSL_LIBRARIES = "/usr/lib/wsl/lib"
 
 
-def _cure(lookup: Lookup, state: DriverState) -> list[Fix]:
+def _fixes_for(lookup: Lookup, state: DriverState) -> list[Fix]:
     """Gets the loader to the right copy; and if there is none, installs one."""
     good = next((copy for copy in lookup.others if is_good(copy, state)), None)
     if good:
@@ -39,7 +39,7 @@ def stub_loaded(state: DriverState) -> Iterator[Finding]:
         yield fail(
             "CUDA programs get the toolkit's link-time stub, not the driver",
             evidence=library_evidence(state),
-            fixes=_cure(state.libraries.cuda, state),
+            fixes=_fixes_for(state.libraries.cuda, state),
         )
     elif unversioned.picked and unversioned.picked.kind == "stub" and diagnosis.shows_a_gpu(state):
         yield warn(
@@ -64,7 +64,7 @@ def library_unusable(state: DriverState) -> Iterator[Finding]:
         yield fail(
             f"{culprit.path if culprit else 'libcuda.so.1'} is not a usable driver library",
             evidence=[*library_evidence(state), *(("result", str(each.failure)) for each in broken[:1])],
-            fixes=_cure(lookup, state) or [Fix("Remove that file")],
+            fixes=_fixes_for(lookup, state) or [Fix("Remove that file")],
         )
 
 
@@ -79,7 +79,7 @@ def libcuda_missing(state: DriverState) -> Iterator[Finding]:
         yield fail(
             "The loader finds no libcuda.so.1, the driver's CUDA library",
             evidence=library_evidence(state),
-            fixes=_cure(state.libraries.cuda, state) or [install_driver(state.host)],
+            fixes=_fixes_for(state.libraries.cuda, state) or [install_driver(state.host)],
         )
 
 
@@ -87,7 +87,7 @@ def libcuda_missing(state: DriverState) -> Iterator[Finding]:
 def version_mismatch(state: DriverState) -> Iterator[Finding]:
     """The driver's libraries and its kernel module are different versions.
 
-    Usually the driver was upgraded and the old module is still loaded, which a reboot cures.
+    Usually the driver was upgraded and the old module is still loaded, which a reboot fixes.
     Otherwise a stray copy of the libraries comes first on the path. CUDA returns 803, and nvidia-smi
     says "Driver/library version mismatch".
     """
@@ -123,7 +123,7 @@ def compat_shadows(state: DriverState) -> Iterator[Finding]:
         yield fail(
             "A forward-compatibility libcuda hides the driver's own, and does not suit the kernel module",
             evidence=library_evidence(state),
-            fixes=_cure(state.libraries.cuda, state),
+            fixes=_fixes_for(state.libraries.cuda, state),
         )
 
 
@@ -142,7 +142,7 @@ def compat_unsupported(state: DriverState) -> Iterator[Finding]:
         )
 
 
-def _stopped(state: DriverState, kind: str, verb: str, fix: Fix) -> Iterator[Finding]:
+def _hung_or_crashed(state: DriverState, kind: str, verb: str, fix: Fix) -> Iterator[Finding]:
     """One finding for whichever of the two libraries hung or crashed; CUDA's, if both did."""
     for failure, lookup, name in (
         (state.cuda.failure, state.libraries.cuda, "libcuda.so.1"),
@@ -171,7 +171,7 @@ def driver_timeout(state: DriverState) -> Iterator[Finding]:
     than the default 20 s to wake.
     """
     fix = Fix("Look for an Xid in dmesg, and reboot; if the machine is only slow, raise --timeout")
-    return _stopped(state, "timeout", "hangs", fix)
+    return _hung_or_crashed(state, "timeout", "hangs", fix)
 
 
 @check("driver-crashed", topic="driver")
@@ -181,7 +181,7 @@ def driver_crashed(state: DriverState) -> Iterator[Finding]:
     The child that tried it died, and a job would too. The file is damaged, is not NVIDIA's, or is mixed
     with the parts of another driver version.
     """
-    return _stopped(state, "crash", "crashes", Fix("Reinstall the driver"))
+    return _hung_or_crashed(state, "crash", "crashes", Fix("Reinstall the driver"))
 
 
 @check("nvml-missing", topic="driver")
@@ -199,7 +199,7 @@ def nvml_missing(state: DriverState) -> Iterator[Finding]:
         return
     if lookup.picked and lookup.picked.kind == "stub":
         return
-    fixes = _cure(lookup, state)
+    fixes = _fixes_for(lookup, state)
     if state.host.container and not any(fix.env for fix in fixes):
         fixes = [Fix("Start the container with utility in NVIDIA_DRIVER_CAPABILITIES")]
     yield warn(
@@ -221,7 +221,7 @@ def stub_nvml(state: DriverState) -> Iterator[Finding]:
         yield warn(
             "Programs get the toolkit's stub of NVML: nvidia-smi and NCCL will fail",
             evidence=[*copies(lookup), ("result", str(state.nvml.failure))],
-            fixes=_cure(lookup, state),
+            fixes=_fixes_for(lookup, state),
         )
 
 

@@ -37,7 +37,7 @@ def gpus(archs: list[int]) -> str:
     return listed(f"sm_{sm}" for sm in archs)
 
 
-def _beyond_its_cuda(framework: Framework, archs: Sequence[int]) -> list[int]:
+def _unsupported_by_its_cuda(framework: Framework, archs: Sequence[int]) -> list[int]:
     """Where no kernels can be read. torch's wheels carry no PTX that would reach a later generation."""
     beyond = cuda.dropped(archs, framework.cuda)
     if framework.name == "torch" and "+cu" in framework.version:
@@ -50,11 +50,13 @@ def without_code(job: Job, framework: Framework) -> Iterator[Finding]:
         return
     archs, own = job.target.archs, codes(framework)
     cudnn = next((each.version for each in framework.libraries if each.name.startswith("libcudnn")), ())
-    unserved = [sm for sm in archs if not serves(own, sm)] if own else _beyond_its_cuda(framework, archs)
-    if unserved:
+    unsupported = (
+        [sm for sm in archs if not serves(own, sm)] if own else _unsupported_by_its_cuda(framework, archs)
+    )
+    if unsupported:
         holds = " ".join(framework.code) or f"what CUDA {format_version(framework.cuda)} can build"
         yield fail(
-            f"{framework} has no code for this GPU, {gpus(unserved)}",
+            f"{framework} has no code for this GPU, {gpus(unsupported)}",
             evidence=[("holds", holds), ("result", "the GPU is listed, and kernels fail: no kernel image")],
             fixes=[wheels.framework(framework.name, job.python, job.target)],
         )
@@ -82,7 +84,7 @@ def arch_not_in_build(
         raise Unavailable("no GPU is known; describe one with --arch")
     if job and (settings.purpose != "build" or settings.require):
         yield from findings(job, without_code)
-    yield from arch_findings.unserved_findings(project, build, target)
+    yield from arch_findings.missing_code_findings(project, build, target)
 
 
 @framework_check("ptx-newer-than-driver", topic="frameworks", follows=("driver-too-old",))

@@ -37,7 +37,7 @@ def cxx_abi_mismatch(
                     ("torch", f"built with _GLIBCXX_USE_CXX11_ABI={abi}"),
                 ],
                 fixes=[
-                    Fix("Build its package afresh, with pip's --no-build-isolation and --no-cache-dir"),
+                    Fix("Rebuild its package, with pip's --no-build-isolation and --no-cache-dir"),
                     Fix(f"Install its wheel for {torch} (cxx11abi{'TRUE' if abi else 'FALSE'})"),
                 ],
             )

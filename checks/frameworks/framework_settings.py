@@ -62,7 +62,8 @@ def _without(name: str, kept: list[str], separator: str) -> EnvChange:
 
 def _torch_problems(job: Job, torch: Framework) -> Iterator[Problem]:
     reads_both = release_of(torch.version) >= _FIRST_TORCH_WITH_ALLOC_CONF
-    names = [name for name in allocator_settings.VARIABLES[: 1 + reads_both] if job.environment.get(name)]
+    read = allocator_settings.VARIABLES if reads_both else allocator_settings.VARIABLES[:1]
+    names = [name for name in read if job.environment.get(name)]
     for name in names[:1]:
         value = job.environment.variables[name]
         if bad := dict(allocator_settings.problems(value, torch.unknown_options)):
@@ -124,7 +125,9 @@ def variable_invalid(job: Job, framework: Framework) -> Iterator[Finding]:
     a flag in XLA_FLAGS that it does not know, and flags come and go between releases, so their names are
     looked up in the installed library. The fix drops the bad part and keeps the rest.
     """
-    for name, why, change in _problems(job, framework) if framework.build == "cuda" else ():
+    if framework.build != "cuda":
+        return
+    for name, why, change in _problems(job, framework):
         yield fail(
             f"{framework} refuses the value of {name}",
             evidence=[("set", f"{name}={job.environment.get(name)}"), ("problem", why)],
@@ -141,11 +144,11 @@ def ptx_jit_setting(job: Job, framework: Framework) -> Iterator[Finding]:
     """
     if framework.build != "cuda" or not framework.code:
         return
-    unserved = {
+    unsupported = {
         "CUDA_FORCE_PTX_JIT": [sm for sm in job.target.archs if not serves(codes(framework, "ptx"), sm)],
         "CUDA_DISABLE_PTX_JIT": compiled_at_start(job, framework),
     }
-    for name, archs in unserved.items():
+    for name, archs in unsupported.items():
         if archs and job.environment.get(name) == "1":
             yield fail(
                 f"With {name}=1, {framework} has no code for {gpus(archs)}",
@@ -174,7 +177,7 @@ def libdevice_missing(job: Job, framework: Framework) -> Iterator[Finding]:
     wheel = f"{cuda.wheel('nvcc', major)}=={major}.*"
     yield fail(
         f"{framework} does not find {' or '.join(framework.missing_tools)}, which it compiles kernels with",
-        evidence=[("found", f"a toolkit in {framework.tools_root}")] * bool(framework.tools_root),
+        evidence=[("found", f"a toolkit in {framework.tools_root}")] if framework.tools_root else [],
         fixes=[*fixes, Fix(f"Install {wheel}", "safe", commands=wheels.install(job.python, wheel))],
     )
 

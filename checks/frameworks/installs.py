@@ -101,13 +101,13 @@ def _hidden(framework: Framework) -> list[tuple[str, str]]:
     return [("imported", framework.location), *others]
 
 
-def _uncover(framework: Framework) -> list[Fix]:
+def _unhide(framework: Framework) -> list[Fix]:
     return environment_fix(*framework.cure) or [Fix(f"Uninstall or move {framework.location}")]
 
 
 def _hides_gpu_build(framework: Framework) -> bool:
-    rivals = framework.overwrite.distributions if framework.overwrite else ()
-    return any(each.gpu for each in framework.hides) or any(name.endswith("-gpu") for name in rivals)
+    sharers = framework.overwrite.distributions if framework.overwrite else ()
+    return any(each.gpu for each in framework.hides) or any(name.endswith("-gpu") for name in sharers)
 
 
 @framework_check("ort-cpu-wheel-shadows-gpu", topic="frameworks")
@@ -120,17 +120,20 @@ def ort_shadowed(job: Job, ort: Framework) -> Iterator[Finding]:
     """
     if ort.name != "onnxruntime":
         return
-    rivals = ort.overwrite.distributions if ort.overwrite else ()
-    evidence = _hidden(ort) + [("installed", listed(rivals))] * bool(rivals)
-    evidence += [("wanted", f"onnxruntime is required by {listed(ort.wanted_by)}")] * bool(ort.wanted_by)
+    sharers = ort.overwrite.distributions if ort.overwrite else ()
+    evidence = _hidden(ort)
+    if sharers:
+        evidence.append(("installed", listed(sharers)))
+    if ort.wanted_by:
+        evidence.append(("wanted", f"onnxruntime is required by {listed(ort.wanted_by)}"))
     reinstall = wheels.framework(ort.name, job.python, job.target)
     if ort.build == "cpu" and _hides_gpu_build(ort):
         yield fail(
             "The CPU wheel of onnxruntime is imported in the place of onnxruntime-gpu",
             evidence=[*evidence, ("result", "CUDAExecutionProvider is not among the available providers")],
-            fixes=[reinstall] if rivals else _uncover(ort),
+            fixes=[reinstall] if sharers else _unhide(ort),
         )
-    elif ort.build == "cuda" and rivals:
+    elif ort.build == "cuda" and sharers:
         text = "onnxruntime-gpu shares its folder with another wheel, whose next update will replace it"
         yield warn(text, evidence=evidence, fixes=[reinstall])
     elif _lost_to_uninstall(job, ort):
@@ -164,7 +167,7 @@ def cpu_only(job: Job, framework: Framework) -> Iterator[Finding]:
             status,
             f"{framework} is built {what}" + (", and hides a build for CUDA" if hides else ""),
             evidence=_hidden(framework),
-            fixes=_uncover(framework)
+            fixes=_unhide(framework)
             if on_the_path
             else [wheels.framework(framework.name, job.python, target)],
         )
@@ -180,7 +183,7 @@ def shadowed(job: Job, framework: Framework) -> Iterator[Finding]:
     if framework.build == "impostor":
         text = f"import {framework.name} takes {framework.location}, which is not {framework.name}"
         make = fail if any(each.gpu for each in framework.hides) or job.required else warn
-        yield make(text, evidence=_hidden(framework), fixes=_uncover(framework))
+        yield make(text, evidence=_hidden(framework), fixes=_unhide(framework))
     elif framework.build == "cuda" and framework.hides:
         yield note(f"{framework} hides another copy of {framework.name}", evidence=_hidden(framework))
     elif framework.name == "cupy" and framework.overwrite:
@@ -204,7 +207,7 @@ def damaged(job: Job, framework: Framework) -> Iterator[Finding]:
         yield (fail if for_gpu else warn)(
             f"{framework} cannot be imported: {framework.problem}",
             evidence=_hidden(framework),
-            fixes=[wheels.open_to_all(framework.location)]
+            fixes=[wheels.make_readable(framework.location)]
             if framework.closed
             else [*environment_fix(*framework.cure), reinstall],
         )
@@ -232,7 +235,8 @@ def torchvision_mismatch(job: Job, framework: Framework) -> Iterator[Finding]:
     and their CUDA tag are compared with the installed torch, and the symbols that they import from it
     are looked up. Install them together, from one index.
     """
-    yield from _mismatches(job, framework) if framework.name == "torch" else ()
+    if framework.name == "torch":
+        yield from _mismatches(job, framework)
 
 
 @framework_check("jax-plugin-mismatch", topic="frameworks")
@@ -242,7 +246,8 @@ def jax_plugin_mismatch(job: Job, framework: Framework) -> Iterator[Finding]:
     Upgrading `jax` without its CUDA extra leaves the old plugin behind, which JAX then rejects in part
     or in whole. Install them together, as `jax[cuda13]` or `jax[cuda12]`.
     """
-    yield from _mismatches(job, framework) if framework.name == "jax" else ()
+    if framework.name == "jax":
+        yield from _mismatches(job, framework)
 
 
 @check("framework-trial-failed", topic="frameworks")
@@ -250,9 +255,9 @@ def trial_failed(job: Job, _: Trials, state: DriverState | None) -> Iterator[Fin
     """Under `--deep`, a real operation on the GPU failed in a framework.
 
     Each GPU build is imported in a child of the target interpreter, where it multiplies matrices and
-    convolves, and the results are checked. The failure is shown under the finding that foretold it;
+    convolves, and the results are checked. The failure is shown under the finding that predicted it;
     on its own, it has a cause that the files do not show. A trial that passes turns the failures that
-    were foretold into warnings.
+    were predicted into warnings.
     """
     for framework in job.frameworks.installed:
         trial = job.trial(framework)

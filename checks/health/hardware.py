@@ -82,7 +82,9 @@ def ecc_fault(state: DriverState) -> Iterator[Finding]:
             evidence=[("result", str(device.failure))],
             fixes=[Fix("Reset the GPU, or reboot")],
         )
-    for gpu in [] if hit else _gpus(state):
+    if hit:
+        return
+    for gpu in _gpus(state):
         errors = gpu.uncorrected_errors or 0
         signs = {
             f"{plural(errors, 'uncorrected error')} since the driver loaded": errors,
@@ -141,6 +143,7 @@ def xid_logged(log: KernelLog, state: DriverState) -> Iterator[Finding]:
     A past Xid never fails a GPU on which the test kernel runs now. Those that point to the hardware
     warn; those of a program's own bug, such as 13 and 31, are notes.
     """
+    reset = Fix("Reset the GPU or reboot, unless that was done since")
     for xid in log.xids:
         known = table("xid").get(str(xid.code), {})
         meaning = known.get("meaning", "a code that our table does not have")
@@ -148,8 +151,7 @@ def xid_logged(log: KernelLog, state: DriverState) -> Iterator[Finding]:
         yield (note if known.get("severity") == "note" else warn)(
             f"Xid {xid.code} at {xid.address}: {meaning}",
             evidence=[("logged", when)],
-            fixes=[Fix("Reset the GPU or reboot, unless that was done since")]
-            * (known.get("severity") == "fail"),
+            fixes=[reset] if known.get("severity") == "fail" else [],
             caused_by=diagnosis.first_cause(state) if diagnosis.hardware_is_suspect(state) else None,
         )
 

@@ -18,7 +18,7 @@ _LACKING = ("symbols", "versions")
 _SHOWN = 3
 _FIRST_ORT_WITH_PRELOAD = (1, 21)
 # Built for CUDA 13, it looks for the libraries where CUDA 12's wheels put them.
-_PRELOADS_IN_VAIN = (1, 27)
+_PRELOAD_IS_BROKEN = (1, 27)
 
 
 def cause(job: Job, framework: Framework, fault: Fault) -> str:
@@ -82,7 +82,7 @@ def of(id: str, job: Job, framework: Framework) -> list[Fault]:
 def can_preload(framework: Framework) -> bool:
     """Whether `onnxruntime.preload_dlls()` is there, and finds NVIDIA's wheels."""
     version = release_of(framework.version)[:2]
-    return framework.name == "onnxruntime" and _PRELOADS_IN_VAIN != version >= _FIRST_ORT_WITH_PRELOAD
+    return framework.name == "onnxruntime" and _PRELOAD_IS_BROKEN != version >= _FIRST_ORT_WITH_PRELOAD
 
 
 def loaded_by_project(job: Job, framework: Framework) -> bool:
@@ -112,7 +112,8 @@ def _evidence(job: Job, faults: Sequence[Fault]) -> Iterator[tuple[str, str]]:
                 "needed" if fault.closed else "missing",
                 fault.library + (f", needed by {user}" if user else ""),
             )
-            yield from [("skipped", fault.detail)] if fault.detail else []
+            if fault.detail:
+                yield "skipped", fault.detail
     for fault in faults[:_SHOWN]:
         if fault.kind == "missing":
             holders = [(folder, fault.library) for folder in job.libraries.holding(fault.library)]
@@ -150,7 +151,7 @@ def _wheel_major(job: Job, framework: Framework) -> int:
 
 
 def install_wheels(job: Job, framework: Framework, faults: Sequence[Fault]) -> list[Fix]:
-    """Installs NVIDIA's wheels for missing libraries, or writes afresh those that lost their files."""
+    """Installs NVIDIA's wheels for missing libraries, or reinstalls those that lost their files."""
     major = _wheel_major(job, framework)
     if job.target.driver_cuda and not cuda.driver_runs(job.target.driver_cuda, (major, 0)):
         return []
@@ -165,7 +166,11 @@ def install_wheels(job: Job, framework: Framework, faults: Sequence[Fault]) -> l
     commands = wheels.install(job.python, *wanted) if wanted else ()
     commands += wheels.reinstall(job.python, *lost) if lost else ()
     verb = "Install" if wanted else "Reinstall"
-    then = ", then check again: they may need to go on LD_LIBRARY_PATH" * (framework.name == "onnxruntime")
+    then = (
+        ", then check again: they may need to go on LD_LIBRARY_PATH"
+        if framework.name == "onnxruntime"
+        else ""
+    )
     safe = not job.python.externally_managed
     summary = f"{verb} {' '.join(wanted + lost)}{then}"
     return [Fix(summary, "safe" if safe else "manual", commands=commands)] if commands else []
@@ -174,7 +179,7 @@ def install_wheels(job: Job, framework: Framework, faults: Sequence[Fault]) -> l
 def restore(job: Job, framework: Framework, faults: Sequence[Fault]) -> list[Fix]:
     """Brings back the libraries that the framework was released with, where no variable is at fault."""
     if closed := [fault.closed for fault in faults if fault.closed]:
-        return [wheels.open_to_all(folder) for folder in dict.fromkeys(map(posixpath.dirname, closed))]
+        return [wheels.make_readable(folder) for folder in dict.fromkeys(map(posixpath.dirname, closed))]
     if framework.cure:
         return []
     if any(
@@ -192,7 +197,7 @@ def restore(job: Job, framework: Framework, faults: Sequence[Fault]) -> list[Fix
 
 
 def reach(job: Job, framework: Framework, faults: Sequence[Fault]) -> list[Fix]:
-    """Puts the folders that hold these libraries on the path, where that alone cures only a part."""
+    """Puts the folders that hold these libraries on the path, where that alone fixes only a part."""
     folders = dict.fromkeys(job.libraries.holding(fault.library)[0].path for fault in faults)
     changes = [EnvChange("prepend", "LD_LIBRARY_PATH", folder) for folder in folders]
     return [] if framework.cure else environment_fix(*changes)

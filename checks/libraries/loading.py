@@ -87,8 +87,9 @@ def wheels_not_reached(job: Job, framework: Framework) -> Iterator[Finding]:
     """
     if faults := library.of("pip-cuda-libs-not-on-loader-path", job, framework):
         text = f"{framework} does not find {library.names(faults)} in pip's folders"
-        advice = Fix("Call onnxruntime.preload_dlls() before the first session")
-        fixes = [*library.reach(job, framework, faults), *[advice] * library.can_preload(framework)]
+        fixes = library.reach(job, framework, faults)
+        if library.can_preload(framework):
+            fixes.append(Fix("Call onnxruntime.preload_dlls() before the first session"))
         found = library.report(job, framework, faults, text, *fixes)
         if library.loaded_by_project(job, framework):
             result = Evidence("result", "the project loads them before each session; other programs may not")
@@ -221,7 +222,7 @@ def unusable(job: Job, framework: Framework) -> Iterator[Finding]:
 
     It is empty, cut short by a full disk, or text in the place of a link. The loader stops at it, and
     does not go on to a good copy further down the search path. A copy that this user may not read is
-    passed over, and reported when there is no other.
+    skipped, and reported when there is no other.
     """
     if faults := library.of("library-unusable", job, framework):
         text = f"{framework} gets a copy of {library.names(faults)} that cannot be loaded"

@@ -56,7 +56,7 @@ def copy_beside(missing: list[MissingLibrary]) -> list[Fix]:
     return [Fix(summary, "safe", commands=(command,))]
 
 
-def unseen_path(binaries: ProjectBinaries) -> list[tuple[str, str]]:
+def unsearched_folders(binaries: ProjectBinaries) -> list[tuple[str, str]]:
     if binaries.windows_is_visible:
         return []
     return [("unseen", "the Windows machine's system folder and PATH, either of which could supply it")]

@@ -1,4 +1,4 @@
-"""The findings of `libstdcxx-too-old` about compiled extensions."""
+"""Reports compiled extensions that need a newer libstdc++ than the loader gives them."""
 
 import os
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from gpudoctor.facts.python import PythonEnvironment
 
 def old_libstdcxx(extensions: Extensions | None, python: PythonEnvironment | None) -> Iterator[Finding]:
     """A warning, since the job may not use the extension."""
-    for each in extensions.broken if extensions else ():
+    for each in (extensions or Extensions()).broken:
         if each.versions:
             fixes = [Fix("Rebuild the extension with a compiler no newer than that libstdc++")]
             if python and python.kind == "conda" and each.libstdcxx.startswith(f"{python.prefix}/"):

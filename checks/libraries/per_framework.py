@@ -13,7 +13,7 @@ from gpudoctor.facts.frameworks import Framework, Job
 Rule = Callable[[Job, Framework], Iterable[Finding]]
 
 RULES: dict[str, Rule] = {}
-"""By id, so that a failed trial can look for the finding that foretold it."""
+"""By id, so that a failed trial can look for the finding that predicted it."""
 
 
 def counts(job: Job, framework: Framework) -> bool:
@@ -21,7 +21,7 @@ def counts(job: Job, framework: Framework) -> bool:
     return framework.name in job.required if job.required else framework.gpu_by_choice
 
 
-def graded(job: Job, framework: Framework, finding: Finding) -> Finding:
+def with_severity(job: Job, framework: Framework, finding: Finding) -> Finding:
     """A failure only warns if others are required, the GPU was never asked for, or a trial passed."""
     if finding.status != "fail":
         return finding
@@ -38,8 +38,8 @@ def predicted_by(job: Job, framework: Framework, ids: Iterable[str]) -> str | No
 
 
 def findings(job: Job, rule: Rule) -> list[Finding]:
-    """What a rule finds. Findings that one fix cures are one cause, however many frameworks it stops."""
-    found = [graded(job, each, one) for each in job.frameworks.installed for one in rule(job, each)]
+    """What a rule finds. Findings with the same fix are one cause, however many frameworks it stops."""
+    found = [with_severity(job, each, one) for each in job.frameworks.installed for one in rule(job, each)]
     causes: dict[object, Finding] = {}
     for each in sorted(found, key=lambda each: -SEVERITY[each.status]):
         key = each.fixes[0] if each.fixes else each.summary

@@ -10,7 +10,7 @@ from gpudoctor.checks.libraries.missing_libraries import (
     evidence,
     names,
     place,
-    unseen_path,
+    unsearched_folders,
 )
 from gpudoctor.core.declare import check
 from gpudoctor.core.findings import Finding, Fix, Status, fail, finding, note
@@ -64,7 +64,7 @@ def windows_zlibwapi_missing(binaries: ProjectBinaries) -> Iterator[Finding]:
             fixes.append(Fix("Update to cuDNN 8.9.5 or later, which has zlib built in"))
         yield fail(
             _summary(group),
-            evidence=[*evidence(group), *unseen_path(binaries)],
+            evidence=[*evidence(group), *unsearched_folders(binaries)],
             fixes=fixes,
             location=place(binaries, group[0]),
         )
@@ -92,7 +92,7 @@ def windows_msvc_runtime_missing(binaries: ProjectBinaries) -> Iterator[Finding]
         if missing := [item for item in group if not item.library.assumed]:
             yield fail(
                 _summary(missing),
-                evidence=[*evidence(missing), *unseen_path(binaries)],
+                evidence=[*evidence(missing), *unsearched_folders(binaries)],
                 fixes=[*copy_beside(missing), *dict.fromkeys(fix_by_kind[_kind(item)] for item in missing)],
                 location=where,
             )

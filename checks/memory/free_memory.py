@@ -30,7 +30,7 @@ def memory_summary(state: DriverState) -> str:
 
 
 def _holders(state: DriverState, device: CudaDevice) -> Lines:
-    gpu = diagnosis.monitored(state, device)
+    gpu = diagnosis.nvml_device(state, device)
     processes = sorted((gpu and gpu.processes) or (), key=lambda each: -(each.memory or 0))
     for each in processes[:_MOST_HOLDERS_SHOWN]:
         size = f": {format_size(each.memory)}" if each.memory else ""
@@ -39,7 +39,7 @@ def _holders(state: DriverState, device: CudaDevice) -> Lines:
         yield "held by", "processes that cannot be seen from here"
 
 
-def _elsewhere(state: DriverState, avoid: list[CudaDevice]) -> list[Fix]:
+def _use_other_gpus(state: DriverState, avoid: list[CudaDevice]) -> list[Fix]:
     """Moves the job to the visible GPUs that work, if there are any."""
     spare = [gpu for gpu in state.cuda.devices if gpu not in avoid and not gpu.failure]
     if not spare or any(gpu.mig_enabled for gpu in state.nvml.devices):
@@ -75,7 +75,7 @@ def held_by_others(state: DriverState) -> Iterator[Finding]:
         yield (fail if no_room and gpu.ordinal == 0 else warn)(
             f"Other processes hold most of GPU {gpu.ordinal}'s {format_size(gpu.memory)}, and leave {left}",
             evidence=[*_holders(state, gpu), *([("result", str(gpu.failure))] if gpu in full else [])],
-            fixes=[*_elsewhere(state, [*full, *crowded]), Fix("Stop those processes, or wait for them")],
+            fixes=[*_use_other_gpus(state, [*full, *crowded]), Fix("Stop those processes, or wait for them")],
         )
 
 
@@ -96,7 +96,10 @@ def too_little_free(settings: Settings, state: DriverState) -> Iterator[Finding]
         yield fail(
             f"GPU {gpu.ordinal} has {format_size(gpu.free_memory or 0)} free, and {wanted}",
             evidence=[("total", format_size(gpu.memory)), *(_holders(state, gpu) if could_fit else ())],
-            fixes=[*_elsewhere(state, short), Fix("Stop what holds it" if could_fit else "Use a larger GPU")],
+            fixes=[
+                *_use_other_gpus(state, short),
+                Fix("Stop what holds it" if could_fit else "Use a larger GPU"),
+            ],
             caused_by="gpu-oom-other-process" if could_fit else None,
         )
 
@@ -117,7 +120,7 @@ def exclusive_mode(state: DriverState) -> Iterator[Finding]:
             f"GPU {gpu.ordinal} is in {mode} mode, and takes no further process",
             evidence=[*(_holders(state, gpu) if mode != "prohibited" else ()), ("result", str(gpu.failure))],
             fixes=[
-                *_elsewhere(state, closed),
+                *_use_other_gpus(state, closed),
                 Fix("Wait for the holder, or share the GPU", commands=(reset,)),
             ],
         )
@@ -136,12 +139,16 @@ def address_space(state: DriverState) -> Iterator[Finding]:
     needed = sum(gpu.memory for gpu in state.cuda.devices) * 2
     if limit is None or not (fails or limit < needed):
         return
-    lift = Fix("Lift the limit", "safe", env=(EnvChange("raise-limit", "v"),))
+    raise_it = Fix("Raise the limit", "safe", env=(EnvChange("raise-limit", "v"),))
     yield (fail if fails else warn)(
         f"ulimit -v allows {format_size(limit)} of address space, "
         + ("too little for CUDA" if fails else "which a large job will run out of"),
         evidence=[*result(state), *(("result", str(gpu.failure)) for gpu in broken[:1])],
-        fixes=[lift if hard is None or hard > limit else Fix("Have the hard limit lifted where it is set")],
+        fixes=[
+            raise_it
+            if hard is None or hard > limit
+            else Fix("Ask for the hard limit to be raised where it is set")
+        ],
     )
 
 

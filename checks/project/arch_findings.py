@@ -50,7 +50,7 @@ def _refusal(toolkit: Toolkit, code: Code) -> str | None:
         return None
     if is_dropped(toolkit, code):
         return TOO_OLD
-    return TOO_NEW if toolkit.nvcc or toolkits.is_tabled(toolkit.version) else None
+    return TOO_NEW if toolkit.nvcc or toolkits.is_in_table(toolkit.version) else None
 
 
 def _options(project: Project) -> dict[str, bool]:
@@ -122,7 +122,7 @@ def _repair(checked: _CheckedList, others: list[Code], target: Target) -> tuple[
     added: list[Wanted] = []
     for index, entry in zip(checked.refused, refused, strict=True):
         if wanted or not entry.joiner:
-            new = edits.fit_for(entry, wanted) or [_nearest(entry, toolkit, ptx=False)]
+            new = edits.entries_that_fit(entry, wanted) or [_nearest(entry, toolkit, ptx=False)]
             changes.append(edits.rewritten(entry, new))
             added, wanted = [*added, *new], []
         else:
@@ -182,14 +182,14 @@ def _add_archs_fix(checked: _CheckedList, missed: list[int], built: list[Code], 
     if entry.joiner:
         change = edits.extended(entry, wanted)
     elif is_single and (len(target.archs) == 1 or entry.spelling != "number"):
-        wanted = edits.fit_for(entry, _for_gpus(target.archs, checked.toolkit, ptx=False))
+        wanted = edits.entries_that_fit(entry, _for_gpus(target.archs, checked.toolkit, ptx=False))
         change = edits.rewritten(entry, wanted)
     else:
         return Fix(f"Add {listed(f'sm_{each.sm}' for each in wanted)} to the list")
     return Fix(f"Build for {listed(f'sm_{each.sm}' for each in wanted)}", "safe", edits=(change,))
 
 
-def unserved_findings(
+def missing_code_findings(
     project: Project | None, build: ProjectBuild | None, target: Target
 ) -> Iterator[Finding]:
     """`gpu-arch-not-in-build`, for each file whose lists build nothing that the target GPU runs."""

@@ -60,7 +60,7 @@ def pycaffe_not_built(project: Project, pycaffe: Pycaffe) -> Iterator[Finding]:
     Run `make pycaffe` in the checkout.
     """
     first = next((site for site in project.all(CaffeImport) if site.module == "caffe"), None)
-    if pycaffe.folder and pycaffe.lacks_binding:
+    if pycaffe.folder and pycaffe.binding_is_missing:
         checkout = posixpath.dirname(pycaffe.folder)
         yield fail(
             "pycaffe is not built, so `import caffe` fails with `No module named _caffe`",

@@ -43,7 +43,7 @@ def _format_entry(like: ArchEntry, wanted: Wanted) -> bytes:
     return before + _format_like(like, wanted) + after
 
 
-def fit_for(entry: ArchEntry, wanted: Sequence[Wanted]) -> list[Wanted]:
+def entries_that_fit(entry: ArchEntry, wanted: Sequence[Wanted]) -> list[Wanted]:
     """If only one entry is allowed, use the oldest architecture: its PTX also runs on the newer ones."""
     return list(wanted) if entry.joiner or len(wanted) < 2 else [Wanted(min(wanted).sm, True)]
 

@@ -54,7 +54,7 @@ def uninstall(python: PythonEnvironment | None, *names: str) -> Commands:
     return _pip(python, "uninstall", *names) if names else ()
 
 
-def open_to_all(path: str) -> Fix:
+def make_readable(path: str) -> Fix:
     """For files that were installed under a strict umask. Manual, because the owner must decide."""
     return Fix(f"Let this user read {path}", commands=(Command(("chmod", "-R", "a+rX", path), root=True),))
 

@@ -57,7 +57,7 @@ def _in_project(missing: list[MissingLibrary], binaries: ProjectBinaries, on_win
         f"Paddle, in {os.path.basename(missing[0].root)}, cannot load {missing_libraries.names(missing)}",
         evidence=[
             *missing_libraries.evidence(missing),
-            *(missing_libraries.unseen_path(binaries) if on_windows else ()),
+            *(missing_libraries.unsearched_folders(binaries) if on_windows else ()),
             _result(missing),
         ],
         fixes=[*fixes, _WITHOUT_MKL],

@@ -102,7 +102,7 @@ def _over_address_space(cpus: Cpus, pools: Pools, fixes: list[Fix]) -> Iterator[
             "fail" if pool_sizes.mapped(_largest_only(every), cpus) > cpus.address_space else "warn",
             f"The threads' stacks and buffers need {format_size(wanted)} of address space, over the limit",
             evidence=[("limit", limit), *pool_sizes.evidence(every, pools)],
-            fixes=[*fixes, Fix("Lift the limit: ulimit -v unlimited")],
+            fixes=[*fixes, Fix("Raise the limit: ulimit -v unlimited")],
         )
 
 

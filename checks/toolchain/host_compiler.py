@@ -133,7 +133,7 @@ def nvcc_gcc11_parameter_packs(context: BuildContext) -> Iterator[Finding]:
     """
     _, toolkit = plan.working(context)
     for compiler, status, chooser in _candidates(context):
-        if plan.trips_on_parameter_packs(toolkit, compiler):
+        if plan.has_parameter_pack_bug(toolkit, compiler):
             yield finding(
                 status,
                 f"{plan.release(toolkit)} cannot compile the <functional> of {plan.describe(compiler)}",

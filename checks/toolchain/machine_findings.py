@@ -27,7 +27,7 @@ def is_dropped(toolkit: Toolkit, code: Code) -> bool:
 
 def _known_toolkit(context: BuildContext) -> Toolkit | None:
     toolkit = context.toolkit
-    is_known = toolkit and toolkit.archs and (toolkit.nvcc or toolkits.is_tabled(toolkit.version))
+    is_known = toolkit and toolkit.archs and (toolkit.nvcc or toolkits.is_in_table(toolkit.version))
     return toolkit if context.wanted and is_known else None
 
 

@@ -73,7 +73,7 @@ def cuda_home_not_set(context: BuildContext) -> Iterator[Finding]:
         )
     elif unset := _unset_for_make(context):
         yield finding(
-            "fail" if context.one_build else "warn",
+            "fail" if context.has_one_build else "warn",
             f"The makefile runs $({unset})/bin/nvcc, and {unset} is not set",
             evidence=_found(toolchain),
             fixes=fixes,
@@ -212,7 +212,7 @@ def toolkit_newer_than_driver(context: BuildContext) -> Iterator[Finding]:
     _, toolkit = plan.working(context)
     if not context.target.driver_cuda:
         raise Unavailable("there is no driver to compare the toolkit with")
-    if plan.outruns_driver(context, toolkit):
+    if plan.is_newer_than_driver(context, toolkit):
         yield warn(
             f"Programs built with {plan.release(toolkit)} will not run on this driver",
             evidence=[

@@ -51,7 +51,7 @@ def compared(bench: Bench, baseline: Baseline, tolerance: float) -> Bench:
     return Bench(gpus=tuple(gpus), tolerance=tolerance)
 
 
-def unfit_to_save(gpus: Sequence[GpuBench]) -> str | None:
+def why_not_to_save(gpus: Sequence[GpuBench]) -> str | None:
     """Why this run must not become a baseline, if so."""
     for gpu in gpus:
         if not gpu.verified:

@@ -38,6 +38,6 @@ def command(file: str, python: Path | None, symbols: bool, dll_path: tuple[str, 
       gpudoctor libs torch --python .venv
       gpudoctor libs Release/demo.exe --format json
     """
-    result = libs.examine(file, libs.Question(python, dll_path, symbols))
+    result = libs.examine(file, libs.Options(python, dll_path, symbols))
     print(to_json(result) if format == "json" else render(result, Terminal.of()))
     sys.exit(result.exit_code)

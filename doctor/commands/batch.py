@@ -78,7 +78,7 @@ def _why_the_first_failed(job: Job, trial: Trial) -> tuple[Finding, ...]:
 
 def size_model(job: Job, request: Request, show: Show) -> BatchReport:
     require_batch(job.model, job.plan)
-    request = replace(request, most=min(request.most, job.plan.most_batch))
+    request = replace(request, most=min(request.most, job.plan.max_batch))
     if request.most < request.least:
         raise InputError(f"the inputs of batch {request.least} are too large for this machine's RAM")
     try:
@@ -119,7 +119,7 @@ def size_command(argv: Sequence[str], device: int, request: Request, show: Show)
 
     def attempt(size: int) -> Trial:
         trial, output = batch.try_command(argv, device, budget, size, request.trial_seconds)
-        trials.append(trial := batch.doubted(trial, trials, budget))
+        trials.append(trial := batch.with_doubtful_failure(trial, trials, budget))
         if request.throughput and trial.outcome == "fits":
             rates.append(batch.printed_rate(request.throughput, size, output))
         return trial

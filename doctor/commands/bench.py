@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpudoctor.bench.baseline import FORMAT, compared, load_baseline, unfit_to_save
+from gpudoctor.bench.baseline import FORMAT, compared, load_baseline, why_not_to_save
 from gpudoctor.bench.runner import OnProgress, Options, run_benchmark
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.fact import Reading, Readings, value_of
@@ -72,7 +72,7 @@ def benchmark(
 
 def save_baseline(report: BenchReport, path: Path, compared_with: Path | None) -> str | None:
     """Writes the report to `path`, or returns why it must not become a baseline."""
-    reason = unfit_to_save(report.gpus)
+    reason = why_not_to_save(report.gpus)
     if report.exit_code and compared_with and resolved(path) == resolved(compared_with):
         reason = reason or "this run failed against it"
     if not reason:

@@ -90,7 +90,7 @@ def _patch_and_copies(root: Path, changes: Sequence[Change], diff: bytes) -> dic
     """Each copy has its original's mode, and the patch is as private as the most private of them."""
     files, patch_mode = {}, _PLAIN_MODE
     for change in changes:
-        content = change.made_to(unchanged_content(root, change.path, change.before))
+        content = change.applied_to(unchanged_content(root, change.path, change.before))
         mode = (root / change.path).stat().st_mode & _PERMISSIONS
         files[f"{output.COPIES}/{change.path}"] = output.File(content, mode=mode)
         patch_mode &= mode | stat.S_IWUSR
@@ -156,7 +156,9 @@ def undo(path: Path) -> FixReport:
         # Rolling back an --apply, or finishing an --undo, is already the undoing that was asked for.
         undone = any(stands == (entry.state == "undoing") for entry, stands in settled.items())
         changes = [] if undone else applier.undo(root, only)
-        before = (each.reversed().made_to(unchanged_content(root, each.path, each.after)) for each in changes)
+        before = (
+            each.reversed().applied_to(unchanged_content(root, each.path, each.after)) for each in changes
+        )
         diff = b"".join(map(patch.unified, changes, before))
     return FixReport(
         action="undo",

@@ -48,90 +48,91 @@ class Libs(Struct, frozen=True, kw_only=True):
         return int(any(each.is_missing for each in self.libraries) or bool(self.undefined_symbols))
 
 
-class Question(Struct, frozen=True):
+class Options(Struct, frozen=True):
     python: Path | None = None
     dll_path: tuple[str, ...] = ()
     symbols: bool = False
 
 
-def examine(target: str, question: Question) -> Libs:
+def examine(target: str, options: Options) -> Libs:
     """`target` is a path; or else a library's name, an import name or a command."""
     if not target:
         raise InputError("FILE is empty")
     try:
         if os.path.isdir(target):
-            return _of_package(target, [absolute(target)], question)
+            return _of_package(target, [absolute(target)], options)
         if os.path.lexists(target) or os.sep in target:
-            return _of_file(str(Path(absolute("."), target)), question)
-        return _of_name(target, question)
+            return _of_file(str(Path(absolute("."), target)), options)
+        return _of_name(target, options)
     except BinaryError as error:
         raise InputError(f"{target}: {error}") from None
     except OSError as error:
         raise InputError(f"{target}: {error.strerror}") from None
 
 
-def _of_name(name: str, question: Question) -> Libs:
+def _of_name(name: str, options: Options) -> Libs:
     found = []
     if sys.platform == "linux":
         if re.search(r"\.so(\.[0-9]+)*$", name):
-            program = Python(question.python).binary if question.python else None
+            program = Python(options.python).binary if options.python else None
             process = Process(program or _PLAIN_PROGRAM, os.environ)
-            return _of_elf(process, [process.dlopen(name)], [], question, program)
+            return _of_elf(process, [process.dlopen(name)], [], options, program)
         if all(part.isidentifier() for part in name.split(".")):
-            found = Python(question.python).find(name)
+            found = Python(options.python).find(name)
     if found and found[0].endswith(".so"):
-        return _of_file(found[0], question)
+        return _of_file(found[0], options)
     command = shutil.which(name)
     if found and os.path.isdir(found[0]) and (not command or compiled_files(found)):
-        return _of_package(name, found, question)
+        return _of_package(name, found, options)
     if command:
-        return _of_file(command, question)
+        return _of_file(command, options)
     if found:
         raise InputError(f"{name} is written in Python ({found[0]}), and links no library")
     raise InputError(f"there is no file, Python module or command called {name}")
 
 
-def _of_file(path: str, question: Question) -> Libs:
+def _of_file(path: str, options: Options) -> Libs:
     if is_pe(path):
-        return _of_pe([absolute(path)], question)
+        return _of_pe([absolute(path)], options)
     elf = read_elf(path)
     if elf.type not in (ET_EXEC, ET_DYN):
         raise BinaryError("it is an object file or a core dump, which the loader does not load")
     is_native = sys.platform == "linux" and read_elf(_PLAIN_PROGRAM).kind == elf.kind
-    if is_native and not elf.is_program and (question.python or is_extension(path)):
-        return _in_python([path], question)
+    if is_native and not elf.is_program and (options.python or is_extension(path)):
+        return _in_python([path], options)
     process = Process(path, os.environ)
-    return _of_elf(process, [process.startup], [elf], question, None)
+    return _of_elf(process, [process.startup], [elf], options, None)
 
 
-def _of_package(name: str, folders: Sequence[str], question: Question) -> Libs:
+def _of_package(name: str, folders: Sequence[str], options: Options) -> Libs:
     files = compiled_files(folders)
     if not files:
         raise InputError(f"{name} holds no compiled Python module; name one program or library")
     if files[0].endswith(".pyd"):
-        return _of_pe([path for path in files if not path.endswith(".so")], question)
-    return _in_python([path for path in files if path.endswith(".so")], question)
+        return _of_pe([path for path in files if not path.endswith(".so")], options)
+    return _in_python([path for path in files if path.endswith(".so")], options)
 
 
-def _in_python(files: list[str], question: Question) -> Libs:
+def _in_python(files: list[str], options: Options) -> Libs:
     """An extension of torch counts on torch being imported first."""
-    python, roots = Python(question.python), [read_elf(path) for path in files]
+    python, roots = Python(options.python), [read_elf(path) for path in files]
     process = Process(python.binary, os.environ)
     if any(name.startswith(_OF_TORCH) for root in roots for name in root.needed):
         for core in python.find("torch._C"):
             process.dlopen(os.path.join(os.path.dirname(core), "lib", _TORCH_FIRST), shared=True)
             process.dlopen(core)
     loads = [process.dlopen(path, shared=os.path.basename(path) in PLUGINS) for path in files]
-    return _of_elf(process, loads, roots, question, process.executable)
+    return _of_elf(process, loads, roots, options, process.executable)
 
 
 def _of_elf(
-    process: Process, loads: list[Load], roots: list[Elf], question: Question, program: str | None
+    process: Process, loads: list[Load], roots: list[Elf], options: Options, program: str | None
 ) -> Libs:
     files = {root.path for root in roots}
     rows: dict[tuple[str, str | None], Dependency] = {}
     for load in loads:
-        for row in closure.dependencies(process, load, *roots[: load is process.startup]):
+        started = roots[:1] if load is process.startup else []
+        for row in closure.dependencies(process, load, *started):
             if row.problem or (row.name not in files and (row.name, row.path) not in rows):
                 rows[row.name, row.path] = row
     return Libs(
@@ -140,7 +141,7 @@ def _of_elf(
         machine=str(process.elf.kind),
         program=program,
         libraries=tuple(rows.values()),
-        undefined_symbols=tuple(_undefined(loads, roots)) if question.symbols else (),
+        undefined_symbols=tuple(_undefined(loads, roots)) if options.symbols else (),
         notes=tuple(_notes(process)),
     )
 
@@ -150,8 +151,8 @@ def _undefined(loads: list[Load], roots: list[Elf]) -> Iterator[UndefinedSymbol]
     done = set()
     for load in loads:
         own = [library.elf for library in load.libraries if library.elf]
-        for elf in [*(root for root in roots if root in load.scope), *own] if load.ok else ():
-            if elf not in done:
+        for elf in [*(root for root in roots if root in load.scope), *own]:
+            if load.ok and elf not in done:
                 done.add(elf)
                 for symbol in load.undefined(symbols.imports(elf)):
                     yield UndefinedSymbol(str(symbol), tidy(elf.path))
@@ -168,8 +169,8 @@ def _notes(process: Process) -> Iterator[str]:
         yield "it is built for musl, whose search differs from that of glibc, which is shown"
 
 
-def _of_pe(files: list[str], question: Question) -> Libs:
-    windows = Windows(os.environ, question.dll_path)
+def _of_pe(files: list[str], options: Options) -> Libs:
+    windows = Windows(os.environ, options.dll_path)
     rows: dict[str, Dependency] = {}
     for path in files:
         for row in windows.dependencies(read_pe(path)):

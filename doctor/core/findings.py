@@ -28,7 +28,7 @@ class Location(Struct, frozen=True):
 class EnvChange(Struct, frozen=True):
     """A change to one variable. `prepend` and `remove` take one entry of a colon-separated list.
 
-    `raise-limit` lifts a soft process limit to the hard one; its name is `ulimit`'s letter.
+    `raise-limit` raises a soft process limit to the hard one; its name is `ulimit`'s letter.
     """
 
     action: Literal["set", "unset", "prepend", "remove", "raise-limit"]

@@ -33,7 +33,7 @@ class CheckResult(Struct, frozen=True, omit_defaults=True):
 
 
 class Topic(Struct, frozen=True):
-    """A topic's line in the report: its gravest status, and what was seen."""
+    """A topic's line in the report: its worst status, and what was seen."""
 
     name: str
     status: CheckStatus
@@ -41,7 +41,7 @@ class Topic(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    """`findings` has root causes first, the gravest at the top, and then their consequences."""
+    """`findings` has root causes first, the most severe at the top, and then their consequences."""
 
     schema: int = 1
     version: str = __version__

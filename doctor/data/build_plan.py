@@ -56,7 +56,7 @@ def too_new(toolkit: Toolkit, compiler: Compiler) -> bool:
     return limit is not None and compiler.version[:1] > (limit,)
 
 
-def trips_on_parameter_packs(toolkit: Toolkit, compiler: Compiler) -> bool:
+def has_parameter_pack_bug(toolkit: Toolkit, compiler: Compiler) -> bool:
     """Before CUDA 11.6 Update 2, nvcc mangles std::function from the library of gcc 11.2 and later."""
     old = (11, 4) <= toolkit.version < _FIRST_WITH_GCC11_FIX
     return old and compiler.family == "gcc" and (11, 2) <= compiler.version < (12,)
@@ -67,10 +67,10 @@ def _suits(toolkit: Toolkit, compiler: Compiler) -> bool:
     known = compiler
     if len(compiler.version) < 2:
         known = Compiler(path="", family=compiler.family, version=(*compiler.version, 9))
-    return not (compiler.problem or too_new(toolkit, compiler) or trips_on_parameter_packs(toolkit, known))
+    return not (compiler.problem or too_new(toolkit, compiler) or has_parameter_pack_bug(toolkit, known))
 
 
-def outruns_driver(context: BuildContext, toolkit: Toolkit) -> bool:
+def is_newer_than_driver(context: BuildContext, toolkit: Toolkit) -> bool:
     driver = () if context.target.described else context.target.driver_cuda
     return bool(driver) and not cuda.driver_runs(driver, toolkit.version)
 
@@ -84,7 +84,7 @@ def best_toolkit(context: BuildContext) -> Toolkit | None:
             bool(toolkit.missing_programs) or "cuda_runtime.h" not in toolkit.headers,
             bool(toolkit.math_conflicts),
             not all(map(toolkit.code_for, gpus)),
-            outruns_driver(context, toolkit),
+            is_newer_than_driver(context, toolkit),
             torch is not None and toolkit.version[:1] != torch.cuda[:1],
         )
 

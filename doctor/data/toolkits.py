@@ -19,7 +19,7 @@ def lifetime(arch: str) -> tuple[Version, Version | None] | None:
     return (max(first, since), last or None) if first and code.sm >= lowest_sm else None
 
 
-def is_tabled(version: Version) -> bool:
+def is_in_table(version: Version) -> bool:
     """False for a release after the table's last, which may know more architectures than it says."""
     return version[:2] <= parse_version(table("toolkits")["newest"])
 
@@ -39,7 +39,7 @@ def newest_compiler(version: Version, family: str) -> int | None:
     """The newest major version of `gcc` or `clang` that the release accepts, if that is known."""
     rows = table("toolkits")["compilers"]
     limits = [row[family] for since, row in rows.items() if parse_version(since) <= _release(version)]
-    return limits[-1] if limits and is_tabled(version) else None
+    return limits[-1] if limits and is_in_table(version) else None
 
 
 def first_accepting(family: str, major: int) -> Version | None:

@@ -94,9 +94,12 @@ def decode_snapshot(content: bytes, name: str) -> Snapshot:
         key: _reading(entry, probes[key].fact, name) for key, entry in stored.facts.items() if key in probes
     }
     host = value_of(Host, readings)
-    for key in _ESSENTIAL if host is None or host.os == "linux" else ():
+    for key in _ESSENTIAL:
         # Only a system that is not probed has none of them.
-        if key not in readings or (readings[key].state == "absent") != (readings["host"].state == "absent"):
+        lost = key not in readings or (readings[key].state == "absent") != (
+            readings["host"].state == "absent"
+        )
+        if lost and (host is None or host.os == "linux"):
             raise InputError(f"{name} is damaged at $.facts: it lacks {key}")
     proof = value_of(CudaProof, readings)
     if proof and (proof.failure or any(device.failure for device in proof.devices)):

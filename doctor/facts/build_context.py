@@ -50,7 +50,7 @@ class BuildContext(Fact, frozen=True, kw_only=True):
     trial: TrialBuild | None = None
     cuda_sources: int | None = None
     """The number of CUDA source files; None when no project is given."""
-    one_build: bool = False
+    has_one_build: bool = False
     """True if the project's build files are all in one folder, so that all its sources are likely built."""
     caffe: bool = False
     needs: tuple[Need, ...] = ()
@@ -65,7 +65,7 @@ class BuildContext(Fact, frozen=True, kw_only=True):
     def surely_includes(self, header: str) -> bool:
         """Whether a file that the project's one build compiles includes it, under no #if."""
         paths = (need.at.path for need in self.needs if (need.kind, need.name) == ("header", header))
-        return self.one_build and any(path.endswith(_COMPILED) for path in paths)
+        return self.has_one_build and any(path.endswith(_COMPILED) for path in paths)
 
     def builds(self, system: str) -> bool:
         return self.place("system", system) is not None

@@ -12,6 +12,6 @@ class Pycaffe(Fact, frozen=True, kw_only=True):
     importable: bool
     folder: str | None
     """The `python` folder of a checkout: the one that is imported, else one in or beside the project."""
-    lacks_binding: bool
+    binding_is_missing: bool
     search_path: tuple[str, ...]
     searches_current_folder: bool

@@ -64,7 +64,7 @@ class DriverCopy(Struct, frozen=True, kw_only=True):
     target: str = ""
     """Where `path` leads, if it is a link."""
     kind: Literal["real", "stub", "compat", "foreign", "broken"] = "real"
-    """`foreign` is for another word size or processor, which the loader passes over."""
+    """`foreign` is for another word size or processor, which the loader skips."""
     version: str | None = None
     via: str | None = None
     """The step of the loader's search that reaches it, in words; None if no step does."""

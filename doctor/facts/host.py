@@ -1,4 +1,4 @@
-"""The operating system, and the variables that bear on GPU work."""
+"""The operating system, and the variables that affect GPU work."""
 
 from functools import cache
 from typing import ClassVar
@@ -66,7 +66,7 @@ def is_among(name: str, patterns: tuple[str, ...]) -> bool:
 
 
 class Environment(Fact, frozen=True):
-    """The variables that bear on GPU work. No others are read, so none reaches a snapshot."""
+    """The variables that affect GPU work. No others are read, so none reaches a snapshot."""
 
     key: ClassVar[str] = "environment"
     variables: dict[str, str] = {}

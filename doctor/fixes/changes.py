@@ -43,7 +43,7 @@ class Change(Struct, frozen=True):
     after: str
     hunks: tuple[Hunk, ...]
 
-    def made_to(self, content: bytes) -> bytes:
+    def applied_to(self, content: bytes) -> bytes:
         parts, done = [], 0
         for hunk in self.hunks:
             parts += [content[done : hunk.offset], hunk.new]
@@ -155,7 +155,7 @@ def _change(root: Path, path: str, edits: Sequence[Edit]) -> Change:
     ordered = sorted(edits, key=_span)
     hunks = (Hunk(edit.start, content[edit.start : edit.end], edit.replacement) for edit in ordered)
     draft = Change(path, edits[0].sha256, "", tuple(hunk for hunk in hunks if hunk.old != hunk.new))
-    return Change(path, draft.before, digest(draft.made_to(content)), draft.hunks)
+    return Change(path, draft.before, digest(draft.applied_to(content)), draft.hunks)
 
 
 def changes_of(root: Path, fixes: Iterable[Fix]) -> list[Change]:

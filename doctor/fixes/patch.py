@@ -58,7 +58,7 @@ def blocks(lines: Sequence[bytes], change: Change) -> Iterator[Block]:
     """Worked out from the hunks, so that the time does not grow with the square of a file's size."""
     for first, last, run in _runs(lines, change.hunks):
         old = lines[first:last]
-        new = split_lines(Change("", "", "", tuple(run)).made_to(b"".join(old)))
+        new = split_lines(Change("", "", "", tuple(run)).applied_to(b"".join(old)))
         head = _common(old, new)
         tail = _common(old[head:][::-1], new[head:][::-1])
         if old != new:

@@ -71,7 +71,7 @@ def _write_like(model: Path, file: Path, content: bytes) -> None:
 
 
 def _patched(change: Change, content: bytes) -> bytes:
-    new = change.made_to(content)
+    new = change.applied_to(content)
     if digest(new) != change.after:
         raise InputError(f"the journal's entry for {printable(change.path)} is damaged: its digest is wrong")
     return new

@@ -10,13 +10,12 @@ from gpudoctor.core.report import CheckResult, Report, errors_among, exit_code
 from gpudoctor.core.settings import Purpose, Settings
 from gpudoctor.engine import examination, registry
 from gpudoctor.logs.catalog import Catalog, Cause, Kind
-from gpudoctor.logs.model import LogFinding, LogReport, Verdict
+from gpudoctor.logs.model import VERDICT_WORDS, LogFinding, LogReport, Verdict
 from gpudoctor.logs.rank import Candidate, Message
 
 UNEXPLAINED = "cause-not-found"
 _GUESSED = "This is a guess: the message is not a known one, and only its subject was recognised."
 _MOST_SEVERE: dict[Kind, Status] = {"warning": "warn", "guess": "warn", "harmless": "note"}
-_VERDICTS: tuple[Verdict, ...] = ("confirmed", "open", "ruled-out")
 
 
 def examine(messages: Sequence[Message], settings: Settings, stored: Readings | None) -> Report | None:
@@ -63,14 +62,15 @@ def _finding(
     verdict, reason = _verdict(candidate.id, cause, report, rival)
     found = _found(candidate.id, report)
     status = min(cause.status, _MOST_SEVERE.get(hit.signature.kind, "fail"), key=SEVERITY.__getitem__)
+    seen = found.evidence if found else ()
     evidence = [
         (f"line {hit.line}", hit.text),
         ("code", str(hit.code or "")),
         *candidate.reasons,
-        *((each.label, each.text) for each in (found.evidence if found else ())),
+        *((each.label, each.text) for each in seen),
         ("why", "" if found else cause.why),
         ("note", _GUESSED if hit.signature.kind == "guess" else hit.signature.note),
-        ("verdict", reason and f"{verdict.replace('-', ' ')}: {reason}"),
+        ("verdict", reason and f"{VERDICT_WORDS[verdict]}: {reason}"),
     ]
     advice = (Fix(cause.fix),) if cause.fix and verdict != "ruled-out" else ()
     return LogFinding(
@@ -105,7 +105,7 @@ def _findings(message: Message, catalog: Catalog, report: Report | None) -> Iter
         and message.hit.signature.kind not in _MOST_SEVERE
     ):
         yield _finding(message, Candidate(UNEXPLAINED), catalog.causes[UNEXPLAINED], None, False)
-    yield from sorted(findings, key=lambda each: _VERDICTS.index(each.verdict))
+    yield from sorted(findings, key=lambda each: list(VERDICT_WORDS).index(each.verdict))
 
 
 def decide(messages: Sequence[Message], catalog: Catalog, report: Report | None) -> LogReport:

@@ -9,6 +9,7 @@ from gpudoctor.core.report import CheckResult
 from gpudoctor.core.version import __version__
 
 Verdict = Literal["confirmed", "ruled-out", "open"]
+VERDICT_WORDS = {"confirmed": "confirmed", "open": "not confirmed", "ruled-out": "ruled out"}
 
 
 class LogFinding(Finding, frozen=True, kw_only=True, omit_defaults=True):

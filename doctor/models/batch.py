@@ -135,7 +135,7 @@ def try_command(
     return trial, outcome.output
 
 
-def doubted(trial: Trial, earlier: Sequence[Trial], budget: Budget) -> Trial:
+def with_doubtful_failure(trial: Trial, earlier: Sequence[Trial], budget: Budget) -> Trial:
     """A peak far below a smaller batch's was missed between samples, and must not count as fitting."""
     smaller = max((each.peak_bytes for each in earlier if each.batch < trial.batch), default=0)
     if trial.outcome == "fits" and not budget.held and trial.peak_bytes < smaller * _MIN_PLAUSIBLE:

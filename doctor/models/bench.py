@@ -16,7 +16,7 @@ TRIAL_SECONDS = 300.0
 
 
 def measure(
-    job: Job, seconds: float, on_stage: Callable[[str], None] | None = None, patience: float = TRIAL_SECONDS
+    job: Job, seconds: float, on_stage: Callable[[str], None] | None = None, timeout: float = TRIAL_SECONDS
 ) -> tuple[ModelRun, Config]:
     """Times the model for `seconds`. The config that comes back has the inputs' and outputs' shapes."""
 
@@ -25,7 +25,7 @@ def measure(
             on_stage(record["stage"])
 
     run = ModelRun(model=job.name, shapes=job.plan.shapes, batch=job.plan.batch, tolerance=job.tolerance)
-    outcome = job.call("bench", patience + 2 * seconds, on_record, timed_seconds=seconds)
+    outcome = job.call("bench", timeout + 2 * seconds, on_record, timed_seconds=seconds)
     try:
         result = result_of(outcome)
     except Failed as failed:

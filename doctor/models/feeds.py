@@ -66,7 +66,7 @@ class Plan(Struct, frozen=True):
         return {each.name: each.shape for each in self.tensors}
 
     @property
-    def most_batch(self) -> int:
+    def max_batch(self) -> int:
         """The largest batch whose inputs leave this machine's RAM room for a trial."""
         return _input_limit() // max(1, sum(each.bytes for each in self.at_batch(1).tensors))
 

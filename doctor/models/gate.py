@@ -36,14 +36,14 @@ def run_model(path: Path, settings: Settings) -> ModelRun:
     with prepared(path, _choices(settings)) as job:
         if settings.batch is not None and not job.plan.has_batch:
             make_plan(job.model, batch=settings.batch)  # Refuses any batch but the fixed one.
-        return measure(job, _TIMED_SECONDS, patience=settings.timeout)[0]
+        return measure(job, _TIMED_SECONDS, timeout=settings.timeout)[0]
 
 
 def _try_batches(job: Job, first: Trial, fit: ModelFit, settings: Settings) -> ModelFit:
     attempt = partial(batch.try_model, job, seconds=settings.timeout)
     budget = batch.make_budget(job.device, None, batch.DEFAULT_MARGIN)
     fit = replace(fit, free_bytes=budget.free_bytes)
-    most = job.plan.most_batch
+    most = job.plan.max_batch
     if fit.wanted is not None and fit.wanted > most and job.plan.has_batch:
         fit = replace(
             fit, trial=Trial(fit.wanted, "failed", 0, "its inputs are too large for this machine's RAM")

@@ -85,18 +85,18 @@ def tune(
     """
     planned = candidates(job.model, job.plan, run, default)
     search = _Search(job, default, on_stage)
-    patience = max(_MIN_TIMEOUT, _TIMEOUT_FACTOR * baseline_seconds)
+    timeout = max(_MIN_TIMEOUT, _TIMEOUT_FACTOR * baseline_seconds)
     low_memory = (run.memory_bytes or 0) > _SHARE_FOR_TWO_SESSIONS * (run.free_bytes or float("inf"))
     while True:
         outcome = job.call(
             "tune",
-            max(0.0, ends_at - time.time()) + 2 * patience,
+            max(0.0, ends_at - time.time()) + 2 * timeout,
             search.on_record,
             config=search.best,
             default=default,
             candidates=search.untried(planned),
             ends_at=ends_at - _FINAL_SECONDS,
-            patience=patience,
+            timeout=timeout,
             one_at_a_time=low_memory,
         )
         if not search.record_failure(outcome):

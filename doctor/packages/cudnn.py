@@ -20,10 +20,10 @@ _LATER_ENGINES = ("engines_tensor_ir",)
 _FIRST_WITH_PARTS, _FIRST_WITH_ENGINES = 8, 9
 
 
-def use(session: Session, floor: Version, *, only_for: str = "", spared: tuple[str, ...] = ()) -> None:
+def use(session: Session, floor: Version, *, only_for: str = "", rarely_used: tuple[str, ...] = ()) -> None:
     """Follows the first convolution, if cuDNN is loaded.
 
-    `floor` is the oldest version accepted. `spared` are the parts of cuDNN 9 that a framework which
+    `floor` is the oldest version accepted. `rarely_used` are the parts of cuDNN 9 that a framework which
     convolves through the graph API seldom calls.
     """
     name = next((name for name in session.libraries if name.partition(".so")[0] == "libcudnn"), None)
@@ -35,8 +35,8 @@ def use(session: Session, floor: Version, *, only_for: str = "", spared: tuple[s
     answering = parts[0] if parts else front
     running = picked(answering).version
     if running and running[:1] == floor[:1] and running[:2] < floor[:2]:
-        session.blame("older", answering, f"it is older than {format_version(floor)}", None, only_for)
-    _compare(session, front, parts, only_for, tuple(f"libcudnn_{part}.so" for part in spared))
+        session.add_fault("older", answering, f"it is older than {format_version(floor)}", None, only_for)
+    _compare(session, front, parts, only_for, tuple(f"libcudnn_{part}.so" for part in rarely_used))
 
 
 def _names(part: str, version: Version) -> list[str]:
@@ -60,7 +60,8 @@ def _open_parts(session: Session, front: Library, version: Version, only_for: st
         # A build that was linked into one file names no parts.
         if answer.path or _mentions(caller, part):
             library = session.load(answer.name, caller, only_for=use).libraries[0]
-            yield from [library] if library.elf else []
+            if library.elf:
+                yield library
 
     parts = [each for part in _PARTS[series] for each in opened(part, version, front, only_for)]
     yield from parts
@@ -98,18 +99,18 @@ def _differs(part: Library, other: Library) -> bool:
 
 
 def _compare(
-    session: Session, front: Library, parts: list[Library], only_for: str, spared: tuple[str, ...]
+    session: Session, front: Library, parts: list[Library], only_for: str, rarely_used: tuple[str, ...]
 ) -> None:
     """Parts of two releases refuse each other. The front library only forwards calls to them."""
-    strays = [part for part in parts[1:] if _differs(part, parts[0])]
-    if strays:
-        part = min(strays, key=lambda each: each.name.startswith(spared))
-        stray, other = (part, parts[0]) if _folder(parts[0]) == _folder(front) else (parts[0], part)
-        use = only_for or ("cuDNN's older calls" if part.name.startswith(spared) else "")
-        session.blame("mixed", stray, _unlike(other), front.path, use)
+    others = [part for part in parts[1:] if _differs(part, parts[0])]
+    if others:
+        part = min(others, key=lambda each: each.name.startswith(rarely_used))
+        odd, other = (part, parts[0]) if _folder(parts[0]) == _folder(front) else (parts[0], part)
+        use = only_for or ("cuDNN's older calls" if part.name.startswith(rarely_used) else "")
+        session.add_fault("mixed", odd, _unlike(other), front.path, use)
     elif parts and _differs(parts[0], front):
         use = only_for or "calls that the two releases do not share"
-        session.blame("mixed", parts[0], _unlike(front), front.path, use)
+        session.add_fault("mixed", parts[0], _unlike(front), front.path, use)
 
 
 def _unlike(library: Library) -> str:

@@ -75,7 +75,7 @@ def _unwritable_cache(version: Version) -> str:
     return "" if usable else folder
 
 
-def play(cupy: Framework, python: PythonEnvironment, session: Session) -> None:
+def simulate(cupy: Framework, python: PythonEnvironment, session: Session) -> None:
     core = package.extension(f"{cupy.location}/_core", "core", python)
     package.load_present(session, core)
     if not cupy.cuda:
@@ -83,8 +83,9 @@ def play(cupy: Framework, python: PythonEnvironment, session: Session) -> None:
     has_pathfinder = "pathfinder" in text_files.read(f"{cupy.location}/_environment.py")
     modules = f"{cupy.location}_backends/cuda/libs"
     for library, first, only_for in _LIBRARIES:
-        for each in (*first, library) if has_pathfinder else ():
-            _find_as_pathfinder(session, each, cupy.cuda[0])
+        if has_pathfinder:
+            for each in (*first, library):
+                _find_as_pathfinder(session, each, cupy.cuda[0])
         module = package.extension(modules, library, python)
         package.load_present(session, module, only_for=only_for)
         session.load(cuda.soname(library, cupy.cuda[0]), module or core, only_for=only_for)
@@ -106,4 +107,4 @@ def _find_as_pathfinder(session: Session, library: str, major: int) -> None:
     session.preload(next((path for path in (*early, usable, *late) if path and os.path.exists(path)), None))
 
 
-READER = package.Reader(_WHEELS, identify, examine, play)
+READER = package.Reader(_WHEELS, identify, examine, simulate)

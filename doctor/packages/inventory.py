@@ -109,7 +109,8 @@ def _wheels(site: str, _stamp: tuple[int, ...]) -> list[tuple[str, Version]]:
 
 
 def _candidates(python: PythonEnvironment | None) -> Iterator[tuple[str, str]]:
-    for entry in python.path if python else ():
+    import_path = python.path if python else ()
+    for entry in import_path:
         yield from ((f"{entry}/nvidia/{name}/lib", "pip") for name in text_files.names(f"{entry}/nvidia"))
         yield f"{entry}/torch/lib", "pip"
     for prefix in (python.prefix if python else "", os.environ.get("CONDA_PREFIX")):

@@ -82,7 +82,7 @@ def _companions(jax: Framework, python: PythonEnvironment) -> Iterator[Companion
         yield Companion(name=plugin.name, version=plugin.version, mismatch=mismatch, fatal=bool(mismatch))
 
 
-def play(jax: Framework, python: PythonEnvironment, session: Session) -> None:
+def simulate(jax: Framework, python: PythonEnvironment, session: Session) -> None:
     folder = _plugin_folder(jax, python)
     plugin = f"{folder}/xla_cuda_plugin.so"
     if not folder or not os.path.lexists(plugin):
@@ -95,7 +95,7 @@ def play(jax: Framework, python: PythonEnvironment, session: Session) -> None:
         session.load(cuda.soname(library, jax.cuda[0]), plugin)
     session.load(cuda.soname("cusolver", jax.cuda[0]), plugin, only_for="jax.numpy.linalg")
     session.load(f"libcudnn.so.{jax.cudnn[0] if jax.cudnn else 9}", plugin)
-    cudnn.use(session, jax.cudnn, spared=("ops", "cnn", "adv"))
+    cudnn.use(session, jax.cudnn, rarely_used=("ops", "cnn", "adv"))
 
 
-READER = package.Reader(("jax",), identify, examine, play)
+READER = package.Reader(("jax",), identify, examine, simulate)

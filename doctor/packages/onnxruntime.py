@@ -89,7 +89,7 @@ def examine(ort: Framework, python: PythonEnvironment) -> Framework:
     )
 
 
-def play(ort: Framework, python: PythonEnvironment, session: Session) -> None:
+def simulate(ort: Framework, python: PythonEnvironment, session: Session) -> None:
     folder, provider = ort.location, f"{ort.location}/{_PROVIDER}"
     for name in _preloads(folder):
         session.load(name, shared=True)
@@ -105,4 +105,4 @@ def play(ort: Framework, python: PythonEnvironment, session: Session) -> None:
     cudnn.use(session, (), only_for=only_for)
 
 
-READER = package.Reader(_WHEELS, identify, examine, play)
+READER = package.Reader(_WHEELS, identify, examine, simulate)

@@ -25,7 +25,7 @@ class Reader(NamedTuple):
     """Reads a copy's folder cheaply; None if that is not the framework."""
     examine: Callable[[Framework, PythonEnvironment], Framework]
     """Adds what takes longer to read, for the copy that is imported."""
-    play: Callable[[Framework, PythonEnvironment, Session], None]
+    simulate: Callable[[Framework, PythonEnvironment, Session], None]
     """Loads what its import and its first operations on the GPU load."""
 
 

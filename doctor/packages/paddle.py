@@ -50,7 +50,7 @@ def examine(paddle: Framework, python: PythonEnvironment) -> Framework:
     return replace(paddle, code=kernels.code, ptx_cuda=kernels.ptx_cuda, overwrite=overwrite)
 
 
-def play(paddle: Framework, python: PythonEnvironment, session: Session) -> None:
+def simulate(paddle: Framework, python: PythonEnvironment, session: Session) -> None:
     caller = _library(paddle.location)
     package.load_present(session, f"{paddle.location}/base/libpaddle.so")
     if not paddle.cuda:
@@ -68,4 +68,4 @@ def play(paddle: Framework, python: PythonEnvironment, session: Session) -> None
     cudnn.use(session, ())
 
 
-READER = package.Reader(_WHEELS, identify, examine, play)
+READER = package.Reader(_WHEELS, identify, examine, simulate)

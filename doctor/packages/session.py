@@ -1,4 +1,4 @@
-"""A framework's import and first operations, played in a simulated process, with what goes wrong."""
+"""A framework's import and first operations, in a simulated process, with what goes wrong."""
 
 import contextlib
 import os
@@ -45,7 +45,7 @@ class Session:
         self.libraries: dict[str, Library] = {}
         """CUDA's libraries that are in use, by soname."""
         self.faults: dict[tuple[FaultKind, str], Fault] = {}
-        self.culprits: list[Library] = []
+        self.faulty_libraries: list[Library] = []
         """The libraries that the faults are about."""
         self.has_own_files = False
         self._examined: set[Elf] = set()
@@ -62,7 +62,7 @@ class Session:
         load = self.process.dlopen(path)
         for library in load.failed:
             if _CUT_SHORT in (library.problem or "") and library.name not in DRIVER_LIBRARIES:
-                self.blame("unusable", library, library.problem or "", library.needed_by)
+                self.add_fault("unusable", library, library.problem or "", library.needed_by)
         return load.ok
 
     def load(
@@ -78,12 +78,12 @@ class Session:
             if library.problem:
                 kind: FaultKind = "unusable" if library.path else "missing"
                 detail = library.problem if library.path else _skipped(library)
-                self.blame(kind, library, detail, library.needed_by or asker, only_for)
+                self.add_fault(kind, library, detail, library.needed_by or asker, only_for)
             elif library.path and inventory.is_cuda_library(os.path.basename(library.name)):
                 self._use(library, library.needed_by or asker, only_for)
         for version, needed, _, needed_by in load.missing_versions:
             if (library_ := load.get(needed)) and needed not in DRIVER_LIBRARIES:
-                self.blame("versions", library_, f"it lacks the version {version}", needed_by, only_for)
+                self.add_fault("versions", library_, f"it lacks the version {version}", needed_by, only_for)
         self._bind(load, only_for)
         return load
 
@@ -93,14 +93,14 @@ class Session:
         found = (name for name in names if self.process.find(name, caller).path)
         return self.load(next(found, names[0]), caller, only_for=only_for)
 
-    def blame(
+    def add_fault(
         self, kind: FaultKind, library: Library, detail: str, needed_by: str | None, only_for: str = ""
     ) -> None:
         name = os.path.basename(library.name)
         earlier = self.faults.get((kind, name))
         if earlier and (only_for or not earlier.only_for):
             return
-        self.culprits.append(library)
+        self.faulty_libraries.append(library)
         self.faults[kind, name] = Fault(
             kind=kind,
             library=name,
@@ -119,15 +119,15 @@ class Session:
         """
         pair = [each for name, each in self.libraries.items() if name.startswith("libcublas")]
         versions = {each: picked(each).version for each in pair}
-        if len(pair) == 2 and not self._blamed(pair) and len({v[:2] for v in versions.values() if v}) == 2:
+        if len(pair) == 2 and not self._has_fault(pair) and len({v[:2] for v in versions.values() if v}) == 2:
             blas, light = sorted(pair, key=lambda each: "Lt" in os.path.basename(each.name))
             if versions[blas][0] == versions[light][0]:
                 detail = (
                     f"it is not of the release of {tidy(blas.path or '')}, {format_version(versions[blas])}"
                 )
-                self.blame("mixed", light, detail, blas.path)
+                self.add_fault("mixed", light, detail, blas.path)
 
-    def _blamed(self, libraries: Iterable[Library]) -> bool:
+    def _has_fault(self, libraries: Iterable[Library]) -> bool:
         names = {os.path.basename(each.name) for each in libraries}
         return any(name in names for _, name in self.faults)
 
@@ -136,7 +136,7 @@ class Session:
         self.libraries.setdefault(name, library)
         if library.elf and _is_stub(library.elf):
             only_for = only_for or ("sparse matrices" if cuda.library_of(name) == "nvJitLink" else "")
-            self.blame("stub", library, "it is the toolkit's link-time stub", needed_by, only_for)
+            self.add_fault("stub", library, "it is the toolkit's link-time stub", needed_by, only_for)
 
     def _bind(self, load: Load, only_for: str) -> None:
         """Python loads with RTLD_NOW, so that one function missing from a library stops the import."""
@@ -155,11 +155,11 @@ class Session:
             with contextlib.suppress(BinaryError):
                 for owner, wanted in _cuda_imports(user.elf).items():
                     provider = load.get(owner) or providers.get(owner)
-                    if provider is None or provider.elf is None or self._blamed([provider]):
+                    if provider is None or provider.elf is None or self._has_fault([provider]):
                         continue
                     if lacking := load.undefined(_lacking(provider.elf, wanted)):
                         more = f" and {plural(len(lacking) - 1, 'other symbol')}" if lacking[1:] else ""
-                        self.blame(
+                        self.add_fault(
                             "symbols", provider, f"it lacks {lacking[0].name}{more}", user.path, only_for
                         )
 
@@ -169,7 +169,7 @@ def _closed(library: Library) -> str:
 
 
 def _skipped(library: Library) -> str:
-    return "; ".join(f"{tidy(each.path)} is passed over: {each.problem}" for each in library.skipped)
+    return "; ".join(f"{tidy(each.path)} is skipped: {each.problem}" for each in library.skipped)
 
 
 @lru_cache(maxsize=_CACHED)

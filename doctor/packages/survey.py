@@ -15,7 +15,7 @@ from gpudoctor.core.path_lists import own_entries
 from gpudoctor.core.paths import resolved
 from gpudoctor.facts.frameworks import CudaLibraries, Framework, Frameworks, OtherCopy, Overwrite
 from gpudoctor.facts.python import Distribution, PythonEnvironment
-from gpudoctor.packages import cupy, cure, jax, metadata, onnxruntime, package, paddle, tensorflow, torch
+from gpudoctor.packages import cupy, env_fix, jax, metadata, onnxruntime, package, paddle, tensorflow, torch
 from gpudoctor.packages.session import Session, picked
 
 READERS = {
@@ -30,20 +30,22 @@ READERS = {
 
 def survey(python: PythonEnvironment, known: CudaLibraries) -> Frameworks:
     found = {name: each for name in READERS if (each := _read(name, python))}
-    plays = {name: partial(_play, each, python) for name, each in found.items() if each.build == "cuda"}
-    if plays:
+    simulations = {
+        name: partial(_simulate, each, python) for name, each in found.items() if each.build == "cuda"
+    }
+    if simulations:
         start = _process(python)
-        for name, play in plays.items():
-            session = play(start.copy())
-            others = [other for other in plays.values() if other is not play]
-            changes = cure.find(start, play, session, others, known) if session.faults else ()
+        for name, simulate in simulations.items():
+            session = simulate(start.copy())
+            others = [other for other in simulations.values() if other is not simulate]
+            changes = env_fix.find(start, simulate, session, others, known) if session.faults else ()
             found[name] = replace(
                 found[name],
                 libraries=tuple(picked(each) for each in session.libraries.values()),
                 faults=tuple(session.faults.values()),
                 cure=changes,
                 has_binaries=session.has_own_files,
-                gpu_by_choice=found[name].gpu_by_choice or _finds_all_but_fails(session),
+                gpu_by_choice=found[name].gpu_by_choice or _loads_but_fails(session),
             )
     return Frameworks(tuple(found.values()), tuple(_overwrites(python)))
 
@@ -55,14 +57,14 @@ def _process(python: PythonEnvironment) -> Process:
         return Process(sys.executable, os.environ)
 
 
-def _finds_all_but_fails(session: Session) -> bool:
+def _loads_but_fails(session: Session) -> bool:
     """Then a default wheel takes to the GPU too, and fails there."""
     return bool(session.faults) and all(kind != "missing" for kind, _ in session.faults)
 
 
-def _play(framework: Framework, python: PythonEnvironment, process: Process) -> Session:
+def _simulate(framework: Framework, python: PythonEnvironment, process: Process) -> Session:
     session = Session(process, python.path)
-    READERS[framework.name].play(framework, python, session)
+    READERS[framework.name].simulate(framework, python, session)
     session.finish()
     return session
 
@@ -86,11 +88,11 @@ def _read(name: str, python: PythonEnvironment) -> Framework | None:
     else:
         framework = reader.examine(first, python)
     better = [each for each in hidden if each.build == "cuda" or framework.build in ("impostor", "damaged")]
-    uncovering = _uncover(paths[: paths.index(better[0].location)], python) if better else ()
+    unhiding = _unhide(paths[: paths.index(better[0].location)], python) if better else ()
     return replace(
         framework,
         hides=tuple(OtherCopy(each.location, each.version, each.build == "cuda") for each in hidden),
-        cure=uncovering if framework.build != "cuda" else (),
+        cure=unhiding if framework.build != "cuda" else (),
     )
 
 
@@ -122,7 +124,7 @@ def _without_files(name: str, distribution: Distribution | None) -> Framework | 
     return found if found.problem else None
 
 
-def _uncover(copies: tuple[str, ...], python: PythonEnvironment) -> tuple[EnvChange, ...]:
+def _unhide(copies: tuple[str, ...], python: PythonEnvironment) -> tuple[EnvChange, ...]:
     """The changes that take all these copies off the import path; none if variables cannot."""
     changes = []
     entries = own_entries("PYTHONPATH")

@@ -62,7 +62,7 @@ def examine(tensorflow: Framework, python: PythonEnvironment) -> Framework:
     )
 
 
-def play(tensorflow: Framework, python: PythonEnvironment, session: Session) -> None:
+def simulate(tensorflow: Framework, python: PythonEnvironment, session: Session) -> None:
     caller = f"{tensorflow.location}/libtensorflow_framework.so.2"
     package.load_present(session, caller)
     for library in _OPENED:
@@ -72,4 +72,4 @@ def play(tensorflow: Framework, python: PythonEnvironment, session: Session) -> 
     cudnn.use(session, tensorflow.cudnn)
 
 
-READER = package.Reader(_WHEELS, identify, examine, play)
+READER = package.Reader(_WHEELS, identify, examine, simulate)

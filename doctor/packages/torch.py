@@ -89,14 +89,16 @@ def _unknown_allocator_options(folder: str) -> tuple[str, ...]:
     """Asking the libraries keeps options that are newer than our list from being called wrong."""
     text = ",".join(os.environ.get(name, "") for name in allocator_settings.VARIABLES)
     keys = {option.partition(":")[0] for option in allocator_settings.options(text)}
-    for name in ("libc10.so", "libc10_cuda.so") if keys else ():
+    if not keys:
+        return ()
+    for name in ("libc10.so", "libc10_cuda.so"):
         with contextlib.suppress(BinaryError):
             known = contents.strings_in(f"{folder}/lib/{name}", [f"{key}\0" for key in keys])
             keys -= {key.strip("\0") for key in known}
     return tuple(sorted(keys))
 
 
-def play(torch: Framework, python: PythonEnvironment, session: Session) -> None:
+def simulate(torch: Framework, python: PythonEnvironment, session: Session) -> None:
     folder = torch.location
     dependencies = f"{folder}/lib/libtorch_global_deps.so"
     if os.path.exists(dependencies) and not session.process.environment.get("TORCH_USE_RTLD_GLOBAL"):
@@ -105,7 +107,7 @@ def play(torch: Framework, python: PythonEnvironment, session: Session) -> None:
     package.load_present(session, package.extension(folder, "_C", python), f"{folder}/lib/libtorch_cuda.so")
     package.load_present(session, f"{folder}/lib/libtorch_cuda_linalg.so", only_for="torch.linalg")
     skipped = session.process.environment.get("PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK") == "1"
-    cudnn.use(session, () if skipped else torch.cudnn, spared=("cnn",))
+    cudnn.use(session, () if skipped else torch.cudnn, rarely_used=("cnn",))
 
 
 def _preload(torch: Framework, session: Session, loaded: bool) -> None:
@@ -194,4 +196,4 @@ def _undefined_symbol(torch: Framework, companion: Companion) -> str | None:
     return None
 
 
-READER = package.Reader(("torch",), identify, examine, play)
+READER = package.Reader(("torch",), identify, examine, simulate)

@@ -52,7 +52,7 @@ def _toolkit(toolchain: Toolchain | None, settings: Settings, systems: set[str])
     return toolkits.in_use(toolchain, settings)
 
 
-def _has_one_build(project: Project) -> bool:
+def _is_one_build(project: Project) -> bool:
     return (
         len({os.path.dirname(path) for path in project.sources if os.path.basename(path) in _BUILD_FILES})
         <= 1
@@ -101,7 +101,7 @@ def build_context(
         torch=torch if ("torch" in systems or not project) and not settings.cuda else None,
         trial=trial,
         cuda_sources=sum(path.endswith(".cu") for path in project.sources) if project else None,
-        one_build=bool(project and _has_one_build(project)),
+        has_one_build=bool(project and _is_one_build(project)),
         caffe=bool(project and any(map(_is_caffe_file, project.sources))),
         needs=needs,
     )

@@ -45,7 +45,7 @@ def pycaffe(project: Project, environment: Environment, python: PythonEnvironmen
     return Pycaffe(
         importable=imported is not None,
         folder=folder,
-        lacks_binding=folder is not None and _lacks_binding(Path(folder, "caffe")),
+        binding_is_missing=folder is not None and _lacks_binding(Path(folder, "caffe")),
         search_path=search_path,
         searches_current_folder=any(entry in ("", ".", "./") for entry in entries),
     )

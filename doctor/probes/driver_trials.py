@@ -36,7 +36,7 @@ def _failure(outcome: Outcome) -> Failure | None:
         return Failure("timeout", told.get("step", "start-up"), detail="hung")
     if "step" in told and told.get("exception", "").startswith("UnicodeDecodeError"):
         # The loader's own message cannot be decoded either, if the path in it cannot.
-        detail = "the loader refuses it" if told["step"] == "dlopen" else "it answers with rubbish"
+        detail = "the loader refuses it" if told["step"] == "dlopen" else "its answer is not valid text"
         return Failure("load", told["step"], detail=detail)
     if "step" not in told or "exception" in told:
         raise RuntimeError(f"the child {outcome.problem}: {told.get('exception') or outcome.last_line}")

@@ -118,6 +118,6 @@ def extensions(python: PythonEnvironment) -> Extensions:
     broken: list[BrokenExtension] = []
     for path in (*installed, *cached):
         with suppress(BinaryError):
-            # torch builds a cached extension afresh when torch itself has changed.
+            # torch builds a cached extension again when torch itself has changed.
             broken += _examine(path, process, {} if path in cached else torch, is_new_abi)
     return Extensions(broken=tuple(broken), torch_has_cxx11_abi=is_new_abi)

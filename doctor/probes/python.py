@@ -34,7 +34,7 @@ _PREFIXES = (
 )  # fmt: skip
 
 
-def _matters(name: str) -> bool:
+def _affects_gpu_work(name: str) -> bool:
     return name in _NAMES or name.startswith(_PREFIXES)
 
 
@@ -117,7 +117,7 @@ def python_environment(settings: Settings, deadline: Deadline) -> PythonEnvironm
         path=tuple(listings),
         site_packages=layout.site_packages,
         user_site=layout.user_site if layout.user_site in listings else "",
-        distributions=installed.distributions(listings, layout.prefix, _matters),
+        distributions=installed.distributions(listings, layout.prefix, _affects_gpu_work),
         modules=_modules(listings),
         may_start=examined.may_start,
     )

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gpudoctor.core.wording import listed
-from gpudoctor.logs.model import Explanation, LogFinding, LogReport
+from gpudoctor.logs.model import VERDICT_WORDS, Explanation, LogFinding, LogReport
 from gpudoctor.report.terminal import Terminal
 from gpudoctor.report.text import finding_lines
 
 _IN_FULL = 3
-_VERDICTS = {"confirmed": "confirmed", "open": "not confirmed", "ruled-out": "ruled out"}
 _NOT_RECOGNISED = (
     "NOT RECOGNISED: no known GPU error is in this log, which does not mean that it has none. "
     "`gpudoctor check` examines the machine itself."
@@ -41,7 +40,7 @@ def _conclusion(report: LogReport) -> str:
     if report.exit_code != 1:
         return f"NO CERTAIN GPU SET-UP FAILURE: line {first.line} points to {first.id}"
     parts = []
-    for verdict, words in _VERDICTS.items():
+    for verdict, words in VERDICT_WORDS.items():
         if ids := [f.id for f in report.findings if f.line == first.line and f.verdict == verdict]:
             parts.append(f"{listed(ids)} {words}")
     return f"FAILED at line {first.line}: {'; '.join(parts)}"

@@ -17,7 +17,7 @@ Line = tuple[str, str]
 
 
 def command_line(command: Command) -> str:
-    return shlex.join(("sudo",) * command.root + command.argv)
+    return shlex.join(("sudo", *command.argv) if command.root else command.argv)
 
 
 def _fix_lines(fix: Fix, arguments: Sequence[str]) -> Iterator[Line]:
@@ -25,7 +25,7 @@ def _fix_lines(fix: Fix, arguments: Sequence[str]) -> Iterator[Line]:
     if fix.grade != "manual" and fix.env:
         yield "", f'$ eval "$({shlex.join(["gpudoctor", "env", *arguments])})"'
     if fix.grade != "manual" and fix.edits:
-        unsafe = ["--unsafe"] * (fix.grade == "unsafe")
+        unsafe = ["--unsafe"] if fix.grade == "unsafe" else []
         yield "", f"$ {shlex.join(['gpudoctor', 'fix', *(arguments or ['PATH']), '--apply', *unsafe])}"
     for command in fix.commands:
         yield "", f"$ {command_line(command)}"

@@ -64,7 +64,7 @@ def test_an_unfinished_run_is_told_of_and_then_settled(root):
     before = tree(root, journal=True)
     (change, _) = planned = changes(root, "Makefile", "é/train.sh", old=b"0")
     journal.begin(root, planned)
-    (root / "Makefile").write_bytes(change.made_to(MAKEFILE))
+    (root / "Makefile").write_bytes(change.applied_to(MAKEFILE))
     assert fix(root, *FLAGS, "--format", "json").json["interrupted"] == "found"
     assert fix(root, "--undo", "--format", "json").json["interrupted"] == "settled"
     assert tree(root, journal=True) == before

@@ -29,8 +29,8 @@ def test_git_makes_of_the_patch_what_the_applier_would(content, wanted):
     with tempfile.TemporaryDirectory() as folder:
         root = write(folder, {"f": content})
         for change in changes_of(root, [Fix("", "safe", edits=edits)]):
-            expected = change.made_to(content)
-            assert change.reversed().made_to(expected) == content
+            expected = change.applied_to(content)
+            assert change.reversed().applied_to(expected) == content
             git_apply(root, unified(change, content))
             assert (root / "f").read_bytes() == expected
 

@@ -69,9 +69,9 @@ def assert_edits_are_sound(root, findings, unsafe=True):
     contents = {}
     for change in changes_of(root, [each.fix for each in choices if each.verdict == "taken"]):
         old = (root / change.path).read_bytes()
-        contents[change.path] = change.made_to(old)
+        contents[change.path] = change.applied_to(old)
         _assert_keeps_form(change.path, old, contents[change.path])
-        assert change.reversed().made_to(contents[change.path]) == old
+        assert change.reversed().applied_to(contents[change.path]) == old
         assert patch.unified(change, old).count(b"\n@@ ") >= 1
     return contents
 

@@ -82,7 +82,7 @@ def test_children_die_with_us(mark, number):
 
 
 @pytest.mark.parametrize("fault", [{"nvmlInitWithFlags": "segfault"}, {"nvmlInitWithFlags": 999}])
-def test_mending_nvml_never_takes_away_the_only_libcuda(fault):
+def test_fixing_nvml_never_takes_away_the_only_libcuda(fault):
     (finding,) = check_machine(fake_driver(**fault)).json["findings"]
     assert "remove" not in [change["action"] for fix in finding["fixes"] for change in fix["env"]]
 

@@ -78,8 +78,8 @@ def machine_of(name: str, readings: Readings, settings: Settings) -> Machine:
     report = examination.judge_stored(readings, settings)
     rates: dict[Test, float] = {}
     for gpu in (value_of(Bench, readings) or Bench()).gpus:
-        for result in () if gpu.busy else gpu.results:
-            if result.speed and result.speed.rate > 0:
+        for result in gpu.results:
+            if not gpu.busy and result.speed and result.speed.rate > 0:
                 test = Test(gpu.name, f"{result.name} {result.kernel or ''}".strip(), result.speed.unit)
                 rates[test] = min(result.speed.rate, rates.get(test, result.speed.rate))
     findings = tuple(each for each in report.findings if each.status != "note" and not each.caused_by)
@@ -164,11 +164,11 @@ def compare(
         if slow:
             slow_names[machine.name] = slow
 
-    def usualness(members: list[Machine]) -> tuple[int, bool, int]:
+    def most_usual_first(members: list[Machine]) -> tuple[int, bool, int]:
         first = members[0]
         return -len(members), first.name in slow_names, sum(SEVERITY[each.status] for each in first.findings)
 
-    sets = list(alike.values()) if ordered else sorted(alike.values(), key=usualness)
+    sets = list(alike.values()) if ordered else sorted(alike.values(), key=most_usual_first)
     groups = tuple(
         Group(
             tuple(each.name for each in members),

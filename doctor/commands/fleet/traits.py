@@ -21,7 +21,7 @@ Traits = Iterator[tuple[int, str, object]]
 GPUS, DRIVER, FRAMEWORK, VARIABLE, LIBRARY, PYTHON, TOOLKIT, SYSTEM = range(8)
 
 # These differ between any two jobs, or matter only through what they select, which is compared itself.
-_PASSING_VARIABLES = (
+_PER_JOB_VARIABLES = (
     "PATH|VIRTUAL_ENV|CONDA_PREFIX|NVIDIA_VISIBLE_DEVICES|NVIDIA_REQUIRE_.*"
     "|RANK|.*LOCAL_?RANK.*|SLURM_JOB_ID|SLURM_LOCALID"
 )
@@ -48,9 +48,7 @@ def _driver(readings: Readings) -> Traits:
     if libraries := value_of(DriverLibraries, readings):
         for name, lookup in (("libcuda.so.1", libraries.cuda), ("libnvidia-ml.so.1", libraries.nvml)):
             if copy := lookup.picked:
-                remarks = [copy.kind] * (copy.kind != "real") + [copy.version] * (
-                    copy.version not in (None, version)
-                )
+                remarks = (each for each in (copy.kind, copy.version) if each not in ("real", None, version))
                 yield DRIVER, name, copy.path + "".join(f" ({remark})" for remark in remarks)
 
 
@@ -76,7 +74,7 @@ def _frameworks(readings: Readings) -> Traits:
 
 def _variables(readings: Readings) -> Traits:
     for name, value in (value_of(Environment, readings) or Environment()).variables.items():
-        if not re.fullmatch(_PASSING_VARIABLES, name):
+        if not re.fullmatch(_PER_JOB_VARIABLES, name):
             yield VARIABLE, name, re.sub(r"\b(GPU|MIG)-[0-9a-fA-F-]+", r"\1-…", value) or "(empty)"
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from gpudoctor.bench.baseline import compared, load_baseline, unfit_to_save
+from gpudoctor.bench.baseline import compared, load_baseline, why_not_to_save
 from gpudoctor.checks.bench import results as checks
 from gpudoctor.commands.bench import BenchReport
 from gpudoctor.core.errors import InputError, Unavailable
@@ -99,12 +99,12 @@ def test_heat_is_reported(baseline, gpu):
 def test_a_run_that_stopped_fails_and_is_not_saved(baseline, gpu, kind, id):
     stopped = replace(gpu, stop=Stop(kind, "why"))
     assert verdicts(baseline, stopped) == {id: "fail"}
-    assert unfit_to_save([gpu, stopped]) == "GPU 0 was not verified"
+    assert why_not_to_save([gpu, stopped]) == "GPU 0 was not verified"
 
 
 def test_only_an_idle_run_is_saved(gpu):
-    assert unfit_to_save([gpu]) is None
-    assert unfit_to_save([replace(gpu, busy="yes")]) == "GPU 0 was busy"
+    assert why_not_to_save([gpu]) is None
+    assert why_not_to_save([replace(gpu, busy="yes")]) == "GPU 0 was busy"
 
 
 def test_other_sizes_and_kernels_are_not_compared(baseline, gpu):

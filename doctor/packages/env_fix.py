@@ -13,7 +13,7 @@ from gpudoctor.core.paths import resolved
 from gpudoctor.facts.frameworks import CudaLibraries
 from gpudoctor.packages.session import DRIVER_LIBRARIES, Session
 
-Play = Callable[[Process], Session]
+Simulation = Callable[[Process], Session]
 Changes = tuple[EnvChange, ...]
 _PATH = "LD_LIBRARY_PATH"
 _MOST_TRIES = 24
@@ -33,14 +33,14 @@ def changed(environment: Mapping[str, str], changes: Changes) -> dict[str, str]:
     return result
 
 
-def _weight(session: Session) -> tuple[int, int]:
+def _fault_counts(session: Session) -> tuple[int, int]:
     """How bad it is: the faults that stop everything, then those that stop something."""
     fatal = sum(not fault.only_for for fault in session.faults.values())
     return fatal, len(session.faults) - fatal
 
 
 def _drivers(process: Process) -> dict[str, str]:
-    """The driver's libraries as they are picked now, which a cure must keep unless they are stubs."""
+    """The driver's libraries as they are picked now, which a fix must keep unless they are stubs."""
     paths = {name: process.find(name) for name in DRIVER_LIBRARIES}
     return {
         name: resolved(each.path)
@@ -67,24 +67,24 @@ def _additions(library: Library, known: CudaLibraries) -> Iterator[EnvChange]:
 
 def _steps(session: Session, known: CudaLibraries) -> list[EnvChange]:
     environment = session.process.environment
-    removals = [step for each in session.culprits for step in _removals(each, environment)]
-    additions = [step for each in session.culprits for step in _additions(each, known)]
+    removals = [step for each in session.faulty_libraries for step in _removals(each, environment)]
+    additions = [step for each in session.faulty_libraries for step in _additions(each, known)]
     # A library that is sound in itself may be what draws in the faulty one from beside it.
-    bystanders = [step for each in session.libraries.values() for step in _removals(each, environment)]
-    return list(dict.fromkeys(removals + bystanders + additions))
+    neighbours = [step for each in session.libraries.values() for step in _removals(each, environment)]
+    return list(dict.fromkeys(removals + neighbours + additions))
 
 
 def find(
-    start: Process, play: Play, broken: Session, others: Sequence[Play], known: CudaLibraries
+    start: Process, simulate: Simulation, broken: Session, others: Sequence[Simulation], known: CudaLibraries
 ) -> Changes:
     """The changes that clear `broken`'s fatal faults, keep the driver, and harm no other framework.
 
-    One folder may uncover the next fault, so steps are taken for as long as each leaves some cured.
+    One folder may uncover the next fault, so steps are taken for as long as each fixes some.
     """
     drivers = _drivers(start).items()
-    before = [_weight(other(start.copy())) for other in others]
+    before = [_fault_counts(other(start.copy())) for other in others]
     taken: Changes = ()
-    best, best_weight, session = taken, _weight(broken), broken
+    best, best_counts, session = taken, _fault_counts(broken), broken
     tried: set[EnvChange] = set()
     while session.faults and len(tried) < _MOST_TRIES:
         step = next((each for each in _steps(session, known) if each not in tried), None)
@@ -94,14 +94,17 @@ def find(
         process = start.with_environment(changed(start.environment, (*taken, step)))
         if not drivers <= _drivers(process).items():
             continue
-        after = play(process.copy())
+        after = simulate(process.copy())
         if not _is_progress(session, after):
             continue
-        if any(_weight(other(process.copy()))[0] > old[0] for other, old in zip(others, before, strict=True)):
+        if any(
+            _fault_counts(other(process.copy()))[0] > old[0]
+            for other, old in zip(others, before, strict=True)
+        ):
             continue
         taken, session = (*taken, step), after
-        if _weight(after) < best_weight and not _weight(after)[0]:
-            best, best_weight = taken, _weight(after)
+        if _fault_counts(after) < best_counts and not _fault_counts(after)[0]:
+            best, best_counts = taken, _fault_counts(after)
     return best
 
 
@@ -112,5 +115,5 @@ def _is_progress(before: Session, after: Session) -> bool:
         return {(*key, fault.picked.path if fault.picked else "") for key, fault in session.faults.items()}
 
     lost = [name for kind, name in after.faults if kind == "missing" and name in before.libraries]
-    cured = {name for _, name in before.faults}
-    return bool(marks(before) - marks(after)) and cured.issuperset(lost)
+    fixed = {name for _, name in before.faults}
+    return bool(marks(before) - marks(after)) and fixed.issuperset(lost)
