@@ -72,9 +72,6 @@ def set_aside(settings: Settings, from_file: set[str]) -> Settings:
             note = f"{each.flag[2:]} in the settings, which is for the machine that runs the job"
             unset = {each.field: getattr(Settings(), each.field)}
             settings = replace(settings, set_aside=(*settings.set_aside, note), **unset)
-    if "select" in from_file:
-        kept = tuple(name for name in settings.select if not _selection_clash(name, settings))
-        settings = replace(settings, select=kept)
     return settings
 
 
@@ -86,6 +83,8 @@ class Plan(NamedTuple):
     selected: list[Check]
     required: frozenset[Check] = frozenset()
     root_causes: frozenset[Check] = frozenset()
+    unverified: tuple[str, ...] = ()
+    """Selected names that another flag rules out."""
     is_gate: bool = False
 
     @property
@@ -101,9 +100,11 @@ def plan(settings: Settings) -> Plan:
     for each in asked:
         if clash := _requirement_clash(each.field, settings):
             raise InputError(f"{each.flag} cannot be judged with {clash}")
-    for name in settings.select:
-        if clash := _selection_clash(name, settings):
-            raise InputError(f"--select {name} cannot be examined: {clash}")
+    clashes = [
+        f"--select {name}: {clash}" for name in settings.select if (clash := _selection_clash(name, settings))
+    ]
+    if clashes and len(clashes) == len(settings.select):
+        raise InputError(clashes[0])
     if not selected:
         raise InputError("--select and --ignore leave no check to run")
 
@@ -117,6 +118,7 @@ def plan(settings: Settings) -> Plan:
         selected,
         frozenset(each for each in others if {each.id, each.topic} & names),
         frozenset(each for each in others if explains and each.topic in MACHINE_TOPICS),
+        tuple(clashes),
         is_gate=True,
     )
 

@@ -119,5 +119,5 @@ def judge(
         findings=tuple(findings),
         checks=tuple(results),
         topics=topics,
-        unverified=(*settings.set_aside, *dict.fromkeys(gaps)),
+        unverified=(*settings.set_aside, *plan.unverified, *dict.fromkeys(gaps)),
     )

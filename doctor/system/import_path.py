@@ -85,7 +85,10 @@ def _from_files(executable: str) -> Layout | None:
     found = Layout(
         binary, version if same_python else parse_version(os.path.basename(binary)) or version, prefix
     )
-    found.site_packages = site_packages
+    found.site_packages, found.stdlib = (
+        site_packages,
+        f"{os.path.dirname(os.path.dirname(binary))}/lib/{name}",
+    )
     split = bool(settings) and os.path.isdir(lib64) and resolved(lib64) != resolved(site_packages)
     sealed = settings.get("include-system-site-packages", "true").lower() != "true"
     folders = [lib64, site_packages] if split else [site_packages]

@@ -136,7 +136,7 @@ def test_a_requirement_brings_back_failures_and_not_warnings():
     ("words", "message"),
     [
         ("--select driver --ignore driver", "no check to run"),
-        ("--select health,toolchain --for build", "--select health"),
+        ("--select health --for build", "--select health"),
         ("--select health --arch 90", "another machine"),
         ("--for project --require torch", "--require"),
         ("--arch 90 --min-gpus 2", "--min-gpus"),
@@ -162,7 +162,7 @@ def test_a_flag_for_another_machine_sets_the_files_requirements_aside_and_says_s
         'min-gpus = 8\nrequire = ["torch"]\nselect = ["health", "project"]\n'
     )
     result = gpudoctor("check", ".", "--for", "project", cwd=tmp_path)
-    assert (result.code, result.out.count("not verified")) == (0, 2)
+    assert (result.code, result.out.count("not verified")) == (0, 3)
     assert gpudoctor("check", "--select", "environment", cwd=tmp_path, env=fake_driver()).code == 1
     (tmp_path / "gpudoctor.toml").write_text("arch = [90]\n")
     assert gpudoctor("check", "--min-gpus", "2", "--bench", cwd=tmp_path, env=fake_driver()).code == 2

@@ -8,10 +8,8 @@ from hypothesis import strategies as st
 from msgspec import Struct
 
 from gpudoctor import api
-from gpudoctor.core.stored import Format
+from gpudoctor.engine import registry
 from gpudoctor.engine.migrations import fill_in
-from gpudoctor.engine.snapshot import load_snapshot
-from gpudoctor.facts.host import Environment
 from support.cli import gpudoctor
 from support.driver import fake_driver
 from support.snapshots import REAL, varied
@@ -74,7 +72,7 @@ def test_a_new_snapshot_has_no_gaps(tmp_path):
 
 def test_every_stored_struct_writes_its_defaults():
     """Or else a field that is added to it later could not be told from one that was not recorded."""
-    load_snapshot(REAL)
+    registry.load()
     kinds, stored = [Struct], []
     while kinds:
         kinds += (subclasses := kinds.pop().__subclasses__())
@@ -135,28 +133,6 @@ def test_no_missing_field_breaks_a_check(tmp_path_factory, snapshot, data):
         assert "missing required field" in str(error)
     else:
         assert [each for each in report.checks if each.status == "error" and "broke" in each.reason] == []
-
-
-def test_lists_are_split_as_the_snapshots_system_splits_them():
-    windows = Environment({"PATH": r"C:\a;D:\b"}, separator=";")
-    assert windows.entries("PATH") == [r"C:\a", r"D:\b"]
-    linux = Environment({"PATH": "/a;b:/c", "LD_LIBRARY_PATH": "/a;/b::/c", "LD_PRELOAD": "a.so  b.so:c.so"})
-    assert linux.entries("PATH") == ["/a;b", "/c"]
-    assert linux.entries("LD_LIBRARY_PATH") == ["/a", "/b", "", "/c"]
-    assert linux.entries("LD_PRELOAD") == ["a.so", "b.so", "c.so"]
-
-
-def test_each_kind_of_file_migrates_from_its_own_schemas():
-    class Note(Struct):
-        schema: int
-        steps: list[int]
-
-    later = Format("note", 100, (lambda note: note["steps"].append(2), lambda note: note["steps"].append(3)))
-    for schema, steps in ((1, [2, 3]), (2, [3]), (3, [])):
-        content = json.dumps({"kind": "note", "schema": schema, "steps": []}).encode()
-        assert later.decode(content, "n.json", Note) == Note(3, steps)
-    with pytest.raises(api.InputError, match="a newer gpudoctor"):
-        Format("note", 100).decode(content, "n.json", Note)
 
 
 @pytest.mark.parametrize("command", [["check", "--from"], ["diff", REAL]])

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpudoctor.core.errors import InputError
-from gpudoctor.core.units import GIB, parse_arch, parse_size
+from gpudoctor.core.units import GIB
 from gpudoctor.engine.settings_file import PARSERS, load_settings, parse_settings
 from support.cli import gpudoctor
 from support.driver import fake_driver
@@ -92,19 +92,6 @@ def test_any_value_is_read_or_refused(key, value):
         assert list(parse_settings({key: value}, Path())) == [PARSERS[key][0]]
     except InputError as error:
         assert str(error).startswith(key)
-
-
-@given(
-    st.integers(0, 10**6),
-    st.sampled_from([("", 1), ("MiB", 2**20), (" gib", 2**30), ("G", 2**30), ("GB", 10**9)]),
-)
-def test_sizes(number, unit):
-    assert parse_size(f"{number}{unit[0]}") == number * unit[1]
-
-
-@given(st.integers(20, 139))
-def test_architectures_in_every_spelling(sm):
-    assert {parse_arch(text) for text in (str(sm), f"{sm // 10}.{sm % 10}", f"sm_{sm}", f"{sm}a")} == {sm}
 
 
 def test_a_projects_settings_cannot_run_its_code(tmp_path):

@@ -107,7 +107,7 @@ def main(request: Record, emit: Emit) -> None:
             emit({"step": step, "config": config})
             continue
         emit({"trying": candidate["name"]})
-        signal.alarm(math.ceil(min(spare, request["patience"])))
+        signal.alarm(math.ceil(min(spare, request["timeout"])))
         trial = _open_and_time(request, best, config, reference)
         step = _judge(best, trial, request["tolerance"])
         if step["verdict"] in ("kept", "needed"):

@@ -33,10 +33,16 @@ def after_env_script(env):
     return dict.fromkeys(environment(env)) | dict.fromkeys(env) | changed
 
 
+def exit_code(id, status):
+    """These tests select `health`, which cannot be examined without NVML."""
+    without_nvml = id in ("nvml-missing", "stub-nvml-loaded", "driver-library-version-mismatch")
+    return 1 if status == "fail" else 3 if without_nvml else 0
+
+
 def assert_cured_by_env(env, id, status="fail"):
     result = check_machine(env)
     assert (result.ids(), result.finding(id)["status"]) == ([id], status)
-    assert result.code == (status == "fail")
+    assert result.code == exit_code(id, status)
     assert check_machine(after_env_script(env)).ids() == []
     return result.finding(id)
 
@@ -59,9 +65,7 @@ def test_no_gpu_is_one_failure_and_nothing_unseen_passes():
 
 
 @without_gpu
-@pytest.mark.parametrize(
-    "flags", [("--for", "build"), ("--arch", "90"), ("--gpus", "2"), ("--ignore", "no-gpu")]
-)
+@pytest.mark.parametrize("flags", [("--for", "build"), ("--arch", "90"), ("--gpus", "2")])
 def test_no_gpu_is_fine_when_none_is_asked_for(flags):
     assert check_machine({}, *flags).code == 0
 
@@ -224,7 +228,7 @@ def test_what_the_driver_answers(settings, id, status):
     assert [(each["id"], each["status"]) for each in result.json["findings"] if each["id"] != "no-gpu"] == [
         (id, status)
     ]
-    assert result.code == (status == "fail")
+    assert result.code == exit_code(id, status)
 
 
 @pytest.mark.parametrize(

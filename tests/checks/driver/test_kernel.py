@@ -57,7 +57,7 @@ def init_returns(code):
 def judged(*changes):
     stored = {fact.key: Reading("ok", fact) for fact in (*HEALTHY, *changes)}
     report, _ = examination.examine(Settings(select=("driver", "devices", "health", "memory")), stored)
-    assert not [each for each in report.checks if each.status == "error"]
+    assert not [each for each in report.checks if each.status == "error" and each.topic != "gate"]
     return report.findings
 
 

@@ -41,7 +41,8 @@ def test_the_folders_that_an_uninstall_leaves_are_no_framework(empty):
 def test_onnxruntimes_gpu_wheel_is_not_called_a_cpu_build(empty):
     empty.write("onnxruntime/__init__.py")
     empty.register("onnxruntime-gpu", "1.20.0", "onnxruntime")
-    assert empty.check("--require", "onnxruntime").ids() == []
+    assert empty.check().ids() == []
+    assert empty.check("--require", "onnxruntime").ids() == ["framework-not-installed"]
 
 
 def test_onnxruntime_built_for_cuda_under_the_cpu_wheels_name(empty):

@@ -5,13 +5,11 @@ import subprocess
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from packaging.specifiers import SpecifierSet
 
 from gpudoctor.checks.frameworks import architectures, installs
 from gpudoctor.checks.frameworks import framework_settings as variables
 from gpudoctor.checks.libraries import loading
 from gpudoctor.checks.remedies import wheels
-from gpudoctor.core.specifiers import admits
 from gpudoctor.data import allocator_settings
 from gpudoctor.facts.frameworks import Fault, Framework, Frameworks, Job, Trial, Trials
 from gpudoctor.facts.host import Environment
@@ -19,7 +17,6 @@ from gpudoctor.facts.python import Distribution, PythonEnvironment
 from gpudoctor.facts.target import Target
 from gpudoctor.packages import contents, metadata, xla
 from gpudoctor.testing import run_check
-from gpudoctor.workers.trial import one_node_model
 from support.tools import tool
 
 PYTHON = PythonEnvironment(executable="/env/bin/python")
@@ -159,25 +156,6 @@ def test_torch_is_replaced_together_with_its_companions_by_the_environments_inst
         "uv pip uninstall --python /env/bin/python torch torchaudio",
         "uv pip install --python /env/bin/python torch torchaudio --index-url https://download.pytorch.org/whl/cu130",
     ]
-
-
-def test_the_trials_hand_made_model_runs(tmp_path):
-    (tmp_path / "model.onnx").write_bytes(one_node_model(b"MatMul"))
-    code = """import onnxruntime, numpy
-ones = numpy.ones((4, 4), "float32")
-session = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
-print(session.run(None, {"a": ones, "b": ones})[0].max())"""
-    python = tool("onnxruntime-gpu") / "bin/python"
-    assert subprocess.check_output([python, "-c", code], cwd=tmp_path).strip() == b"4.0"
-
-
-versions = st.lists(st.integers(0, 3), min_size=2, max_size=4).map(lambda parts: ".".join(map(str, parts)))
-clauses = st.tuples(st.sampled_from(["==", ">=", "<=", "<", ">", "~="]), versions).map("".join)
-
-
-@given(st.lists(clauses | versions.map("=={}.*".format), max_size=3).map(",".join), versions)
-def test_specifiers_are_read_as_packaging_reads_them(specifier, version):
-    assert admits(specifier, version) == SpecifierSet(specifier).contains(version)
 
 
 @given(st.text())

@@ -46,7 +46,7 @@ def test_the_call_throws_the_check_says_why_and_both_are_quiet_once_repaired(pad
     assert "libmklml_intel.so" in broken.finding("paddle-mklml-missing")["summary"]
     deep = check(paddle, "--deep", "--timeout", "120").finding("thread-count-call-failed")
     assert deep["caused_by"] == "paddle-mklml-missing" and "set_num_threads" in deep["summary"]
-    assert check(paddle, "--require", "torch").code == 0
+    assert check(paddle, "--require", "torch").finding("paddle-mklml-missing")["status"] == "warn"
     assert check(paddle, FLAGS_mklml_dir=away.parent).ids("fail") == []
 
     away.rename(paddle / "libs/libmklml_intel.so")
