@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpudoctor.checks.libraries.driver_version import driver_evidence, update_driver
-from gpudoctor.checks.libraries.per_framework import RULES, findings, framework_check
+from gpudoctor.checks.per_package import findings, framework_check, framework_rule
 from gpudoctor.checks.project import arch_findings
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.archs import Code, serves
@@ -14,7 +14,8 @@ from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import cuda
-from gpudoctor.facts.frameworks import Framework, Job
+from gpudoctor.facts.frameworks import Framework
+from gpudoctor.facts.job import Job
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import ProjectBuild
 from gpudoctor.facts.target import Target
@@ -45,6 +46,7 @@ def _unsupported_by_its_cuda(framework: Framework, archs: Sequence[int]) -> list
     return beyond
 
 
+@framework_rule("gpu-arch-not-in-build", topic="frameworks")
 def without_code(job: Job, framework: Framework) -> Iterator[Finding]:
     if framework.build != "cuda":
         return
@@ -83,7 +85,7 @@ def arch_not_in_build(
     if not target.archs:
         raise Unavailable("no GPU is known; describe one with --arch")
     if job and (settings.purpose != "build" or settings.require):
-        yield from findings(job, without_code)
+        yield from findings(job, "gpu-arch-not-in-build")
     yield from arch_findings.missing_code_findings(project, build, target)
 
 
@@ -105,6 +107,3 @@ def ptx_newer_than_driver(job: Job, framework: Framework) -> Iterator[Finding]:
                 wheels.framework(framework.name, job.python, job.target),
             ],
         )
-
-
-RULES["gpu-arch-not-in-build"] = without_code

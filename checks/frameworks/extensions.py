@@ -1,43 +1,75 @@
 """Compiled torch extensions that do not fit the installed torch."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
+from gpudoctor.checks.per_package import findings, problem_rule
+from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.declare import check
-from gpudoctor.core.findings import Finding, Fix, fail, warn
+from gpudoctor.core.findings import Finding, Fix, fail
 from gpudoctor.core.settings import Settings
 from gpudoctor.facts.extensions import Extensions
+from gpudoctor.facts.job import Job
+from gpudoctor.facts.packages import Package, Problem
 from gpudoctor.facts.python import PythonEnvironment
 
 
+def _built_for_other(
+    name: str, torch: object, path: str, lacking: Sequence[str], abi: bool, other_abi: bool
+) -> Finding:
+    difference = "the other C++ string ABI than" if other_abi else "another torch than"
+    return fail(
+        f"{name} was built for {difference} {torch}",
+        evidence=[
+            ("file", path),
+            *(("lacks", symbol) for symbol in lacking),
+            ("torch", f"built with _GLIBCXX_USE_CXX11_ABI={int(abi)}"),
+        ],
+        fixes=[
+            Fix(f"Install its wheel for {torch} (cxx11abi{'TRUE' if abi else 'FALSE'})"),
+            Fix("Rebuild its package, with pip's --no-build-isolation and --no-cache-dir"),
+        ],
+    )
+
+
+@problem_rule("cxx-abi-mismatch", "torch-symbols", "string-abi", topic="frameworks")
+def _lacks_symbols(job: Job, package: Package, problem: Problem) -> Finding:
+    found = _built_for_other(
+        str(package),
+        job.framework("torch"),
+        problem.subject,
+        problem.wanted.split(),
+        problem.found == "1",
+        problem.kind == "string-abi",
+    )
+    return replace(found, fixes=(*wheels.upgrade(package, job.python), *found.fixes))
+
+
+def _recorded(extensions: Extensions, python: PythonEnvironment) -> Iterator[Finding]:
+    """Snapshots that hold no packages list the broken extensions."""
+    torch = python.distribution("torch", "pytorch") or "the installed torch"
+    for each in extensions.broken:
+        if each.undefined:
+            name = os.path.basename(each.path).partition(".")[0]
+            yield _built_for_other(
+                name, torch, each.path, each.undefined, extensions.torch_has_cxx11_abi, each.other_abi
+            )
+
+
 @check("cxx-abi-mismatch", topic="frameworks", scope=("run", "build"))
-def cxx_abi_mismatch(
-    extensions: Extensions, python: PythonEnvironment, settings: Settings
-) -> Iterator[Finding]:
+def cxx_abi_mismatch(job: Job, extensions: Extensions, settings: Settings) -> Iterator[Finding]:
     """The extension was compiled for another build of the framework.
 
     A compiled extension was built for another torch, and fails to import with `undefined symbol`. torch's
     C++ interface changes with each release, and comes in two string ABIs: `Ss` in the missing symbol marks
     the old, and `__cxx11` the new. A wheel of flash-attn, xformers and the like fits one.
 
-    The check looks up the torch symbols that each installed extension imports, in the installed torch.
-    It only warns under `--require` and `--for build`. Rebuild the extension, or take a matching wheel.
+    Every C and C++ symbol that a package takes from torch is looked up in the installed torch. It only warns
+    under `--for build`. Rebuild the extension, or take a matching wheel.
     """
-    torch = python.distribution("torch", "pytorch") or "the installed torch"
-    abi = int(extensions.torch_has_cxx11_abi)
-    for each in extensions.broken:
-        if each.undefined:
-            name = os.path.basename(each.path).partition(".")[0]
-            difference = "the other C++ string ABI than" if each.other_abi else "another torch than"
-            yield (warn if settings.require or settings.purpose == "build" else fail)(
-                f"{name} cannot be imported: it was built for {difference} {torch}",
-                evidence=[
-                    ("file", each.path),
-                    *(("lacks", symbol) for symbol in each.undefined),
-                    ("torch", f"built with _GLIBCXX_USE_CXX11_ABI={abi}"),
-                ],
-                fixes=[
-                    Fix("Rebuild its package, with pip's --no-build-isolation and --no-cache-dir"),
-                    Fix(f"Install its wheel for {torch} (cxx11abi{'TRUE' if abi else 'FALSE'})"),
-                ],
-            )
+    for each in findings(job, "cxx-abi-mismatch"):
+        yield replace(each, status="warn") if settings.purpose == "build" and not settings.require else each
+    for each in _recorded(extensions, job.python):
+        yield replace(each, status="warn") if settings.purpose == "build" or settings.require else each

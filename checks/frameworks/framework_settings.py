@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterator
 
 from gpudoctor.checks.frameworks.architectures import codes, compiled_at_start, gpus
-from gpudoctor.checks.libraries.per_framework import environment_fix, framework_check
+from gpudoctor.checks.per_package import environment_fix, framework_check
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.archs import serves
 from gpudoctor.core.findings import EnvChange, Finding, Fix, fail, warn
 from gpudoctor.core.specifiers import release_of
 from gpudoctor.core.units import format_size
 from gpudoctor.data import allocator_settings, cuda
-from gpudoctor.facts.frameworks import Framework, Job
+from gpudoctor.facts.frameworks import Framework
+from gpudoctor.facts.job import Job
 
 _NUMBER = r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*"
 _TRUTH = r"(?i)y|yes|t|true|on|1|n|no|f|false|off|0"
@@ -184,10 +185,11 @@ def libdevice_missing(job: Job, framework: Framework) -> Iterator[Finding]:
 
 @framework_check("kernel-cache-unwritable", topic="frameworks")
 def cache_unwritable(job: Job, framework: Framework) -> Iterator[Finding]:
-    """CuPy cannot write the folder that it keeps compiled kernels in.
+    """A package cannot write the folder that it keeps compiled kernels in.
 
-    It is `~/.cupy/kernel_cache` unless CUPY_CACHE_DIR names another. In a container that runs as a user
-    with no home, or on a read-only file system, CuPy raises before its first kernel.
+    CuPy's is `~/.cupy/kernel_cache` unless CUPY_CACHE_DIR names another, and Triton's `~/.triton/cache`. In
+    a container that runs as a user with no home, or on a read-only file system, they raise before their
+    first kernel.
     """
     if framework.unwritable_cache:
         # The folder must exist even when nothing is written there.

@@ -2,11 +2,8 @@
 
 from collections.abc import Iterator
 
-from gpudoctor.checks.driver.diagnosis import first_cause
-from gpudoctor.checks.libraries.library_faults import cause, loaded_by_project
-from gpudoctor.checks.libraries.per_framework import (
-    RULES,
-    counts,
+from gpudoctor.checks.libraries.library_faults import cause
+from gpudoctor.checks.per_package import (
     environment_fix,
     framework_check,
     predicted_by,
@@ -15,12 +12,13 @@ from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.declare import TopicLine, check, summary
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, Status, fail, finding, note, warn
-from gpudoctor.core.settings import Settings
+from gpudoctor.core.settings import FRAMEWORKS, Settings
 from gpudoctor.core.units import format_version
-from gpudoctor.core.wording import listed
-from gpudoctor.facts.driver import DriverState
-from gpudoctor.facts.frameworks import Framework, Job, Trials
+from gpudoctor.core.wording import listed, suggestion
+from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.host import Host
+from gpudoctor.facts.job import Job
+from gpudoctor.facts.packages import Packages
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target
 
@@ -62,11 +60,35 @@ def python_unusable(python: PythonEnvironment, settings: Settings) -> Iterator[F
         )
 
 
+def _package_not_installed(
+    name: str, python: PythonEnvironment | None, packages: Packages | None, settings: Settings
+) -> Iterator[Finding]:
+    if python and not python.problem and packages is None:
+        raise Unavailable("the packages were not read")
+    if not (packages and (packages.called(name) or name in packages.brings)):
+        known = [other for each in packages.installed for other in each.names] if packages else []
+        problem = (
+            "the snapshot has no such GPU package"
+            if settings.stored and not settings.python_is_local
+            else "is not installed"
+        )
+        yield fail(
+            f"{name} is required, and {problem}{suggestion(name, [*FRAMEWORKS, *known])}",
+            evidence=[("python", python.executable if python else "none was found")],
+            fixes=[Fix(f"Install {name}"), Fix("Name another interpreter with --python")],
+        )
+
+
 @check("framework-not-installed", topic="frameworks", caused_by=("python-unusable",))
 def not_installed(
-    python: PythonEnvironment | None, job: Job | None, target: Target, settings: Settings, _: Host
+    python: PythonEnvironment | None,
+    job: Job | None,
+    packages: Packages | None,
+    target: Target,
+    settings: Settings,
+    _: Host,
 ) -> Iterator[Finding]:
-    """A framework that `--require` names is not installed in the target interpreter.
+    """A framework or package that `--require` names is not installed in the target interpreter.
 
     Often it is installed, but in another environment than the active one: compare the interpreter
     that the report names with the one that the job runs in, and pass that as `--python`. One that is
@@ -77,6 +99,9 @@ def not_installed(
         raise Unavailable("the frameworks could not be read")
     installed = {each.name: each for each in job.frameworks.installed} if job else {}
     for name in settings.require:
+        if name not in FRAMEWORKS:
+            yield from _package_not_installed(name, python, packages, settings)
+            continue
         found = installed.get(name)
         if (found and (found.has_binaries or found.build != "cuda")) or (job and job.ran(name)):
             continue
@@ -158,7 +183,7 @@ def cpu_only(job: Job, framework: Framework) -> Iterator[Finding]:
     hides = _hides_gpu_build(framework)
     if framework.build not in ("cpu", "other-gpu") or (hides and framework.name == "onnxruntime"):
         return
-    target, needed = job.target, hides or framework.name in job.required
+    target, needed = job.target, hides or job.requires(framework.name)
     if needed or target.installed or target.visible or target.archs:
         status: Status = "fail" if needed else "warn"
         what = "for the CPU alone" if framework.build == "cpu" else "for another maker's GPUs"
@@ -203,7 +228,7 @@ def damaged(job: Job, framework: Framework) -> Iterator[Finding]:
     """
     if framework.build == "damaged" and not _lost_to_uninstall(job, framework):
         reinstall = wheels.framework(framework.name, job.python, job.target, force=True)
-        for_gpu = framework.cuda or framework.hides or framework.closed or framework.name in job.required
+        for_gpu = framework.cuda or framework.hides or framework.closed or job.requires(framework.name)
         yield (fail if for_gpu else warn)(
             f"{framework} cannot be imported: {framework.problem}",
             evidence=_hidden(framework),
@@ -248,26 +273,3 @@ def jax_plugin_mismatch(job: Job, framework: Framework) -> Iterator[Finding]:
     """
     if framework.name == "jax":
         yield from _mismatches(job, framework)
-
-
-@check("framework-trial-failed", topic="frameworks")
-def trial_failed(job: Job, _: Trials, state: DriverState | None) -> Iterator[Finding]:
-    """Under `--deep`, a real operation on the GPU failed in a framework.
-
-    Each GPU build is imported in a child of the target interpreter, where it multiplies matrices and
-    convolves, and the results are checked. The failure is shown under the finding that predicted it;
-    on its own, it has a cause that the files do not show. A trial that passes turns the failures that
-    were predicted into warnings.
-    """
-    for framework in job.frameworks.installed:
-        trial = job.trial(framework)
-        if trial is None or not trial.error:
-            continue
-        wait = [Fix("If it is only slow to start, raise --timeout")] if trial.timed_out else []
-        # The trial does not load what the project loads before its sessions.
-        fatal = counts(job, framework) and not loaded_by_project(job, framework)
-        yield (fail if fatal else warn)(
-            f"{framework} failed in {trial.stage}: {trial.error}",
-            fixes=wait or [Fix("Pass the whole message to: gpudoctor explain -")],
-            caused_by=first_cause(state) or predicted_by(job, framework, RULES),
-        )

@@ -7,7 +7,7 @@ from gpudoctor.checks.remedies.patches import once, patch, quoted
 from gpudoctor.core.declare import check
 from gpudoctor.core.findings import Finding, warn
 from gpudoctor.facts.flow import CudaSession, Flow
-from gpudoctor.facts.frameworks import Job
+from gpudoctor.facts.job import Job
 
 _CAUSE = "pip-cuda-libs-not-on-loader-path"
 

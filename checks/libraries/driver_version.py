@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gpudoctor.checks.libraries.per_framework import RULES, findings
+from gpudoctor.checks.per_package import findings, framework_rule
 from gpudoctor.checks.project import base_images
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.declare import check
@@ -11,14 +11,16 @@ from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, fail, warn
 from gpudoctor.core.units import Version, format_version, parse_version
 from gpudoctor.data import cuda
-from gpudoctor.facts.frameworks import Framework, Job
+from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.host import Environment
+from gpudoctor.facts.job import Job
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.target import Target
 
 
 def driver_evidence(target: Target) -> tuple[str, str]:
-    version = f"{format_version(target.driver)}, " if target.driver else ""
+    # NVIDIA writes each later part with two digits, as in 575.64.03.
+    version = ".".join(f"{part:02}" for part in target.driver) + ", " if target.driver else ""
     return "driver", f"{version}for CUDA up to {format_version(target.driver_cuda)}"
 
 
@@ -26,6 +28,7 @@ def update_driver(version: str | None, needed: Version) -> Fix:
     return Fix(f"Update the driver to {version or f'one for CUDA {format_version(needed)}'} or later")
 
 
+@framework_rule("driver-too-old", topic="libraries")
 def _too_new_for_driver(job: Job, framework: Framework) -> Iterator[Finding]:
     driver = job.target.driver_cuda
     if (
@@ -58,7 +61,7 @@ def driver_too_old(
     """
     if not target.driver_cuda and not target.driver:
         raise Unavailable("no driver answered")
-    found = findings(job, _too_new_for_driver) if job else []
+    found = findings(job, "driver-too-old") if job else []
     yield from found
     yield from base_images.images_too_new_for_driver(project, target)
     asked = re.search(r"cuda>=([\d.]+)", (environment and environment.get("NVIDIA_REQUIRE_CUDA")) or "")
@@ -69,6 +72,3 @@ def driver_too_old(
             evidence=[driver_evidence(target)],
             fixes=[update_driver(cuda.oldest_driver(needed), needed)],
         )
-
-
-RULES["driver-too-old"] = _too_new_for_driver

@@ -3,14 +3,15 @@
 import posixpath
 from collections.abc import Iterator, Sequence
 
-from gpudoctor.checks.libraries.per_framework import environment_fix
+from gpudoctor.checks.per_package import environment_fix
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.findings import EnvChange, Finding, Fix, finding
 from gpudoctor.core.specifiers import release_of
 from gpudoctor.core.units import format_version, parse_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import cuda, table
-from gpudoctor.facts.frameworks import Fault, Framework, Job, LibraryFolder
+from gpudoctor.facts.frameworks import Fault, Framework, LibraryFolder
+from gpudoctor.facts.job import Job
 
 _CORE = ("cudart", "cublas", "cublasLt", "nvrtc")
 _MKLML = ("libmklml_intel.so", "libiomp5.so")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpudoctor.checks.libraries import library_faults as library
 from gpudoctor.checks.libraries.old_libstdcxx import old_libstdcxx
-from gpudoctor.checks.libraries.per_framework import RULES, findings, framework_check
+from gpudoctor.checks.per_package import findings, framework_check, framework_rule
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.checks.remedies.system_packages import update_libstdcxx
 from gpudoctor.core.declare import check, summary
@@ -16,7 +16,8 @@ from gpudoctor.core.units import format_version, parse_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import cuda
 from gpudoctor.facts.extensions import Extensions
-from gpudoctor.facts.frameworks import CudaLibraries, Framework, Job
+from gpudoctor.facts.frameworks import CudaLibraries, Framework
+from gpudoctor.facts.job import Job
 
 _FIRST_WHEEL_WITH_EVERY_PART = "9.23"
 _OLD_DRIVER = ("driver-too-old",)
@@ -182,6 +183,7 @@ def too_old(job: Job, framework: Framework) -> Iterator[Finding]:
         yield library.report(job, framework, faults, text, *library.restore(job, framework, faults))
 
 
+@framework_rule("libstdcxx-too-old", topic="libraries")
 def _old_libstdcxx(job: Job, framework: Framework) -> Iterator[Finding]:
     if faults := library.of("libstdcxx-too-old", job, framework):
         if job.python.kind == "conda":
@@ -198,10 +200,7 @@ def libstdcxx_too_old(job: Job, extensions: Extensions | None) -> Iterator[Findi
     A conda environment or an old compiler's folder on LD_LIBRARY_PATH often hides the system's newer
     copy. The symbol versions that each binary needs are compared with those that the picked copy defines.
     """
-    yield from findings(job, _old_libstdcxx) or old_libstdcxx(extensions, job.python)
-
-
-RULES["libstdcxx-too-old"] = _old_libstdcxx
+    yield from findings(job, "libstdcxx-too-old") or old_libstdcxx(extensions, job.python)
 
 
 @framework_check("stub-library-loaded", topic="libraries")

@@ -5,15 +5,19 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gpudoctor.checks.per_package import with_packages
 from gpudoctor.checks.project.sites import by_line, is_safe_path, severity
 from gpudoctor.checks.toolchain import machine_findings
 from gpudoctor.core.declare import check
+from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Edit, Finding, Fix, finding
+from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed, plural
 from gpudoctor.data.build_plan import release
 from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.guards import Truth
+from gpudoctor.facts.job import Job
 from gpudoctor.facts.project import Project, Span
 from gpudoctor.facts.project_build import DRIVER_LIBRARIES, ProjectBuild
 from gpudoctor.facts.sites import CudaFolder, Include, LinkFlag, ToolkitIncludeFlag
@@ -174,16 +178,29 @@ def ld_missing_nvml(project: Project, context: BuildContext, build: ProjectBuild
     return _unresolved(("nvidia-ml",), project, context, build)
 
 
-@check("ld-missing-libcuda", topic="project", scope=("build",), caused_by=("cuda-home-not-set",))
-def ld_missing_libcuda(project: Project, context: BuildContext, build: ProjectBuild) -> Iterator[Finding]:
+@check("ld-missing-libcuda", topic="project", scope=("build", "run"), caused_by=("cuda-home-not-set",))
+def ld_missing_libcuda(
+    project: Project | None,
+    context: BuildContext,
+    build: ProjectBuild | None,
+    job: Job | None,
+    settings: Settings,
+) -> Iterator[Finding]:
     """The linker will not find -lcuda.
 
     libcuda belongs to the driver, which a build machine or a container being built does not have. The
     linker's search is repeated here with the folders that the project's build files name.
 
     The fix links against the toolkit's stub, with `-L` alone, so that programs still load the real driver.
+    Triton links against it too, before its first kernel.
     """
-    return _unresolved(("cuda",), project, context, build)
+
+    def in_project() -> Iterator[Finding]:
+        if project is None or build is None:
+            raise Unavailable("no project's build was read")
+        return _unresolved(("cuda",), project, context, build)
+
+    return with_packages("ld-missing-libcuda", job, settings, in_project)
 
 
 @check("ld-missing-cudart", topic="project", scope=("build",), caused_by=_TOOLKIT_CAUSES)

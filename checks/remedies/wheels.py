@@ -4,12 +4,17 @@ Each is safe to run twice. A conda environment gets wheels through its own pip, 
 publish their GPU builds as wheels.
 """
 
+import re
 from collections.abc import Iterable
 
+from gpudoctor.checks.remedies.system_packages import conda_install
 from gpudoctor.core.archs import Code, serves
 from gpudoctor.core.findings import Command, Fix
+from gpudoctor.core.settings import FRAMEWORKS
 from gpudoctor.core.units import Version, parse_version
+from gpudoctor.core.wording import listed
 from gpudoctor.data import cuda, table
+from gpudoctor.facts.packages import Package
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target
 
@@ -141,8 +146,39 @@ def _gpu_build(name: str, python: PythonEnvironment | None, target: Target) -> t
     return ["paddlepaddle-gpu"], f"{_PADDLE_INDEX}{'cu129' if blackwell else _PADDLE_BUILDS[major]}/"
 
 
+def _kept(python: PythonEnvironment | None) -> list[str]:
+    """A pin that keeps an installer from replacing torch, which would break what else is built for it."""
+    torch = python.distribution("torch") if python else None
+    return [f"torch=={torch.version.partition('+')[0]}"] if torch else []
+
+
+def upgrade(package: Package, python: PythonEnvironment) -> list[Fix]:
+    """Manual, since nothing has shown that a newer release suits. None for what no index gave."""
+    if package.installer == "conda":
+        return [Fix(f"Update {package.name} with conda", commands=conda_install(python.prefix, package.name))]
+    if not package.version:
+        return []
+    kept = [] if package.name == "torch" else _kept(python)
+    summary = f"Upgrade {package.name}" + (" to its newest release for this torch" if kept else "")
+    return [Fix(summary, commands=install(python, "--upgrade", package.name, *kept))]
+
+
+def _other_build(name: str, python: PythonEnvironment | None, target: Target) -> Fix:
+    major = cuda_major(target, python)
+    other = re.sub(r"(?<=-cu)1\d(?=-|$)", str(major), name) if major else name
+    if other != name:
+        return Fix(
+            f"Install {other} in the place of {name}",
+            commands=(*uninstall(python, name), *install(python, other)),
+        )
+    wanted = listed([*(f"sm_{sm}" for sm in target.archs), *([f"CUDA {major}"] if major else [])])
+    return Fix(f"Install a build of {name} for {wanted or 'this driver and GPU'}, or build it here")
+
+
 def framework(name: str, python: PythonEnvironment | None, target: Target, *, force: bool = False) -> Fix:
     """Replaces any other build with one for this driver and GPU. `force` also reinstalls the same build."""
+    if name not in FRAMEWORKS:
+        return _other_build(name, python, target)
     requirements, index = _gpu_build(name, python, target)
     if not requirements:
         return Fix(f"No published build of {name} suits this driver and GPU: update the driver, or build it")

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.checks.per_package import with_packages
 from gpudoctor.checks.remedies.toolkit import install_part, install_toolkit
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, fail, finding, warn
+from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import build_plan as plan
 from gpudoctor.facts.build_context import BuildContext
+from gpudoctor.facts.job import Job
 from gpudoctor.facts.toolchain import DEFAULT_ROOT, Toolchain, Toolkit
 
 _HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH")
@@ -41,8 +44,8 @@ def _misleading_wrapper(context: BuildContext, toolchain: Toolchain) -> Toolkit 
     return toolkit if toolkit and not named and toolchain.inferred_home != toolkit.root else None
 
 
-@check("cuda-home-not-set", topic="toolchain", scope=("build",))
-def cuda_home_not_set(context: BuildContext) -> Iterator[Finding]:
+@check("cuda-home-not-set", topic="toolchain", scope=("build", "run"))
+def cuda_home_not_set(context: BuildContext, job: Job | None, settings: Settings) -> Iterator[Finding]:
     """A build will not find the CUDA toolkit.
 
     Compiling CUDA needs nvcc, which neither the driver nor a framework's wheels bring. Builds look in
@@ -51,9 +54,14 @@ def cuda_home_not_set(context: BuildContext) -> Iterator[Finding]:
     relies on CUDA_HOME and it is unset, and when the nvcc on PATH is a wrapper, from whose place torch
     would work out the wrong CUDA_HOME.
 
-    A machine that only runs wheels needs no toolkit, so this is raised only under `--for build` or for
-    a project with CUDA sources. `gpudoctor env --for build` sets the variables.
+    A machine that only runs wheels needs no toolkit, so this is raised only under `--for build`, for a
+    project with CUDA sources, or for a package that compiles as it runs, such as DeepSpeed.
+    `gpudoctor env --for build` sets the variables.
     """
+    return with_packages("cuda-home-not-set", job, settings, lambda: _no_toolkit(context))
+
+
+def _no_toolkit(context: BuildContext) -> Iterator[Finding]:
     if not context.wanted and context.toolchain:
         return
     toolchain = plan.machine(context)

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.checks.per_package import with_packages
 from gpudoctor.checks.remedies.toolkit import install_toolkit
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, fail, finding, note
+from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import arch_lists
 from gpudoctor.data import build_plan as plan
 from gpudoctor.facts.build_context import BuildContext
+from gpudoctor.facts.job import Job
 from gpudoctor.facts.toolchain import TorchExtensions
 
 
@@ -28,14 +31,23 @@ def _set_archs(context: BuildContext) -> list[Fix]:
     return plan.env_fix(f"Set {arch_lists.TORCH} to {changes[0].value if changes else ''}", changes)
 
 
-@check("torch-cuda-version-mismatch", topic="toolchain", scope=("build",), caused_by=["cuda-home-not-set"])
-def torch_cuda_version_mismatch(context: BuildContext) -> Iterator[Finding]:
+@check(
+    "torch-cuda-version-mismatch", topic="toolchain", scope=("build", "run"), caused_by=["cuda-home-not-set"]
+)
+def torch_cuda_version_mismatch(
+    context: BuildContext, job: Job | None, settings: Settings
+) -> Iterator[Finding]:
     """The toolkit is not the CUDA that torch was built with.
 
     torch compares the nvcc under CUDA_HOME with its own CUDA before it builds an extension. With
     another major version it stops: "The detected CUDA version mismatches the version that was used to
-    compile PyTorch". Another minor version works. Running torch needs no toolkit at all.
+    compile PyTorch". Another minor version works. Running torch needs no toolkit at all, but DeepSpeed
+    makes the same comparison before it builds its operations.
     """
+    return with_packages("torch-cuda-version-mismatch", job, settings, lambda: _other_toolkit(context))
+
+
+def _other_toolkit(context: BuildContext) -> Iterator[Finding]:
     torch = _torch(context)
     toolkit = plan.machine(context).toolkit_for("torch")
     if toolkit is None or not toolkit.version or toolkit.version[:2] == torch.cuda[:2]:

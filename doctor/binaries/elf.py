@@ -12,9 +12,10 @@ from gpudoctor.binaries.reader import BinaryError, Reader, describe_content, ope
 
 MAGIC = b"\x7fELF"
 ET_EXEC, ET_DYN = 2, 3
-PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_GNU_STACK = 1, 2, 3, 0x6474E551
+PF_X = 1
 SHT_NOBITS = 8
-DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB = 1, 4, 5, 6
+DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ = 1, 4, 5, 6, 10
 DT_SONAME, DT_RPATH, DT_RUNPATH = 14, 15, 29
 DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
 DT_VERDEF, DT_VERNEED = 0x6FFFFFFC, 0x6FFFFFFE
@@ -91,6 +92,14 @@ class Elf(Struct, frozen=True, eq=False):
     @property
     def is_program(self) -> bool:
         return self.type == ET_EXEC or bool(self.flags_1 & DF_1_PIE)
+
+    def wants_executable_stack(self) -> bool:
+        """On x86 a file that does not say is taken to want one."""
+        with opened(self.path) as reader:
+            header = _header(reader, self.kind)
+            layout = self.kind.order + ("II48x" if self.kind.bits == 64 else "I20xI4x")
+            flags = dict(reader.table(layout, header.segments_at, header.segment_count))
+        return bool(flags.get(PT_GNU_STACK, PF_X if self.kind.machine in ("x86_64", "i386") else 0) & PF_X)
 
     def table_offset(self, tag: int) -> int | None:
         """The file offset of the table that a dynamic tag points to."""

@@ -91,7 +91,7 @@ python_option = _setting(
 timeout_option = _setting(
     "timeout",
     "TIME",
-    "How long the machine may take, as in 30 or 10m. Default: 20 s, or 180 with --bench or --model.",
+    "How long the machine may take, as in 30 or 10m. Default: 20 s, or 180 with --deep, --bench or --model.",
 )
 deep_option = click.option(
     "--deep", is_flag=True, default=None, help="Also run each framework and the compiler for real."
@@ -112,7 +112,12 @@ bench_option = click.option("--bench", is_flag=True, default=None, help="Also ru
 _choice_options = together(
     _setting("select", "IDS", "Run only these checks or topics, comma-separated.", multiple=True),
     _setting("ignore", "IDS", "Leave out these checks or topics.", multiple=True),
-    _setting("require", "NAMES", "Frameworks that must work on the GPU; others only warn.", multiple=True),
+    _setting(
+        "require",
+        "NAMES",
+        "Packages that must work on the GPU, with what they need; others only warn.",
+        multiple=True,
+    ),
     click.option("--config", type=FILE, help="The settings file. Default: the nearest one."),
 )
 _threshold_options = together(

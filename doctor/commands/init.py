@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpudoctor.core.errors import InputError
-from gpudoctor.core.fact import value_of
+from gpudoctor.core.fact import Readings, value_of
 from gpudoctor.core.report import Report
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import GIB, MIB
@@ -11,6 +13,7 @@ from gpudoctor.engine import examination
 from gpudoctor.engine.settings_file import read_settings
 from gpudoctor.engine.snapshot import load_snapshot
 from gpudoctor.facts.frameworks import Frameworks
+from gpudoctor.facts.packages import Packages
 from gpudoctor.facts.target import Target
 from gpudoctor.fixes.render import render
 
@@ -25,23 +28,38 @@ def refuse_to_overwrite(file: Path) -> None:
         raise InputError(f"{project} has settings, which {file} would hide; pass --force, or -o - to print")
 
 
+def _working(packages: Packages, frameworks: list[str], settings: Settings, readings: Readings) -> list[str]:
+    """The packages that pass when they are required. For some, that asks more than the first run did."""
+    names = [
+        each.aliases[0] if each.for_several_ranks else each.name
+        for each in packages.installed
+        if not each.part_of
+    ]
+
+    def pass_with(some: list[str]) -> bool:
+        required = replace(settings, require=(*frameworks, *some), stored=True)
+        return not examination.examine(required, readings)[0].exit_code
+
+    return names if not names or pass_with(names) else [name for name in names if pass_with([name])]
+
+
 def settings_for(python: Path | None, snapshot: Path | None) -> tuple[Report, str | None]:
     """The machine's report and, if it passes, the text of the settings file."""
     stored = load_snapshot(snapshot).readings if snapshot else None
     settings = Settings(purpose="run", python=python, stored=stored is not None)
-    report, readings = examination.examine(settings, stored, also=[Target, Frameworks])
+    report, readings = examination.examine(settings, stored, also=[Target, Frameworks, Packages])
     target = value_of(Target, readings)
     if report.exit_code or target is None:
         return report, None
     installed = (value_of(Frameworks, readings) or Frameworks()).installed
+    frameworks = [
+        each.name for each in installed if each.build == "cuda" and (each.gpu_by_choice or not each.faults)
+    ]
     memory = int((target.free_memory or 0) * _SHARE_OF_FREE_MEMORY)
     return report, render(
         "gpudoctor.toml.j2",
         gpus=target.visible,
         memory=f"{memory // GIB}GiB" if memory >= 4 * GIB else f"{memory // MIB}MiB",
-        frameworks=[
-            each.name
-            for each in installed
-            if each.build == "cuda" and (each.gpu_by_choice or not each.faults)
-        ],
+        frameworks=frameworks
+        + _working(value_of(Packages, readings) or Packages(), frameworks, settings, readings),
     )

@@ -40,6 +40,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     """False when a settings file that was merely found names the project's own interpreter."""
     variables: tuple[str, ...] = ()
     """The environment variables that plugins' checks ask for."""
+    records: tuple[str, ...] = ()
+    """The files in which plugins describe GPU packages."""
     set_aside: tuple[str, ...] = ()
     """What the settings file asks for, and this run does not judge."""
 

@@ -4,6 +4,7 @@ import re
 
 from gpudoctor.core.errors import InputError
 
+KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}

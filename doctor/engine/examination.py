@@ -33,7 +33,7 @@ def examine(
     if stored is None and not settings.select and "driver" not in settings.ignore:
         _start_the_driver(collection)
     known = registry.load()
-    collection.settings = known.asking_for_variables(settings)
+    collection.settings = known.completed(settings)
     plan = gate.plan(settings) if is_gate else gate.Plan(known.selected(settings))
     checks = plan.checks
     summaries = [known.summaries[check.topic] for check in checks if check.topic in known.summaries]

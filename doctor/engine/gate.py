@@ -18,6 +18,7 @@ from gpudoctor.engine import registry
 from gpudoctor.facts.driver import CudaProof
 
 MACHINE_TOPICS = ("driver", "devices", "health", "memory")
+_RUN_TIME_BUILDS = ("cuda-home-not-set", "torch-cuda-version-mismatch", "ld-missing-libcuda")
 Ran = list[tuple[CheckResult, list[Finding]]]
 
 
@@ -26,7 +27,7 @@ class _Requirement(NamedTuple):
     check: str
     """The check that must run for it to be proved."""
     topics: tuple[str, ...] = ()
-    """Topics in which a failure also means that it is not met."""
+    """Topics and checks in which a failure also means that it is not met."""
 
     @property
     def flag(self) -> str:
@@ -36,7 +37,9 @@ class _Requirement(NamedTuple):
 _REQUIREMENTS = (
     _Requirement("min_gpus", "too-few-gpus"),
     _Requirement("min_free_memory", "too-little-free-memory"),
-    _Requirement("require", "framework-not-installed", ("libraries", "frameworks")),
+    _Requirement(
+        "require", "framework-not-installed", ("libraries", "frameworks", "packages", *_RUN_TIME_BUILDS)
+    ),
     _Requirement("bench", "bench-not-run", ("bench",)),
 )
 

@@ -6,7 +6,7 @@ Snapshots grow by adding fields, and so keep schema 1: an older release can stil
 from collections.abc import Iterator
 from typing import Any
 
-from gpudoctor.facts import extensions, frameworks, python, threads, toolchain
+from gpudoctor.facts import extensions, frameworks, job, python, threads, toolchain
 from gpudoctor.facts.host import FIRST_VARIABLES
 
 OMITTED_IF_DEFAULT: dict[type, str] = {
@@ -15,7 +15,7 @@ OMITTED_IF_DEFAULT: dict[type, str] = {
     frameworks.Fault: "closed",
     frameworks.Framework: "unknown_options",
     frameworks.Picked: "version",
-    frameworks.Trial: "timed_out",
+    job.Trial: "timed_out",
     python.Distribution: "installer",
     threads.ThreadCount: "error",
     toolchain.Compiler: "cxx",
@@ -48,6 +48,8 @@ def fill_in(facts: dict[str, Any]) -> None:
             for copy in _objects(facts, "driver-libraries", "value", library, role):
                 word = str(copy.get("via") or "").partition(" ")[0].rstrip(",")
                 copy.setdefault("way", _WAYS.get(word, word) or None)
+    for trial in _objects(facts, "framework-trials", "value", "trials"):
+        trial.setdefault("log", "")
     for each in _objects(facts, "frameworks", "value", "installed"):
         each.setdefault("has_binaries", True)
         if problem := each.get("problem"):

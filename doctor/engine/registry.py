@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ _DRIVER_MODULES = ("gpudoctor.probes.linux.driver_libraries", "gpudoctor.probes.
 
 # From the bottom of the stack up, so that of two faults the deeper is reported first.
 TOPICS = (
-    "driver", "devices", "health", "memory", "libraries", "frameworks",
+    "driver", "devices", "health", "memory", "libraries", "frameworks", "packages",
     "threads", "environment", "toolchain", "project", "inference", "bench", "fleet",
 )  # fmt: skip
 
@@ -39,6 +40,7 @@ class Registry:
     probes: dict[str, Probe] = field(default_factory=dict)
     summaries: dict[str, Summary] = field(default_factory=dict)
     modules: list[ModuleType] = field(default_factory=list)
+    records: list[str] = field(default_factory=list)
     broken: dict[str, str] = field(default_factory=dict)
 
     def add(self, item: object) -> None:
@@ -69,9 +71,23 @@ class Registry:
             if not child.name.startswith("_"):
                 self.add_module(f"{name}.{child.name}")
 
-    def asking_for_variables(self, settings: Settings) -> Settings:
+    def add_records(self) -> None:
+        """Takes the `packages/*.toml` beside each plugin's modules. A bad file is recorded in `broken`."""
+        plugins = (each for each in self.modules if not each.__name__.startswith("gpudoctor."))
+        for folder in dict.fromkeys(Path(each.__file__).parent for each in plugins if each.__file__):
+            for file in sorted(folder.glob("packages/*.toml")):
+                from gpudoctor.data import package_records
+
+                try:
+                    package_records.read(file)
+                    self.records.append(str(file))
+                except (OSError, ValueError, RecursionError) as error:
+                    self.broken[str(file)] = f"could not be loaded: {error}"
+
+    def completed(self, settings: Settings) -> Settings:
+        """The settings, with what the checks and plugins ask of the probes."""
         names = {name for check in self.checks.values() for name in check.variables}
-        return replace(settings, variables=tuple(sorted(names)))
+        return replace(settings, variables=tuple(sorted(names)), records=tuple(self.records))
 
     def ordered(self) -> list[Check]:
         rank = {topic: index for index, topic in enumerate(TOPICS)}
@@ -101,6 +117,7 @@ def load() -> Registry:
     modules = {entry.module for entry in entry_points(group=GROUP)}
     for name in sorted(modules, key=lambda name: (not name.startswith("gpudoctor."), name)):
         registry.add_module(name)
+    registry.add_records()
     if not registry.checks and not registry.broken:
         raise InputError("gpudoctor is not installed, so it finds no checks; run: pip install .")
     return registry

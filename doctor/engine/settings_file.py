@@ -9,7 +9,8 @@ from typing import Any
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.files import read_limited
 from gpudoctor.core.paths import absolute, resolved
-from gpudoctor.core.settings import FRAMEWORKS, Settings
+from gpudoctor.core.settings import Settings
+from gpudoctor.core.specifiers import canonical
 from gpudoctor.core.units import MIB, parse_arch, parse_duration, parse_size, parse_version
 from gpudoctor.core.wording import suggestion
 from gpudoctor.engine import gate, registry
@@ -68,8 +69,13 @@ def _fits(text: str) -> tuple[int, int]:
     return _count(1)(batch), memory_size(size)
 
 
-def _frameworks(text: str) -> tuple[str, ...]:
-    return tuple(_one_of(*FRAMEWORKS)(_ALIASES.get(name, name)) for name in _names(text.lower()))
+def _distributions(text: str) -> tuple[str, ...]:
+    for name in _names(text):
+        if not re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,200}[A-Za-z0-9])?", name, re.ASCII):
+            raise InputError(
+                f"{name!r} is not a distribution's name; write it like torch or vllm, with no version"
+            )
+    return tuple(_ALIASES.get(name, name) for name in map(canonical, _names(text)))
 
 
 def _switch(text: str) -> bool:
@@ -94,7 +100,7 @@ PARSERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "timeout": ("timeout", parse_duration),
     "min-gpus": ("min_gpus", _count(0)),
     "min-free-memory": ("min_free_memory", memory_size),
-    "require": ("require", _frameworks),
+    "require": ("require", _distributions),
 }
 """For each flag or key: the field of `Settings` that it sets, and how its text is read."""
 
@@ -209,7 +215,7 @@ def load_settings(flags: dict[str, Any], config: Path | None = None) -> Settings
 def settings_of(fields: dict[str, Any]) -> Settings:
     """Settings with these fields, and with the defaults that depend on them."""
     fields = dict(fields)
-    if fields.get("bench") or fields.get("model"):
+    if fields.get("bench") or fields.get("model") or fields.get("deep"):
         fields.setdefault("timeout", _TRIALS_TIMEOUT)
     if fields.get("purpose") == "project":
         fields.setdefault("path", Path())

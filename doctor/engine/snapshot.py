@@ -56,7 +56,7 @@ def take_snapshot(settings: Settings) -> Snapshot:
     """Reads every fact about this machine."""
     probes = registry.load().probes
     facts = [probe.fact for probe in probes.values() if probe.is_stored]
-    readings = Collection(registry.load().asking_for_variables(settings), None).read(facts, probes)
+    readings = Collection(registry.load().completed(settings), None).read(facts, probes)
     taken = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
     return Snapshot(__version__, taken, {fact.key: readings[fact.key] for fact in facts})
 

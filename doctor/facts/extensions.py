@@ -1,4 +1,4 @@
-"""Compiled torch extensions that the target interpreter cannot load."""
+"""Compiled torch extensions that cannot load: those in torch's cache, and in old snapshots the installed ones."""
 
 from typing import ClassVar
 

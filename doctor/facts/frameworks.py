@@ -7,10 +7,6 @@ from msgspec import Struct
 from gpudoctor.core.fact import Fact
 from gpudoctor.core.findings import EnvChange
 from gpudoctor.core.units import Version
-from gpudoctor.facts.flow import Preload
-from gpudoctor.facts.host import Environment
-from gpudoctor.facts.python import PythonEnvironment
-from gpudoctor.facts.target import Target
 
 FaultKind = Literal["missing", "unusable", "stub", "symbols", "versions", "mixed", "older"]
 
@@ -144,41 +140,3 @@ class Frameworks(Fact, frozen=True):
     installed: tuple[Framework, ...] = ()
     overwrites: tuple[Overwrite, ...] = ()
     """Among NVIDIA's wheels."""
-
-
-class Trial(Struct, frozen=True, kw_only=True):
-    """A real operation in one framework. With an `error`, `stage` is the step that failed."""
-
-    framework: str
-    stage: str = ""
-    error: str = ""
-    device: str = ""
-    timed_out: bool = False
-
-
-class Trials(Fact, frozen=True):
-    """Run under `--deep` alone."""
-
-    key: ClassVar[str] = "framework-trials"
-    trials: tuple[Trial, ...] = ()
-
-
-class Job(Fact, frozen=True, kw_only=True):
-    """All that a framework is judged by, gathered from other facts."""
-
-    key: ClassVar[str] = "job"
-    python: PythonEnvironment
-    frameworks: Frameworks
-    libraries: CudaLibraries = CudaLibraries()
-    target: Target = Target()
-    environment: Environment = Environment()
-    trials: Trials = Trials()
-    required: tuple[str, ...] = ()
-    preloads: tuple[tuple[Preload, ...], ...] = ()
-    """For each of the project's ONNX Runtime sessions, what loads CUDA's libraries before it."""
-
-    def trial(self, framework: Framework) -> Trial | None:
-        return next((each for each in self.trials.trials if each.framework == framework.name), None)
-
-    def ran(self, name: str) -> bool:
-        return any(each.framework == name and not each.error for each in self.trials.trials)

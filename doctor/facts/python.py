@@ -25,7 +25,7 @@ class Distribution(Struct, frozen=True):
         return release_of(self.version)
 
     def __str__(self) -> str:
-        return f"{self.name} {self.version}"
+        return f"{self.name} {self.version}".strip()
 
 
 class PythonEnvironment(Fact, frozen=True, kw_only=True):
@@ -59,6 +59,7 @@ class PythonEnvironment(Fact, frozen=True, kw_only=True):
     """Why the interpreter cannot start, if so."""
     may_start: bool = True
     """False for a project's own environment, which is only read."""
+    stdlib: str = ""
 
     def distribution(self, *names: str) -> Distribution | None:
         """The first distribution on the path that has one of these names."""

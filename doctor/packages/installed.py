@@ -1,5 +1,6 @@
 """Lists the distributions of an environment, from the names of their metadata folders."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 from gpudoctor.core.specifiers import canonical
@@ -19,12 +20,22 @@ def _in_folder(folder: str, wanted: Wanted) -> Iterator[Distribution]:
                 yield Distribution(name, version, folder, info, text_files.read(f"{info}/INSTALLER")[:20])
 
 
+def on_path(path: Iterable[str], wanted: Wanted = bool) -> list[Distribution]:
+    return [each for folder in path for each in _in_folder(folder, wanted)]
+
+
 def distributions(path: Iterable[str], prefix: str, wanted: Wanted = bool) -> tuple[Distribution, ...]:
     """Those on the import path, and then conda's other packages."""
-    found = [each for folder in path for each in _in_folder(folder, wanted)]
+    found = on_path(path, wanted)
     known = {each.name for each in found}
     for entry in text_files.names(f"{prefix}/conda-meta"):
         name, *rest = entry.rsplit("-", 2)
         if len(rest) == 2 and wanted(name := canonical(name)) and name not in known:
             found.append(Distribution(name, rest[0], prefix, installer="conda"))
     return tuple(found)
+
+
+def mapped_by_finder(source: str) -> list[tuple[str, str]]:
+    """The modules that one of setuptools' editable finders maps, and their folders."""
+    mapping = re.search(r"^MAPPING\b.*", source, re.MULTILINE)
+    return re.findall(r"'(\w+)': '([^']+)'", mapping[0] if mapping else "")

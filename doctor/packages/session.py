@@ -50,6 +50,12 @@ class Session:
         self.has_own_files = False
         self._examined: set[Elf] = set()
 
+    def fork(self) -> "Session":
+        """A session that goes on from this one's process, and has loaded nothing of its own yet."""
+        other = Session(self.process.copy(), self.path)
+        other._examined = set(self._examined)
+        return other
+
     def in_wheels(self, *folders: str, name: str) -> str | None:
         """The first file on the import path that is called `name` in one of these folders."""
         paths = (f"{entry}/{folder}/lib/{name}" for entry in self.path for folder in folders)

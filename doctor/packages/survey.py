@@ -31,10 +31,12 @@ READERS = {
 def survey(python: PythonEnvironment, known: CudaLibraries) -> Frameworks:
     found = {name: each for name in READERS if (each := _read(name, python))}
     simulations = {
-        name: partial(_simulate, each, python) for name, each in found.items() if each.build == "cuda"
+        name: partial(simulate_framework, each, python)
+        for name, each in found.items()
+        if each.build == "cuda"
     }
     if simulations:
-        start = _process(python)
+        start = start_process(python)
         for name, simulate in simulations.items():
             session = simulate(start.copy())
             others = [other for other in simulations.values() if other is not simulate]
@@ -50,7 +52,7 @@ def survey(python: PythonEnvironment, known: CudaLibraries) -> Frameworks:
     return Frameworks(tuple(found.values()), tuple(_overwrites(python)))
 
 
-def _process(python: PythonEnvironment) -> Process:
+def start_process(python: PythonEnvironment) -> Process:
     try:
         return Process(python.binary, os.environ)
     except BinaryError:  # A script that wraps the interpreter.
@@ -62,7 +64,7 @@ def _loads_but_fails(session: Session) -> bool:
     return bool(session.faults) and all(kind != "missing" for kind, _ in session.faults)
 
 
-def _simulate(framework: Framework, python: PythonEnvironment, process: Process) -> Session:
+def simulate_framework(framework: Framework, python: PythonEnvironment, process: Process) -> Session:
     session = Session(process, python.path)
     READERS[framework.name].simulate(framework, python, session)
     session.finish()

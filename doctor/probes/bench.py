@@ -5,7 +5,7 @@ from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.settings import Settings
 from gpudoctor.facts.bench import Bench
 from gpudoctor.facts.driver import CudaProof, Nvml
-from gpudoctor.facts.frameworks import Trials
+from gpudoctor.facts.job import Trials
 from gpudoctor.system.children import Deadline
 
 

@@ -9,6 +9,10 @@ from gpudoctor.facts.host import FIRST_VARIABLES, Environment, is_among
 
 @probe("the process's environment")
 def environment(settings: Settings) -> Environment:
-    wanted = (*FIRST_VARIABLES, *settings.variables)
+    from gpudoctor.data import package_records
+
+    records = package_records.load(settings.records)
+    of_packages = {name for each in records for name in each.record.all_variables}
+    wanted = (*FIRST_VARIABLES, "GLIBC_TUNABLES", *sorted(of_packages), *settings.variables)
     variables = {name: value for name, value in sorted(os.environ.items()) if is_among(name, wanted)}
     return Environment(variables, wanted, os.pathsep)

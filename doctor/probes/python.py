@@ -1,7 +1,6 @@
 """The target interpreter's environment, read from its files. Nothing installed there is imported."""
 
 import os
-import re
 import shutil
 from collections.abc import Iterator
 
@@ -51,8 +50,7 @@ def _editable_packages(listings: dict[str, list[str]]) -> Iterator[tuple[str, st
     for folder, names in listings.items():
         for name in names:
             if name.startswith("__editable__") and name.endswith("_finder.py"):
-                mapping = re.search(r"^MAPPING\b.*", text_files.read(f"{folder}/{name}"), re.MULTILINE)
-                yield from re.findall(r"'(\w+)': '([^']+)'", mapping[0] if mapping else "")
+                yield from installed.mapped_by_finder(text_files.read(f"{folder}/{name}"))
 
 
 def _modules(listings: dict[str, list[str]]) -> dict[str, tuple[str, ...]]:
@@ -117,7 +115,10 @@ def python_environment(settings: Settings, deadline: Deadline) -> PythonEnvironm
         path=tuple(listings),
         site_packages=layout.site_packages,
         user_site=layout.user_site if layout.user_site in listings else "",
-        distributions=installed.distributions(listings, layout.prefix, _affects_gpu_work),
+        distributions=installed.distributions(
+            listings, layout.prefix, lambda name: _affects_gpu_work(name) or name in settings.require
+        ),
         modules=_modules(listings),
         may_start=examined.may_start,
+        stdlib=layout.stdlib,
     )

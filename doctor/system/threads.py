@@ -36,7 +36,21 @@ class Task(Generic[Result]):
         return self._result
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> dict[Item, Result]:
-    """Calls `function` on each distinct item, all at once."""
-    tasks = {item: Task(partial(function, item)) for item in dict.fromkeys(items)}
+def parallel_map(
+    function: Callable[[Item], Result], items: Iterable[Item], at_once: int | None = None
+) -> dict[Item, Result]:
+    """Calls `function` on each distinct item, in their order, with at most `at_once` calls running."""
+    distinct = dict.fromkeys(items)
+    free = threading.Semaphore(at_once or len(distinct))
+
+    def call(item: Item) -> Result:
+        try:
+            return function(item)
+        finally:
+            free.release()
+
+    tasks = {}
+    for item in distinct:
+        free.acquire()
+        tasks[item] = Task(partial(call, item))
     return {item: task.result() for item, task in tasks.items()}

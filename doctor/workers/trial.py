@@ -1,7 +1,10 @@
-"""Multiplies and convolves on the GPU in one framework, and checks the results and where they were made."""
+"""Multiplies and convolves on the GPU in one framework and checks the results, or tries one package."""
 
 from __future__ import annotations
 
+import importlib
+import sys
+import traceback
 from typing import Any, Callable
 
 from .onnx_writer import field, model, tensor_type
@@ -125,6 +128,29 @@ _TRIALS = {
 }
 
 
+def _package(modules: list[str], code: str, stage: Stage) -> str:
+    """With no `code` it is only imported, and names no device."""
+    for name in modules:
+        importlib.import_module(name)
+    if not code:
+        return ""
+    stage("its trial")
+    tops = (name.partition(".")[0] for name in modules)
+    exec(code, {top: sys.modules[top] for top in tops})
+    return "GPU 0"
+
+
 def main(request: dict[str, Any], emit: Callable[[dict[str, Any]], None]) -> None:
-    emit({"stage": "the import"})
-    emit({"device": _TRIALS[request["framework"]](lambda name: emit({"stage": name}))})
+    def stage(name: str) -> None:
+        emit({"stage": name})
+
+    stage("the import")
+    try:
+        if "framework" in request:
+            emit({"device": _TRIALS[request["framework"]](stage)})
+        else:
+            emit({"device": _package(request["modules"], request["code"], stage)})
+    except BaseException:
+        # The cause is often in an earlier exception of the chain.
+        emit({"chain": traceback.format_exc(limit=0)})
+        raise

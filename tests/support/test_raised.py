@@ -16,7 +16,8 @@ def pytest_configure(config):
 """
 IN_PROCESS = """
 from gpudoctor.checks.frameworks.framework_settings import cache_unwritable
-from gpudoctor.facts.frameworks import Framework, Frameworks, Job
+from gpudoctor.facts.frameworks import Framework, Frameworks
+from gpudoctor.facts.job import Job
 from gpudoctor.facts.host import Environment
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target

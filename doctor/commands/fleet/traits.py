@@ -12,6 +12,7 @@ from gpudoctor.core.units import GIB, format_size, format_version
 from gpudoctor.facts.driver import CudaProof, DriverLibraries, KernelDriver, Limits, Nvml
 from gpudoctor.facts.frameworks import Frameworks
 from gpudoctor.facts.host import Environment, Host
+from gpudoctor.facts.packages import Packages
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.toolchain import Toolchain
 
@@ -72,6 +73,12 @@ def _frameworks(readings: Readings) -> Traits:
                 yield PYTHON, package.name, package.version
 
 
+def _packages(readings: Readings) -> Traits:
+    for each in (value_of(Packages, readings) or Packages()).installed:
+        if not each.part_of:
+            yield FRAMEWORK, each.name, each.version or "installed"
+
+
 def _variables(readings: Readings) -> Traits:
     for name, value in (value_of(Environment, readings) or Environment()).variables.items():
         if not re.fullmatch(_PER_JOB_VARIABLES, name):
@@ -105,5 +112,5 @@ def _roughly(size: int | None) -> str | None:
 
 def traits(readings: Readings) -> dict[str, tuple[int, str]]:
     """Each trait's rank and value, by name."""
-    parts = (_gpus, _driver, _frameworks, _variables, _system)
+    parts = (_gpus, _driver, _packages, _frameworks, _variables, _system)
     return {name: (rank, str(value)) for part in parts for rank, name, value in part(readings) if value}

@@ -11,8 +11,9 @@ from gpudoctor.checks.frameworks import framework_settings as variables
 from gpudoctor.checks.libraries import loading
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.data import allocator_settings
-from gpudoctor.facts.frameworks import Fault, Framework, Frameworks, Job, Trial, Trials
+from gpudoctor.facts.frameworks import Fault, Framework, Frameworks
 from gpudoctor.facts.host import Environment
+from gpudoctor.facts.job import Job, Trial, Trials
 from gpudoctor.facts.python import Distribution, PythonEnvironment
 from gpudoctor.facts.target import Target
 from gpudoctor.packages import contents, metadata, xla

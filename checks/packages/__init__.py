@@ -1,0 +1,1 @@
+"""The GPU packages: their files, their requirements, and what they compile with."""

@@ -1,0 +1,177 @@
+"""What a package compiles with as it runs."""
+
+from collections.abc import Iterator
+
+from gpudoctor.checks.per_package import environment_fix, framework_rule, package_check, problem_rule
+from gpudoctor.checks.remedies import wheels
+from gpudoctor.checks.remedies.system_packages import system_install
+from gpudoctor.core.findings import Command, EnvChange, Finding, Fix, fail
+from gpudoctor.core.units import format_version
+from gpudoctor.data import cuda
+from gpudoctor.facts.frameworks import Framework
+from gpudoctor.facts.job import Job
+from gpudoctor.facts.packages import Assembler, Package, Problem
+
+
+def _unset(variable: str) -> list[Fix]:
+    return environment_fix(EnvChange("unset", variable)) if variable else []
+
+
+@package_check("jit-needs-c-compiler", "no-compiler", "broken-compiler")
+def needs_compiler(job: Job, package: Package, problem: Problem) -> Finding:
+    """A package compiles as it runs, and finds no C compiler that works.
+
+    Triton, and so `torch.compile`, builds a small C module before its first kernel, with CC or else gcc or
+    clang. Runtime images have none. The compiler is asked to read a standard header.
+    """
+    commands = system_install(job.host, apt="build-essential", dnf="gcc-c++", zypper="gcc-c++", pacman="gcc")
+    if problem.kind == "broken-compiler":
+        evidence = [("compiler", problem.wanted), ("result", problem.found)]
+    elif problem.subject:
+        evidence = [("set", f"{problem.subject}={problem.found}, which is not a program")]
+    else:
+        evidence = [("searched", f"PATH for {problem.wanted}")]
+    return fail(
+        f"{package} compiles as it runs, and has no C compiler that works",
+        evidence=evidence,
+        fixes=[
+            *_unset(problem.subject),
+            Fix(
+                "Install a compiler, with the C library's headers",
+                "safe" if commands else "manual",
+                commands=commands,
+            ),
+        ],
+    )
+
+
+@package_check("jit-needs-python-headers", "no-python-headers")
+def needs_headers(job: Job, package: Package, problem: Problem) -> Finding:
+    """A package compiles as it runs, and Python's headers are not installed.
+
+    Triton, and so `torch.compile`, includes Python.h, which Linux distributions put in a package of its own.
+    """
+    version = format_version(job.python.version[:2])
+    is_systems = problem.subject.startswith("/usr/include/")
+    commands = (
+        system_install(job.host, apt=f"python{version}-dev", dnf=f"python{version}-devel")
+        if is_systems
+        else ()
+    )
+    return fail(
+        f"{package} compiles as it runs, and does not find Python.h",
+        evidence=[("searched", problem.subject), ("result", problem.found)],
+        fixes=[
+            Fix(
+                f"Install the headers of Python {version}",
+                "safe" if commands else "manual",
+                commands=commands,
+            )
+        ],
+    )
+
+
+@package_check("jit-ptxas-unusable", "no-ptxas", "ptxas-too-new")
+def ptxas_unusable(job: Job, package: Package, problem: Problem) -> Finding:
+    """The ptxas that a package assembles its kernels with does not run, or does not suit the GPU or the driver.
+
+    Triton brings its own, and takes another from TRITON_PTXAS_PATH. One that is older than the GPU says
+    that its `gpu-name` is not defined. One of a newer major version than the driver's makes code that the
+    driver refuses.
+    """
+    if problem.kind == "ptxas-too-new":
+        text = f"{package} knows ptxas up to CUDA {problem.wanted}, and {problem.subject} names one of {problem.found}"
+        return fail(text, fixes=[*_unset(problem.subject), *wheels.upgrade(package, job.python)])
+    commands = wheels.reinstall(job.python, f"{package.name}=={package.version}")
+    return fail(
+        f"{package} cannot run its ptxas",
+        evidence=[("file", problem.subject), ("problem", problem.found)],
+        fixes=[Fix(f"Reinstall {package.name}", "unsafe", commands=commands)],
+    )
+
+
+def _unsuited(job: Job, ptxas: Assembler, sm: int) -> str:
+    first, driver = cuda.sm_range(sm)[0], job.target.driver_cuda
+    if first > ptxas.version or cuda.dropped([sm], ptxas.version):
+        return f"cannot assemble for this GPU, sm_{sm}"
+    return (
+        "makes code that this driver cannot run"
+        if driver and not cuda.driver_runs(driver, ptxas.version)
+        else ""
+    )
+
+
+@framework_rule("jit-ptxas-unusable", topic="packages")
+def _ptxas_against_gpu(job: Job, package: Framework) -> Iterator[Finding]:
+    if not isinstance(package, Package):
+        return
+    for sm in job.target.archs:
+        ptxas = max(
+            (each for each in package.assemblers if each.first_sm <= sm),
+            key=lambda each: each.first_sm,
+            default=None,
+        )
+        if ptxas and (why := _unsuited(job, ptxas, sm)):
+            yield fail(
+                f"{package} uses a ptxas of CUDA {format_version(ptxas.version)}, which {why}",
+                evidence=[("file", ptxas.path)],
+                fixes=_unset(ptxas.variable) or [wheels.framework("torch", job.python, job.target)],
+            )
+
+
+@problem_rule("ld-missing-libcuda", "no-libcuda", topic="project")
+def _cannot_link(_: Job, package: Package, problem: Problem) -> Finding:
+    link = Command(("ln", "-sf", "libcuda.so.1", f"{problem.found}/libcuda.so"), root=True)
+    return fail(
+        f"{package} compiles as it runs, and the linker does not find {problem.wanted}",
+        evidence=[("searched", f"{problem.found} and the linker's own folders")],
+        fixes=_unset(problem.subject) or [Fix("Give the driver's library that name too", commands=(link,))],
+    )
+
+
+@problem_rule("cuda-home-not-set", "no-nvcc", topic="toolchain")
+def _no_nvcc(job: Job, package: Package, problem: Problem) -> Finding:
+    torch = job.framework("torch")
+    release = f" {format_version(torch.cuda)}" if torch and torch.cuda else ""
+    where = (
+        f"{problem.subject}, which leads to no {problem.found}"
+        if problem.subject
+        else f"CUDA_HOME, PATH and {problem.found}"
+    )
+    return fail(
+        f"{package} compiles its GPU operations as it runs, and finds no nvcc",
+        evidence=[("searched", where)],
+        fixes=[Fix(f"Set CUDA_HOME to a CUDA{release} toolkit; install one if there is none")],
+    )
+
+
+@problem_rule("torch-cuda-version-mismatch", "other-nvcc", topic="toolchain")
+def _other_nvcc(_: Job, package: Package, problem: Problem) -> Finding:
+    return fail(
+        f"{package} cannot compile its operations: torch is for CUDA {problem.wanted}, and nvcc for {problem.found}",
+        evidence=[("nvcc", problem.subject)],
+        fixes=[
+            Fix(
+                f"Set CUDA_HOME to a CUDA {problem.wanted} toolkit, or install a torch for CUDA {problem.found}"
+            )
+        ],
+    )
+
+
+@problem_rule("cuda-runtime-not-installed", "no-nvvm", topic="libraries")
+def _no_nvvm(job: Job, package: Package, problem: Problem) -> Finding:
+    wanted = f"numba-cuda[cu{wheels.cuda_major(job.target, job.python) or 12}]"
+    return fail(
+        f"{package} compiles its kernels with NVVM, which is not installed",
+        evidence=[("searched", f"NVIDIA's wheels and {problem.found}")],
+        fixes=[Fix(f"Install {wanted}", "unsafe", commands=wheels.install(job.python, wanted))],
+    )
+
+
+@problem_rule("kernel-cache-unwritable", "cache", topic="frameworks")
+def _cache_unusable(_: Job, package: Package, problem: Problem) -> Finding:
+    return fail(
+        f"{package} cannot use its kernel cache, {problem.subject}",
+        evidence=[("problem", problem.found)],
+        fixes=[Fix(f"Set {problem.wanted or 'its place'} to a folder that you can write")],
+    )

@@ -1,0 +1,46 @@
+"""What a GPU package requires of other packages."""
+
+from gpudoctor.checks.per_package import package_check
+from gpudoctor.checks.remedies import wheels
+from gpudoctor.core.findings import Finding, Fix, fail
+from gpudoctor.facts.job import Job
+from gpudoctor.facts.packages import Package, Problem
+
+
+@package_check("package-dependency-missing", "no-module", "no-requirement")
+def dependency_missing(job: Job, package: Package, problem: Problem) -> Finding:
+    """A GPU package needs one that is not installed.
+
+    It fails when the package imports the other as it is itself imported, which is read from its source.
+    A requirement that is only declared warns. Installing with `--no-deps` leaves both.
+    """
+    if problem.kind == "no-requirement":
+        wanted = problem.subject + problem.wanted
+        fix = Fix(f"Install {wanted}", "unsafe", commands=wheels.install(job.python, wanted))
+        return fail(f"{package} requires {problem.subject}, which is not installed", fixes=[fix])
+    if problem.subject == "torch":
+        fix = wheels.framework("torch", job.python, job.target)
+    elif problem.wanted:
+        fix = Fix(f"Install {problem.wanted}", "unsafe", commands=wheels.install(job.python, problem.wanted))
+    else:
+        fix = Fix(f"Install the package that has the module {problem.subject}")
+    return fail(f"{package} imports {problem.subject}, which is not installed", fixes=[fix])
+
+
+@package_check("package-version-conflict", "conflict", "no-name")
+def version_conflict(job: Job, package: Package, problem: Problem) -> Finding:
+    """Installed packages do not fit each other's pins or APIs.
+
+    It fails when a GPU package imports a module or a name that the installed release of another lacks. It
+    also fails on a requirement that is missed by a minor version of numpy or of another GPU package, or by
+    far in anything that it imports. Other unmet requirements warn, since pins are often tighter than need be.
+    """
+    other, upgrade = f"{problem.subject} {problem.found}", wheels.upgrade(package, job.python)
+    if problem.kind == "no-name":
+        advice = Fix(f"Install the release of {problem.subject} that {package} was made for")
+        return fail(f"{package} imports {problem.wanted}, which {other} lacks", fixes=[*upgrade, advice])
+    wanted = problem.subject + problem.wanted
+    install = Fix(f"Install {wanted}", "unsafe", commands=wheels.install(job.python, wanted))
+    # Replacing a framework breaks whatever else was built for it.
+    fixes = [*upgrade, install] if job.framework(problem.subject) else [install, *upgrade]
+    return fail(f"{package} requires {wanted}, and {other} is installed", fixes=fixes)

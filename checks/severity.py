@@ -1,0 +1,85 @@
+"""Whether a fault in a framework or a GPU package fails the job, by what the user requires."""
+
+from msgspec.structs import replace
+
+from gpudoctor.core.findings import Evidence, Finding, Status
+from gpudoctor.facts.frameworks import Framework
+from gpudoctor.facts.job import IMPORT, Job
+from gpudoctor.facts.packages import Package, Problem
+
+# These stop a package's work on this GPU, and not its import.
+_ABOUT_THE_GPU = (
+    "driver-too-old",
+    "gpu-arch-not-in-build",
+    "ptx-newer-than-driver",
+    "ptx-jit-setting",
+    "gpu-lacks-feature",
+)
+_RANK_COUNTS = (
+    "WORLD_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "SLURM_NTASKS_PER_NODE",
+)
+
+
+def _has_several_ranks(job: Job) -> bool:
+    counts = (job.environment.variables.get(name, "").strip() for name in _RANK_COUNTS)
+    return any(each.isascii() and each.isdigit() and each.lstrip("0") not in ("", "1") for each in counts)
+
+
+def is_wanted(job: Job, feature: str) -> bool:
+    """Whether an optional feature is required by name, or by a package that cannot work without it."""
+    packages = job.packages.called(feature)
+    names = {feature, *(name for each in packages for name in each.names)}
+    users = (each for each in job.packages.installed if not each.optional and counts(job, each))
+    return (
+        not names.isdisjoint(job.required)
+        or any(not names.isdisjoint(each.needs) for each in users)
+        or (any(each.for_several_ranks for each in packages) and _has_several_ranks(job))
+    )
+
+
+def counts(job: Job, framework: Framework) -> bool:
+    """Whether the job fails if this framework or package does."""
+    if not isinstance(framework, Package):
+        return job.requires(framework.name) if job.required else framework.gpu_by_choice
+    if framework.optional:
+        return is_wanted(job, framework.name)
+    return not job.required or job.requires(framework.part_of or framework.name)
+
+
+def status_of(job: Job, package: Package, problem: Problem) -> Status | None:
+    """None for a problem of something that nobody is seen to want."""
+    if problem.feature and not is_wanted(job, problem.feature):
+        return None if package.on_request else "warn"
+    trial = job.trial(package)
+    is_disproved = (
+        job.ran(package.part_of) and not problem.feature
+        if package.part_of
+        else bool(trial and not trial.error) and problem.kind in ("no-module", "no-name", "own-module")
+    )
+    return "fail" if problem.certain and not is_disproved else "warn"
+
+
+def with_severity(job: Job, framework: Framework, id: str, finding: Finding) -> Finding:
+    """A failure only warns if others are required, the GPU was never asked for, or a trial passed."""
+    if finding.status != "fail":
+        return finding
+    if job.trial(framework) and job.ran(framework.name):
+        passed = Evidence("trial", f"{framework.name} ran on the GPU all the same")
+        return replace(finding, status="warn", evidence=(*finding.evidence, passed))
+    if isinstance(framework, Package) and not framework.gpu_by_choice and id in _ABOUT_THE_GPU:
+        if not is_wanted(job, framework.name):
+            return replace(finding, status="warn" if framework.on_request else "note")
+    return finding if counts(job, framework) else replace(finding, status="warn")
+
+
+def fails_the_job(job: Job, framework: Framework) -> bool:
+    """Whether its failed trial does."""
+    trial = job.trial(framework)
+    is_feature = (
+        isinstance(framework, Package) and framework.tries_a_feature and trial and trial.stage != IMPORT
+    )
+    return is_wanted(job, framework.name) if is_feature else counts(job, framework)

@@ -1,0 +1,25 @@
+"""The folders in which packages keep what they compile."""
+
+import os
+from pathlib import Path
+
+from gpudoctor.core.paths import resolved
+
+
+def why_unwritable(folder: str) -> str:
+    """Why the folder cannot be made or written in; empty if it can. Nothing is written to find out."""
+    nearest = next(path for path in (Path(folder), *Path(folder).parents) if os.path.lexists(path))
+    if not os.path.isdir(nearest):
+        return f"{nearest} is not a folder"
+    room = os.statvfs(nearest)
+    # root passes every test of permission, and still cannot make a folder among the kernel's files.
+    if room.f_flag & os.ST_RDONLY or Path(resolved(nearest)).parts[1:2] in (("proc",), ("sys",)):
+        return f"{nearest} is on a read-only file system"
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        return f"this user may not write in {nearest}"
+    return f"the disk of {nearest} is full" if room.f_blocks and not room.f_bfree else ""
+
+
+def forbids_code(folder: str) -> bool:
+    nearest = next(path for path in (Path(folder), *Path(folder).parents) if os.path.exists(path))
+    return bool(os.statvfs(nearest).f_flag & os.ST_NOEXEC)

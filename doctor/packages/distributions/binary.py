@@ -1,0 +1,152 @@
+"""What one shared object shows of itself: whether it is for the GPU, and what its constant data names."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+
+from gpudoctor.binaries import fatbin
+from gpudoctor.binaries.elf import DT_STRSZ, DT_STRTAB, Elf, Section, read_elf
+from gpudoctor.binaries.reader import BinaryError, opened
+from gpudoctor.core.units import KIB, MIB, Version, parse_version
+from gpudoctor.data import cuda, table
+from gpudoctor.packages import inventory
+from gpudoctor.packages.contents import Kernels
+from gpudoctor.packages.session import DRIVER_LIBRARIES
+
+SCANNED = 16 * MIB
+"""Of a file's constant data. Compilers put strings before large tables."""
+TORCH_CUDA_LIBRARIES = ("libc10_cuda.so", "libtorch_cuda.so")
+TORCH_LIBRARIES = ("libc10.so", "libtorch_cpu.so", "libtorch_python.so", "libtorch.so", *TORCH_CUDA_LIBRARIES)
+_CHUNK, _OVERLAP = MIB, 64
+_NAMES_SCANNED = 256 * KIB
+_DLOPEN, _CAPSULE, _TORCH = b"dlopen\0", b"PyCapsule_GetPointer\0", b"\0_ZN3c10"
+_SAMPLE = 48
+_COMMON = 0.25
+_OPENED = re.compile(rb"lib(?:cu|nv)\w{2,32}\.so\.\d[\d.]*(?=\0)")
+_NUMPY = re.compile(rb"numpy\.(?:_core|core\.(?:multiarray|_multiarray_umath)\0)")
+_NO_GPU = re.compile(rb"(?:ot (?:compiled|built) with|(?:compiled|built) without) (?:GPU|CUDA|cuda)")
+_NUMBERED_BY_CUDA = ("cudart", "cublas", "cublasLt", "nvrtc", "nvJitLink")
+
+
+def plain_name(soname: str) -> str:
+    """`libcudart.so.12` for `libcudart-c64a25f3.so.12`, as auditwheel renames what it copies."""
+    return re.sub(r"[-.][0-9a-f]{8}(?=\.so)", "", soname)
+
+
+def cuda_major(soname: str) -> int | None:
+    name = plain_name(soname)
+    version = parse_version(name.partition(".so.")[2])
+    return version[0] if version and cuda.library_of(name) in _NUMBERED_BY_CUDA else None
+
+
+class Binary:
+    """`elf` is None for a file that cannot be read, and `problem` then says why."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self.name, self.problem = path, os.path.basename(path), ""
+        self.elf: Elf | None = None
+        try:
+            self.elf = read_elf(path)
+        except BinaryError as error:
+            self.problem = str(error) if os.path.exists(path) else "it is gone"
+        self.needed = self.elf.needed if self.elf else ()
+
+    @cached_property
+    def _sections(self) -> dict[str, Section]:
+        with suppress(BinaryError):
+            return self.elf.sections() if self.elf else {}
+        return {}
+
+    @cached_property
+    def has_kernels(self) -> bool:
+        return ".nv_fatbin" in self._sections or "__nv_relfatbin" in self._sections
+
+    @cached_property
+    def needs_torch(self) -> bool:
+        """Extensions for old releases do not name its libraries, and take its symbols from the process."""
+        return any(name in TORCH_LIBRARIES for name in self.needed) or _TORCH in self._marks
+
+    @cached_property
+    def needs_cuda(self) -> bool:
+        return any(
+            name in (*DRIVER_LIBRARIES, *TORCH_CUDA_LIBRARIES) or inventory.is_cuda_library(plain_name(name))
+            for name in self.needed
+        )
+
+    @cached_property
+    def is_for_gpu(self) -> bool:
+        return self.needs_cuda or self.needs_torch or self.has_kernels or bool(self.opens)
+
+    @cached_property
+    def kernels(self) -> Kernels:
+        """What a good share of its kernels are compiled for. A library's odd few do not make it run."""
+        with suppress(BinaryError):
+            sample = [each for each in islice(fatbin.fatbins(self.path), _SAMPLE) if each]
+            counts = Counter(image for each in sample for image in each)
+            common = [image for image, count in counts.items() if count >= _COMMON * len(sample)] or [*counts]
+            code = tuple(map(str, sorted({image.code for image in common})))
+            return Kernels(code, max((image.cuda for image in common), default=()))
+        return Kernels()
+
+    @cached_property
+    def _marks(self) -> set[bytes]:
+        """Linkers put the names of a file's imports early in its string table."""
+        with suppress(BinaryError):
+            if self.elf and (at := self.elf.table_offset(DT_STRTAB)) is not None:
+                with opened(self.path) as reader:
+                    names = reader.at_most(at, min(self.elf.tags.get(DT_STRSZ, 0), _NAMES_SCANNED))
+                return {mark for mark in (_DLOPEN, _CAPSULE, _TORCH) if mark in names}
+        return set()
+
+    def _constants(self) -> Iterator[bytes]:
+        if section := self._sections.get(".rodata"):
+            with suppress(BinaryError), opened(self.path) as reader:
+                for start in range(0, min(section.size, SCANNED), _CHUNK):
+                    yield reader.at_most(section.offset + start, min(_CHUNK + _OVERLAP, section.size - start))
+
+    def _find(self, pattern: re.Pattern[bytes], *marks: bytes) -> set[bytes]:
+        """A plain search for `marks` is several times as quick as the pattern."""
+        chunks = (each for each in self._constants() if any(mark in each for mark in marks))
+        return {found for chunk in chunks for found in pattern.findall(chunk)}
+
+    @cached_property
+    def opens(self) -> dict[str, list[str]]:
+        """For each of CUDA's libraries that it may open as it runs, the names that it has for it."""
+        found: dict[str, list[str]] = {}
+        if _DLOPEN in self._marks:
+            for name in sorted(each.decode() for each in self._find(_OPENED, b"libcu", b"libnv")):
+                if cuda.library_of(name) in table("cuda")["wheel"] and name not in self.needed:
+                    found.setdefault(cuda.library_of(name), []).append(name)
+        return found
+
+    @cached_property
+    def numpy_1_use(self) -> str:
+        """`import` if it was built for numpy 1 alone and asks for it at once; `later` if only on use.
+
+        numpy 2's headers try `numpy._core` first. pybind11 looks numpy up when an array is passed.
+        """
+        found = self._find(_NUMPY, b"numpy.") if _CAPSULE in self._marks else set()
+        if not found or b"numpy._core" in found or not self._find(re.compile(b"_ARRAY_API"), b"_ARRAY_API"):
+            return ""
+        return "import" if self._find(re.compile(b"_ARRAY_API is"), b"_ARRAY_API is") else "later"
+
+    @cached_property
+    def refuses_gpu(self) -> bool:
+        """Whether it holds the error that extensions put in the `#else` of their CUDA code."""
+        return not self.has_kernels and bool(self._find(_NO_GPU, b" with"))
+
+    @property
+    def wants_executable_stack(self) -> bool:
+        with suppress(BinaryError):
+            return self.elf is not None and self.elf.wants_executable_stack()
+        return False
+
+    @property
+    def release(self) -> Version:
+        """The CUDA release that one of the toolkit's programs prints for `--version`."""
+        found = self._find(re.compile(rb"tools, release \d+\.\d+"), b"tools, release ")
+        return parse_version(min(found, default=b"").decode())

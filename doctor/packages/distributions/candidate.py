@@ -1,0 +1,135 @@
+"""One distribution's binaries: which it loads itself, which are alternatives, and which do its main job."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from gpudoctor.data.package_records import Record
+from gpudoctor.packages import inventory
+from gpudoctor.packages.distributions.binary import Binary, plain_name
+from gpudoctor.packages.distributions.imports import Imports, stem
+from gpudoctor.packages.distributions.listing import Listing
+from gpudoctor.packages.distributions.site import Site
+
+Group = tuple[Binary, ...]
+"""Files of which the package loads one: they differ only in the numbers in their paths."""
+
+
+def built_for_python(path: str) -> tuple[int, ...]:
+    match = re.search(r"\.cpython-(\d)(\d+)", os.path.basename(path))
+    return (int(match[1]), int(match[2])) if match else ()
+
+
+class Candidate:
+    def __init__(self, listing: Listing, record: Record | None, site: Site) -> None:
+        self.listing, self.site = listing, site
+        self.has_record, self.record = record is not None, record or Record()
+        self._closures: dict[Binary, list[Binary]] = {}
+
+    def matches(self, path: str, patterns: tuple[str, ...]) -> bool:
+        return any(fnmatchcase(self.listing.relative(path), each) for each in patterns)
+
+    @cached_property
+    def binaries(self) -> list[Binary]:
+        """Those that are meant for this Python and this processor."""
+        version, machine = self.site.python.version[:2], os.uname().machine
+        paths = [path for path in self.listing.libraries if not self.matches(path, self.record.unused)]
+        found = [self.site.binary(path) for path in paths if built_for_python(path) in ((), version)]
+        native = [each for each in found if each.elf is None or each.elf.kind.machine == machine]
+        return [each for each in native if each.elf or self._should_be_binary(each)]
+
+    def _should_be_binary(self, file: Binary) -> bool:
+        """Packages also ship linker scripts and other systems' files under such names."""
+        size = self.listing.libraries[file.path]
+        is_other = file.problem.startswith("not an ELF file") and not re.search("empty|LFS", file.problem)
+        is_changed = is_other and size not in ("", str(os.path.getsize(file.path)))
+        return not is_other or is_changed or bool(re.search(r"\.(cpython-|abi3\.)", file.name))
+
+    @cached_property
+    def is_cuda_runtime(self) -> bool:
+        """Whether it is one of CUDA's own libraries, which are judged through the packages that load them."""
+        wanted = ("nvidia-", "libcu", "cuda-", "cudnn", "nccl", "libnv")
+        has_library = any(
+            inventory.is_cuda_library(os.path.basename(each)) for each in self.listing.libraries
+        )
+        return has_library and self.listing.name.startswith(wanted)
+
+    @cached_property
+    def _by_name(self) -> dict[str, Binary]:
+        sonames = {each.elf.soname: each for each in self.binaries if each.elf and each.elf.soname}
+        return sonames | {each.name: each for each in self.binaries}
+
+    def closure(self, root: Binary) -> list[Binary]:
+        """The file and all of the package's own that it needs. Copies of CUDA's libraries are not its own."""
+        if root not in self._closures:
+            found = self._closures[root] = [root]
+            for each in found:
+                names = (name for name in each.needed if not inventory.is_cuda_library(plain_name(name)))
+                found += {
+                    own: None for name in names if (own := self._by_name.get(name)) and own not in found
+                }
+        return self._closures[root]
+
+    def borrowed(self, root: Binary) -> list[Binary]:
+        """Other distributions' libraries that it needs, less CUDA's own."""
+        names = {name for each in self.closure(root) for name in each.needed} - self._by_name.keys()
+        others = (name for name in sorted(names) if not inventory.is_cuda_library(name))
+        return [self.site.binary(path) for name in others for path in self.site.provider(name)]
+
+    def is_for_gpu(self, root: Binary) -> bool:
+        """Also through another distribution's library, as a binding is."""
+        own = any(each.is_for_gpu for each in self.closure(root))
+        return own or any(each.needs_cuda or each.has_kernels for each in self.borrowed(root))
+
+    def has_kernels(self, group: Group) -> bool:
+        return any(each.has_kernels for root in group for each in self.closure(root))
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """The files that no other needs, or that the record names."""
+        needed = {self._by_name.get(name) for each in self.binaries for name in each.needed}
+        sonames = {each.elf.soname for each in needed if each and each.elf and each.elf.soname}
+        groups: dict[str, list[Binary]] = {}
+        for each in self.binaries:
+            is_needed = each in needed or bool(each.elf and each.elf.soname in sonames)
+            is_copied = plain_name(each.name) != each.name or inventory.is_cuda_library(each.name)
+            if self.matches(each.path, self.record.main) or not (is_needed or is_copied):
+                groups.setdefault(re.sub(r"\d+(\.\d+)*", "#", self.listing.relative(each.path)), []).append(
+                    each
+                )
+        return [tuple(each) for each in groups.values()]
+
+    @cached_property
+    def gpu_groups(self) -> list[Group]:
+        return [group for group in self.groups if any(map(self.is_for_gpu, group))]
+
+    @cached_property
+    def named_main(self) -> list[Group]:
+        return [group for group in self.groups if self.matches(group[0].path, self.record.main)]
+
+    @cached_property
+    def main(self) -> list[Group]:
+        """The groups that do its work on the GPU. It can do none of that if all of them are broken."""
+        unreadable = [group for group in self.groups if not any(each.elf for each in group)]
+        with_kernels = list(filter(self.has_kernels, self.gpu_groups))
+        return self.named_main or with_kernels or self.gpu_groups or unreadable
+
+    @cached_property
+    def modules(self) -> tuple[str, ...]:
+        return self.listing.modules if self.record.modules is None else self.record.modules
+
+    @cached_property
+    def imports(self) -> Imports:
+        return Imports(self.site.finder, self.modules)
+
+    def is_imported(self, group: Group) -> bool:
+        return any(stem(each.path) in self.imports.compiled for each in group)
+
+    def is_loaded(self, group: Group) -> bool:
+        """Whether it is known to load one of these files."""
+        return group in self.named_main or any(self.imports.loads(each.path) for each in group)
+
+    @cached_property
+    def may_be_for_numpy_1(self) -> bool:
+        return not re.search(r"^Requires-Dist: numpy[^;\n]*>=2[^;\n]*$", self.listing.header, re.MULTILINE)

@@ -1,0 +1,236 @@
+"""Judges a package's binaries: which of its alternatives it takes, and whether those load and hold GPU code."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from gpudoctor.core.archs import Code
+from gpudoctor.core.findings import EnvChange
+from gpudoctor.core.specifiers import release_of
+from gpudoctor.core.units import Version, format_version
+from gpudoctor.facts.frameworks import Fault
+from gpudoctor.facts.packages import Problem
+from gpudoctor.packages import inventory
+from gpudoctor.packages.contents import Kernels
+from gpudoctor.packages.distributions.binary import Binary, cuda_major
+from gpudoctor.packages.distributions.candidate import Candidate, Group, built_for_python
+from gpudoctor.packages.distributions.linking import Linked, Linker
+
+GROUPS_LINKED = 24
+"""Of a package's files, the main ones first. Where it has more, they were built together."""
+
+
+def _cuda_of(digits: str) -> Version:
+    return (int(digits[:-1]), int(digits[-1]))
+
+
+class Files:
+    def __init__(self, candidate: Candidate, linker: Linker) -> None:
+        self._candidate, self._linker, self._torch = candidate, linker, candidate.site.torch
+        self._record = candidate.record
+
+    @cached_property
+    def _per_cuda(self) -> dict[Version, Binary]:
+        pattern = re.escape(self._record.per_cuda).replace(r"\{\}", r"(\d{2,3})")
+        paths = ((self._candidate.listing.relative(each.path), each) for each in self._candidate.binaries)
+        return {_cuda_of(match[1]): each for path, each in paths if (match := re.fullmatch(pattern, path))}
+
+    @cached_property
+    def _wanted_cuda(self) -> Version:
+        """Of a package that has a file for each CUDA, the one that it looks for."""
+        if not (self._record.per_cuda and self._torch and self._torch.cuda):
+            return ()
+        digits = os.environ.get(self._record.cuda_variable, "")
+        return _cuda_of(digits) if re.fullmatch("[0-9]{2,3}", digits) else self._torch.cuda[:2]
+
+    @cached_property
+    def main(self) -> list[Group]:
+        if not self._record.per_cuda:
+            return self._candidate.main[:GROUPS_LINKED]
+        wanted, have = self._wanted_cuda, sorted(self._per_cuda)
+        if (
+            wanted not in have
+            and self._record.nearest_cuda
+            and not os.environ.get(self._record.cuda_variable)
+        ):
+            same = [each for each in have if each[:1] == wanted[:1]]
+            wanted = max((each for each in same if each < wanted), default=next(iter(same), wanted))
+        return [(self._per_cuda[wanted],)] if wanted in have else []
+
+    def _likeliest_first(self, group: Group) -> list[Binary]:
+        """Those that are numbered like torch or its CUDA, and then the newest."""
+        torch = self._torch
+        versions = (torch.cuda[:2], torch.cuda[:1], release_of(torch.version)[:2]) if torch else ()
+        own = {"".join(map(str, each)) for each in versions}
+
+        def fit(file: Binary) -> tuple[int, list[int]]:
+            path = self._candidate.listing.relative(file.path)
+            numbers = [each.replace(".", "") for each in re.findall(r"\d+(?:\.\d+)*", path)]
+            return len(own.intersection(numbers)), [int(each[:18]) for each in numbers]
+
+        return sorted(group, key=fit, reverse=True)
+
+    def _link(self, group: Group) -> Linked:
+        tried = []
+        for file in self._likeliest_first(group)[:GROUPS_LINKED]:
+            tried.append(self._linker.link(self._candidate, file))
+            if tried[-1].loads:
+                return tried[-1]
+        majors = {self._major(each) for each in group}
+        lacks_cuda = all(
+            any(inventory.is_cuda_library(fault.library) for fault in each.faults) for each in tried
+        )
+        ours = self._torch.cuda[:1] if self._torch else ()
+        if len(majors) > 1 and lacks_cuda and ours and ours not in majors:
+            have = " ".join(format_version(each) for each in sorted(majors) if each)
+            problem = Problem(kind="no-binary", subject="", wanted=format_version(ours), found=have)
+            return Linked(tried[0].root, problems=(problem,))
+        return tried[0]
+
+    @cached_property
+    def _linked(self) -> dict[Group, Linked]:
+        candidate = self._candidate
+        unreadable = [group for group in candidate.groups if self._is_damaged(group)]
+        others = [] if self._record.per_cuda else [*unreadable, *candidate.gpu_groups]
+        imported = [group for group in candidate.groups[:GROUPS_LINKED] if candidate.is_imported(group)]
+        groups = list(dict.fromkeys((*self.main, *others, *imported)))[:GROUPS_LINKED]
+        return {group: self._link(group) for group in groups}
+
+    def _is_damaged(self, group: Group) -> bool:
+        return any(each.elf is None for root in group for each in self._candidate.closure(root))
+
+    def _is_vital(self, group: Group) -> bool:
+        """Whether the package loads one of these files, or can do nothing on the GPU without one."""
+        if self._candidate.is_loaded(group):
+            return True
+        return group in self.main and not any(self._linked[each].loads for each in self.main)
+
+    @cached_property
+    def faults(self) -> tuple[Fault, ...]:
+        found: dict[tuple[str, str], Fault] = {}
+        for group, linked in self._linked.items():
+            use = "" if not linked.faults or self._is_vital(group) else f"what uses {linked.root.name}"
+            for fault in linked.faults:
+                key = fault.kind, fault.library
+                if key not in found or found[key].only_for:
+                    found[key] = replace(fault, only_for=fault.only_for or use)
+        return tuple(found.values())
+
+    @property
+    def cure(self) -> tuple[EnvChange, ...]:
+        broken = (each for group, each in self._linked.items() if each.faults and self._is_vital(group))
+        first = next(broken, None)
+        return self._linker.cure(self._candidate, first.root) if first else ()
+
+    def problems(self) -> Iterator[Problem]:
+        if self._wanted_cuda and not self.main:
+            wanted, variable = self._wanted_cuda, self._record.cuda_variable
+            yield Problem(
+                kind="no-binary-for-variable" if os.environ.get(variable) else "no-binary",
+                subject=variable
+                if os.environ.get(variable)
+                else os.path.basename(self._record.per_cuda).format("".join(map(str, wanted))),
+                wanted=format_version(wanted),
+                found=" ".join(map(format_version, sorted(self._per_cuda))),
+            )
+        yield from self._for_other_python()
+        for group, linked in self._linked.items():
+            found = [*linked.problems, *unsuited(self._candidate, linked.root)]
+            yield from (replace(each, certain=each.certain and self._is_vital(group)) for each in found)
+        yield from self._without_cuda()
+
+    def _for_other_python(self) -> Iterator[Problem]:
+        built = {built_for_python(path): path for path in self._candidate.listing.libraries}
+        built.pop((), None)
+        own = self._candidate.site.python.version[:2]
+        if built and own not in built:
+            version, path = max(built.items())
+            yield Problem(
+                kind="other-python", subject=path, wanted=format_version(version), found=format_version(own)
+            )
+
+    def _without_cuda(self) -> Iterator[Problem]:
+        candidate = self._candidate
+        if not candidate.binaries or any(
+            each.has_kernels or each.needs_cuda or not each.elf for each in candidate.binaries
+        ):
+            return
+        if self._record.cpu_build:
+            yield Problem(
+                kind="no-cuda",
+                subject=candidate.binaries[0].path,
+                wanted=self._record.cpu_build,
+                feature=candidate.listing.name,
+            )
+        elif self._torch and self._torch.cuda:
+            extensions = [each for each in candidate.binaries if each.needs_torch][:GROUPS_LINKED]
+            if refusing := next((each for each in extensions if each.refuses_gpu), None):
+                yield Problem(kind="no-cuda", subject=refusing.path)
+            elif extensions and candidate.listing.has_cuda_source:
+                yield Problem(kind="no-cuda", subject=extensions[0].path, certain=False)
+
+    def _with_kernels(self, root: Binary) -> list[Binary]:
+        """Its own files, or else those of the library that it is a binding of."""
+        own = self._candidate.closure(root)
+        return [each for each in own if each.has_kernels] or [
+            each
+            for each in self._candidate.borrowed(root)
+            if each.has_kernels and each.name not in _OF_FRAMEWORKS
+        ]
+
+    def _major(self, root: Binary) -> Version:
+        files = self._candidate.closure(root)
+        linked = [major for each in files for name in each.needed if (major := cuda_major(name))]
+        opened = [
+            major
+            for each in files
+            for names in each.opens.values()
+            for name in names
+            if (major := cuda_major(name))
+        ]
+        compiled = [each.kernels.ptx_cuda[0] for each in files if each.has_kernels and each.kernels.ptx_cuda]
+        majors = [max(linked)] if linked else compiled or opened
+        return (min(majors),) if majors else ()
+
+    @property
+    def cuda(self) -> Version:
+        """The oldest major version that one of its main files can do with."""
+        named = re.search(r"-cu(?:da)?(1\d)", self._candidate.listing.name)
+        majors = [major for group in self.main for each in group if (major := self._major(each))]
+        return min(majors, default=(int(named[1]),) if named else ())
+
+    @cached_property
+    def kernels(self) -> Kernels:
+        """Of all its main files together, since each may be for GPUs of its own."""
+        files = {
+            each: None
+            for group in self.main
+            for root in group[:GROUPS_LINKED]
+            for each in self._with_kernels(root)
+        }
+        codes = sorted(filter(None, {Code.parse(code) for each in files for code in each.kernels.code}))
+        ptx = [each.kernels.ptx_cuda for each in files if each.kernels.ptx_cuda]
+        return Kernels(tuple(map(str, codes)), min(ptx, default=()))
+
+
+_OF_FRAMEWORKS = ("libtorch_cuda.so",)
+
+
+def unsuited(candidate: Candidate, root: Binary) -> Iterator[Problem]:
+    """What in a file, or in those of the package's own that it needs, may not suit this numpy or glibc."""
+    numpy = candidate.site.listings.get("numpy")
+    for file in candidate.closure(root):
+        if file.wants_executable_stack:
+            yield Problem(kind="executable-stack", subject=file.path)
+        if (
+            numpy
+            and numpy.distribution.release >= (2,)
+            and candidate.may_be_for_numpy_1
+            and (use := file.numpy_1_use)
+        ):
+            yield Problem(
+                kind="numpy-1", subject=file.path, found=str(numpy), certain=use == "import" and file is root
+            )

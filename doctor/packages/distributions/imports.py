@@ -1,0 +1,241 @@
+"""Follows a package's imports through its own source, as far as they are certain to be made.
+
+Only statements at the left margin count: those under `try`, `if` or `def` may never run or be forgiven.
+"""
+
+import ast
+import os
+import re
+import sys
+import warnings
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from gpudoctor.core.units import MIB
+from gpudoctor.system import text_files
+
+FILES_FOLLOWED = 200
+SOURCE_LIMIT = 2 * MIB
+_STATEMENT = re.compile(r"\n(?:from +([\w.]+) +import +(\([^)]*\)|[^\n#;]*)|import +([^\n#;]*))")
+_SUPPLIES_SUBMODULES = ("meta_path", "__path__", "sys.modules")
+_DEFINES_UNSEEN = (
+    "import *", "__getattr__", "globals()", "locals()", "vars()", "sys.modules", "setattr(", "exec(", "__name__",
+)  # fmt: skip
+
+
+class Module(NamedTuple):
+    """`path` is a source file, a compiled module, or the folder of a namespace package."""
+
+    path: str
+    folders: tuple[str, ...] = ()
+
+
+class Finder:
+    """Finds modules on an import path. `mapped` has the folders of editable installs."""
+
+    def __init__(self, path: Sequence[str], mapped: Mapping[str, str]) -> None:
+        self._path, self._mapped = tuple(path), mapped
+        self._listed: dict[str, dict[str, list[str]]] = {}
+        self._found: dict[str, Module | None] = {}
+        self._last_read = "", ""
+
+    def find(self, name: str) -> Module | None:
+        if name not in self._found:
+            parent, _, last = name.rpartition(".")
+            folders = (self.find(parent) or Module("")).folders if parent else self._path
+            found = self._in(folders, last)
+            if name in self._mapped and not (found and found.path.endswith(".py")):
+                found = self._in([os.path.dirname(self._mapped[name])], os.path.basename(self._mapped[name]))
+            self._found[name] = found
+        return self._found[name]
+
+    def may_define(self, name: str, attribute: str) -> bool:
+        """False only for a module of plain source that never spells the attribute."""
+        module = self.find(name)
+        if module is None or not module.path.endswith(".py") or self.find(f"{name}.{attribute}"):
+            return True
+        if self._last_read[0] != module.path:
+            self._last_read = module.path, _source(module.path)
+        source = self._last_read[1]
+        return not source or attribute in source or any(word in source for word in _DEFINES_UNSEEN)
+
+    def _entries(self, folder: str) -> dict[str, list[str]]:
+        if folder not in self._listed:
+            self._listed[folder] = {}
+            for entry in text_files.names(folder):
+                self._listed[folder].setdefault(entry.partition(".")[0], []).append(entry)
+        return self._listed[folder]
+
+    def _in(self, folders: Iterable[str], name: str) -> Module | None:
+        portions = []
+        for folder in folders:
+            entries = self._entries(folder).get(name, [])
+            if name in entries:
+                portions.append(f"{folder}/{name}")
+                if first := self._file(portions[-1], "__init__"):
+                    return Module(first, (portions[-1],))
+            if entries and (file := self._file(folder, name)):
+                return Module(file)
+        return Module(portions[0], tuple(portions)) if portions else None
+
+    def _file(self, folder: str, name: str) -> str | None:
+        entries = self._entries(folder).get(name, [])
+        files = (each for end in (".so", ".py", ".pyc") for each in entries if each.endswith(end))
+        return next((f"{folder}/{each}" for each in files), None)
+
+
+def _source(path: str) -> str:
+    with suppress(OSError):
+        if os.path.getsize(path) <= SOURCE_LIMIT:
+            return "\n" + text_files.read(path).removeprefix("\ufeff")
+    return ""
+
+
+def _names(text: str) -> list[str]:
+    words = (each.split() for each in re.sub(r"#.*|[()\\]", "", text).split(","))
+    return [each[0] for each in words if each and each[0].replace(".", "").isidentifier()]
+
+
+def _absolute(name: str, package: str) -> str:
+    rest = name.lstrip(".")
+    if rest == name:
+        return name
+    return ".".join(filter(None, (package.rsplit(".", len(name) - len(rest) - 1)[0], rest)))
+
+
+def statements(source: str, package: str) -> Iterator[tuple[str, list[str]]]:
+    """Each module that is imported at the left margin, and the names that are taken from it."""
+    for module, taken, plain in _STATEMENT.findall(source):
+        if module:
+            yield _absolute(module, package), _names(taken)
+        else:
+            yield from ((name, []) for name in _names(plain))
+
+
+def _top_level(source: str) -> list[ast.stmt]:
+    with (
+        warnings.catch_warnings(action="ignore"),
+        suppress(SyntaxError, ValueError, RecursionError, MemoryError),
+    ):
+        return ast.parse(source).body
+    return []
+
+
+class Imports:
+    """What importing `entries` brings in. Other distributions' source is not followed."""
+
+    def __init__(self, finder: Finder, entries: Sequence[str]) -> None:
+        self._finder, self._entries = finder, entries
+        self._own = tuple(f"{each.partition('.')[0]}." for each in entries)
+        self._packages: dict[str, str] = {}
+        self.sources: dict[str, str] = {}
+        self.compiled: set[str] = set()
+        """The compiled modules, each without its ending."""
+        self.modules: dict[str, str] = {}
+        """Each module that is imported, and the first file that imports it."""
+        self._taken: dict[tuple[str, str], str] = {}
+        queue = deque((each, "") for each in entries)
+        while queue and len(self.sources) < FILES_FOLLOWED:
+            name, importer = queue.popleft()
+            if name and name not in self.modules:
+                self.modules[name] = importer
+                queue.append((name.rpartition(".")[0], importer))
+                queue.extend(self._follow(name))
+
+    def _follow(self, name: str) -> Iterator[tuple[str, str]]:
+        if not (module := self._finder.find(name)):
+            return
+        if module.path.endswith(".so"):
+            self.compiled.add(stem(module.path))
+        elif module.path.endswith(".py") and f"{name}.".startswith(self._own):
+            package = self._packages[module.path] = name if module.folders else name.rpartition(".")[0]
+            source = self.sources[module.path] = _source(module.path)
+            for other, taken in statements(source, package):
+                yield other, module.path
+                if f"{other}.".startswith(self._own):
+                    inner = (f"{other}.{each}" for each in taken)
+                    yield from ((each, module.path) for each in inner if self._finder.find(each))
+                elif other.partition(".")[0] not in _STANDARD:
+                    self._taken |= {(other, each): module.path for each in taken}
+
+    def mentions(self, *words: str) -> bool:
+        return any(word in source for source in self.sources.values() for word in words)
+
+    def _constants(self, word: str) -> Iterator[str]:
+        """The strings in the statements that hold `word` and are certain to run."""
+        for source in self.sources.values():
+            for statement in _top_level(source) if word in source else ():
+                if isinstance(statement, ast.Expr | ast.Assign) and word in ast.unparse(statement):
+                    nodes = (each for each in ast.walk(statement) if isinstance(each, ast.Constant))
+                    yield from (each.value for each in nodes if isinstance(each.value, str))
+
+    def loads(self, path: str) -> bool:
+        """Whether the file is imported, or named in a statement that is certain to run."""
+        name = os.path.basename(path)
+        return stem(path) in self.compiled or any(each.endswith(name) for each in self._constants(name))
+
+    @property
+    def opened(self) -> list[str]:
+        """The libraries that it has ctypes look for by name."""
+        return [each for each in self._constants("CDLL(") if re.fullmatch(r"lib[\w+-]+\.so[.\d]+", each)]
+
+    def _real_statements(self, importer: str) -> Iterator[tuple[str, list[str]]]:
+        """Without the lines that only look like imports, as in a docstring."""
+        nodes = _top_level(self.sources[importer])
+        text = "".join(
+            f"\n{ast.unparse(each)}" for each in nodes if isinstance(each, ast.Import | ast.ImportFrom)
+        )
+        return statements(text, self._packages[importer])
+
+    def is_certain(self, name: str) -> bool:
+        """Whether `name` is imported."""
+        importer = self.modules.get(name)
+        if not importer:
+            return importer is not None
+        return any(f"{each}.".startswith(f"{name}.") for each, _ in self._real_statements(importer))
+
+    @cached_property
+    def missing_names(self) -> list[str]:
+        """What it takes from other distributions' modules, whose source has no such word."""
+        return [
+            f"{module}.{name}"
+            for (module, name), importer in self._taken.items()
+            if not self._finder.may_define(module, name)
+            and any(each == module and name in taken for each, taken in self._real_statements(importer))
+        ]
+
+    @cached_property
+    def missing(self) -> list[str]:
+        """The modules that it imports, that are not there, and that no import hook is seen to supply."""
+        absent = [
+            name
+            for name, importer in self.modules.items()
+            if importer and name.partition(".")[0] not in _STANDARD and not self._finder.find(name)
+        ]
+        return [name for name in absent if not self._may_be_supplied(name) and self.is_certain(name)]
+
+    def _may_be_supplied(self, name: str) -> bool:
+        parent, _, last = name.rpartition(".")
+        if not parent:
+            return self.mentions("sys.path.", "addsitedir", f"sys.modules['{name}", f'sys.modules["{name}')
+        module = self._finder.find(parent)
+        if module is None or not module.folders or module.path.endswith(".so"):
+            return True
+        source = _source(module.path) if module.path.endswith(".py") else ""
+        return bool(re.search(rf"\b{last}\b", source)) or any(word in source for word in _SUPPLIES_SUBMODULES)
+
+
+def stem(path: str) -> str:
+    """A compiled module's path without its ending, which differs from Python to Python."""
+    folder, name = os.path.split(path)
+    return f"{folder}/{name.partition('.')[0]}"
+
+
+# The examined Python may be older or newer than ours.
+_STANDARD = sys.stdlib_module_names | {
+    "__main__", "annotationlib", "asynchat", "asyncore", "audioop", "cgi", "compression", "crypt", "distutils",
+    "imghdr", "imp", "lib2to3", "parser", "pipes", "sndhdr", "telnetlib", "uu", "xdrlib",
+}  # fmt: skip

@@ -1,0 +1,168 @@
+"""What a package needs to compile as it runs: compilers, headers, assemblers and caches."""
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from gpudoctor.binaries import ldcache, linker
+from gpudoctor.core.path_lists import own_entries
+from gpudoctor.core.paths import absolute
+from gpudoctor.core.units import Version, format_version, parse_version
+from gpudoctor.data.package_records import Cache, Jit
+from gpudoctor.facts.packages import Assembler, Problem
+from gpudoctor.facts.toolchain import DEFAULT_ROOT
+from gpudoctor.packages import caches
+from gpudoctor.packages.distributions.candidate import Candidate
+from gpudoctor.system.children import Deadline, run_command
+
+_CACHED = 16
+
+
+def _release(program: str, deadline: Deadline) -> Version:
+    outcome = run_command([program, "--version"], deadline)
+    return parse_version(outcome.output.partition("release")[2])[:2]
+
+
+@lru_cache(maxsize=_CACHED)
+def _preprocess(compiler: str, header: str, folder: str, deadline: Deadline) -> str:
+    """The compiler's complaint about a file that only includes the header."""
+    argv = [compiler, "-M", "-x", "c", f"-I{folder}", "-include", header, os.devnull]
+    outcome = run_command(argv, deadline, env=linker.PLAIN_MESSAGES)
+    errors = re.findall(r"error: (.*)", outcome.output)
+    return "" if not outcome.status else errors[0] if errors else outcome.last_line or f"it {outcome.problem}"
+
+
+class Tools:
+    def __init__(self, candidate: Candidate, jit: Jit, deadline: Deadline) -> None:
+        self._candidate, self._jit, self._deadline = candidate, jit, deadline
+        self._python, self._torch = candidate.site.python, candidate.site.torch
+        self.assemblers: list[Assembler] = []
+
+    def problems(self) -> list[Problem]:
+        """Also fills in `assemblers`."""
+        jit = self._jit
+        found = [*self._compiler(), *self._ptxas(), *self._nvcc(), *self._nvvm()]
+        found += [problem for each in jit.caches for problem in self._cache(each)]
+        return [
+            replace(each, feature=self._candidate.listing.name) if jit.optional else each for each in found
+        ]
+
+    def _which(self, name: str) -> str | None:
+        """The job runs with its environment's own programs on PATH, whether or not we do."""
+        return shutil.which(name) or shutil.which(name, path=f"{self._python.prefix}/bin")
+
+    def _compiler(self) -> Iterator[Problem]:
+        jit = self._jit
+        if not jit.compilers:
+            return
+        named = os.environ.get(jit.compiler_variable)
+        compiler = next(filter(None, map(self._which, jit.compilers if named is None else [named])), None)
+        variable = "" if named is None else jit.compiler_variable
+        if compiler is None:
+            yield Problem(
+                kind="no-compiler", subject=variable, wanted=" or ".join(jit.compilers), found=named or ""
+            )
+            return
+        stdlib = self._python.stdlib
+        folder = f"{os.path.dirname(os.path.dirname(stdlib))}/include/{os.path.basename(stdlib)}"
+        # A project's own environment is read, never run.
+        if not self._python.may_start and compiler.startswith(f"{self._python.prefix}/"):
+            return
+        error = _preprocess(
+            compiler, "Python.h" if jit.python_headers else "stdlib.h", folder, self._deadline
+        )
+        if re.search(r"\b(Python|pyconfig)\.h", error):
+            yield Problem(kind="no-python-headers", subject=folder, found=error)
+        elif error:
+            yield Problem(kind="broken-compiler", subject=variable, wanted=compiler, found=error)
+        elif jit.links_driver:
+            yield from self._driver(compiler)
+
+    def _driver(self, compiler: str) -> Iterator[Problem]:
+        """It links against the folders in which the loader's cache, or else LD_LIBRARY_PATH, has the driver."""
+        name, variable = self._jit.links_driver, self._jit.driver_variable
+        cached = [os.path.dirname(each.path) for each in ldcache.read_cache().get("libcuda.so.1", ())]
+        found = cached or [
+            each for each in own_entries("LD_LIBRARY_PATH") if os.path.exists(f"{each}/libcuda.so.1")
+        ]
+        chosen = os.environ.get(variable)
+        folders = [chosen] if chosen else found
+        if not found or linker.find_library(f":{name}", folders):
+            return
+        if not linker.find_library(f":{name}", linker.default_folders(compiler, self._deadline)):
+            yield Problem(
+                kind="no-libcuda", subject=variable if chosen else "", wanted=name, found=folders[0]
+            )
+
+    def _ptxas(self) -> Iterator[Problem]:
+        listing = self._candidate.listing
+        for each in self._jit.ptxas:
+            named = shutil.which(os.environ.get(each.variable, ""))
+            own = f"{listing.distribution.location}/{each.file}"
+            if named and (version := _release(named, self._deadline)):
+                self.assemblers.append(Assembler(named, version, each.first_sm, each.variable))
+                if self._jit.newest_ptxas and version[0] > self._jit.newest_ptxas:
+                    found, wanted = format_version(version), str(self._jit.newest_ptxas)
+                    yield Problem(kind="ptxas-too-new", subject=each.variable, wanted=wanted, found=found)
+            elif f"{each.file}," in listing.rows():
+                file = self._candidate.site.binary(own)
+                if why := file.problem or ("" if os.access(own, os.X_OK) else "it is not executable"):
+                    yield Problem(kind="no-ptxas", subject=own, found=why, certain=not each.first_sm)
+                elif version := file.release:
+                    self.assemblers.append(Assembler(own, version, each.first_sm))
+
+    def _nvcc(self) -> Iterator[Problem]:
+        """It looks where torch's `cpp_extension` does."""
+        if not self._jit.nvcc:
+            return
+        variable = next((name for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)), "")
+        nvcc = (
+            f"{os.environ[variable]}/bin/nvcc"
+            if variable
+            else self._which("nvcc") or f"{DEFAULT_ROOT}/bin/nvcc"
+        )
+        if not shutil.which(nvcc):
+            yield Problem(kind="no-nvcc", subject=variable, found=nvcc)
+            return
+        wanted = self._torch.cuda if self._torch and self._jit.nvcc_matches_torch else ()
+        is_excused = os.environ.get(self._jit.any_nvcc_variable) == "1" or not self._python.may_start
+        if (
+            wanted
+            and not is_excused
+            and (version := _release(nvcc, self._deadline))
+            and version[0] != wanted[0]
+        ):
+            yield Problem(
+                kind="other-nvcc", subject=nvcc, wanted=format_version(wanted), found=format_version(version)
+            )
+
+    def _nvvm(self) -> Iterator[Problem]:
+        if not self._jit.nvvm or any(name.startswith("libnvvm.so") for name in self._candidate.site.holders):
+            return
+        named = (os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"))
+        roots = [*filter(None, named), self._python.prefix, DEFAULT_ROOT]
+        folders = [f"{root}/{part}" for root in roots for part in ("nvvm/lib64", "lib")]
+        on_path = any(name.startswith("libnvvm.so") for name in ldcache.read_cache())
+        if not on_path and not any(
+            glob.glob("libnvvm.so*", root_dir=each) for each in (*folders, *own_entries("LD_LIBRARY_PATH"))
+        ):
+            yield Problem(kind="no-nvvm", subject="libnvvm.so", found=", ".join(dict.fromkeys(roots)))
+
+    def _cache(self, cache: Cache) -> Iterator[Problem]:
+        moved = (
+            os.path.join(os.environ[name], part)
+            for name, part in cache.variables.items()
+            if os.environ.get(name)
+        )
+        if place := next(moved, os.path.expanduser(cache.default)):
+            folder = absolute(place)
+            why = caches.why_unwritable(folder)
+            if not why and caches.forbids_code(folder):
+                why = "its file system is mounted noexec, so that what is compiled there does not load"
+            if why:
+                yield Problem(kind="cache", subject=folder, wanted=next(iter(cache.variables), ""), found=why)

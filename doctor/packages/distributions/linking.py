@@ -1,0 +1,236 @@
+"""Loads one of a package's files in a simulated process, after what the package imports first."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+from msgspec import Struct
+
+from gpudoctor.binaries import symbols
+from gpudoctor.binaries.elf import Elf
+from gpudoctor.binaries.load import Load
+from gpudoctor.binaries.loader import Process
+from gpudoctor.binaries.reader import BinaryError
+from gpudoctor.binaries.symbols import Symbol
+from gpudoctor.core.findings import EnvChange
+from gpudoctor.core.units import parse_version
+from gpudoctor.data import cuda
+from gpudoctor.facts.frameworks import CudaLibraries, Fault
+from gpudoctor.facts.packages import Problem
+from gpudoctor.packages import env_fix, inventory, package, survey
+from gpudoctor.packages.distributions import preloads
+from gpudoctor.packages.distributions.binary import TORCH_CUDA_LIBRARIES, TORCH_LIBRARIES, Binary, plain_name
+from gpudoctor.packages.distributions.candidate import Candidate
+from gpudoctor.packages.distributions.site import Site
+from gpudoctor.packages.session import DRIVER_LIBRARIES, Session
+
+_PREFIXES = (b"_Z", b"aoti_torch_", b"torch_", b"THP", b"THC")
+_OF_TORCH = re.compile(
+    r"_Z[A-Z]{0,4}(3c10|2at|5torch|4c10d|6caffe2|8pybind116detail11type_casterIN2at)|_Z\d+TH|[^_]"
+)
+# A package that opens one of these by name is taken to need it. Some others are for one feature.
+_OPENED_FOR_ALL = ("cudart", "cublas", "cublasLt")
+_OPENED_FOR_SOME = ("cudnn", "nvrtc", "cufft", "curand", "cusolver", "cusparse")
+_MOST_PRELOADS = 40
+
+
+class Linked(Struct, frozen=True):
+    """What came of loading one file."""
+
+    root: Binary
+    faults: tuple[Fault, ...] = ()
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def loads(self) -> bool:
+        return not self.problems and all(each.only_for for each in self.faults)
+
+
+class Linker:
+    """One for all the packages of an environment, so that torch is imported once."""
+
+    def __init__(self, site: Site, known: CudaLibraries) -> None:
+        self._site, self._known = site, known
+
+    @cached_property
+    def _start(self) -> Process:
+        return survey.start_process(self._site.python)
+
+    def _import_torch(self, process: Process) -> Session:
+        torch, python = self._site.torch, self._site.python
+        if torch and torch.build == "cuda":
+            return survey.simulate_framework(torch, python, process)
+        if torch:
+            process.dlopen(f"{torch.location}/lib/libtorch_global_deps.so", shared=True)
+            process.dlopen(package.extension(torch.location, "_C", python) or "")
+        return Session(process, python.path)
+
+    @cached_property
+    def _after_torch(self) -> Session:
+        return self._import_torch(self._start.copy())
+
+    def link(self, candidate: Candidate, root: Binary) -> Linked:
+        files = candidate.closure(root)
+        if damaged := next((each for each in files if each.elf is None), None):
+            return Linked(
+                root, problems=(Problem(kind="damaged", subject=damaged.path, found=damaged.problem),)
+            )
+        torch = self._site.torch
+        if any(each.needs_torch for each in files):
+            if torch is None:
+                holds = any(self._site.provider(name) for name in TORCH_LIBRARIES)
+                return Linked(root, problems=() if holds else (Problem(kind="no-module", subject="torch"),))
+            if torch.build in ("damaged", "impostor") or any(not each.only_for for each in torch.faults):
+                return Linked(root)  # torch's own finding comes first.
+            if torch.build != "cuda" and any(
+                name in TORCH_CUDA_LIBRARIES for each in files for name in each.needed
+            ):
+                return Linked(
+                    root, problems=(Problem(kind="cpu-torch", subject=root.path, found=str(torch)),)
+                )
+        uses_torch = preloads.imports_torch(candidate)
+        base = self._after_torch if uses_torch else Session(self._start, self._site.python.path)
+        session, load = _load(base, candidate, root)
+        problems = () if _is_incomplete(load) else tuple(self._undefined(files, load, session))
+        return Linked(root, tuple(session.faults.values()), problems)
+
+    def cure(self, candidate: Candidate, root: Binary) -> tuple[EnvChange, ...]:
+        """Changes to variables after which the file loads."""
+        uses_torch = preloads.imports_torch(candidate)
+
+        def simulate(process: Process) -> Session:
+            base = self._import_torch(process) if uses_torch else Session(process, self._site.python.path)
+            return _load(base, candidate, root)[0]
+
+        others = [self._import_torch] if self._site.torch else []
+        return env_fix.find(self._start, simulate, simulate(self._start.copy()), others, self._known)
+
+    def _undefined(self, files: list[Binary], load: Load, session: Session) -> Iterator[Problem]:
+        """C++ libraries keep their names from release to release, and not their symbols."""
+        torch = [each for each in self._torch_files if each]
+        for file in files:
+            others = [
+                library
+                for name in file.needed
+                if name not in TORCH_LIBRARIES and not inventory.is_cuda_library(plain_name(name))
+                and (library := load.get(name)) and library.elf
+                and name in self._site.holders and all(each.name != name for each in files)
+            ]  # fmt: skip
+            if file.elf is None or not (file.needs_torch or others):
+                continue
+            with suppress(BinaryError):
+                left = [
+                    each
+                    for each in symbols.imports(file.elf, prefixes=_PREFIXES)
+                    if not (each.version or each.weak)
+                ]
+                for elf in (*(torch if file.needs_torch else ()), *(each.elf for each in others if each.elf)):
+                    left = left and symbols.lacking(elf, left)
+                left = load.undefined(left)
+                if (
+                    theirs := [each for each in left if _OF_TORCH.match(each.name)]
+                    if file.needs_torch and torch
+                    else []
+                ):
+                    yield _torch_problem(file.elf, theirs, torch)
+                    return
+                if left and others and not file.needs_torch:
+                    session.add_fault("symbols", others[0], f"it lacks {left[0].name}", file.path)
+
+    @cached_property
+    def _torch_files(self) -> list[Elf | None]:
+        torch = self._site.torch
+        return (
+            [self._site.binary(f"{torch.location}/lib/{name}").elf for name in TORCH_LIBRARIES]
+            if torch
+            else []
+        )
+
+
+_NEW_ABI_MARK, _OLD_STRING = "cxx11", "Ss"
+_NEW_ABI_SYMBOL = "_ZN3c105ErrorC2ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+
+
+def _torch_problem(elf: Elf, lacking: list[Symbol], torch: list[Elf]) -> Problem:
+    is_new = symbols.defines(torch[0], _NEW_ABI_SYMBOL)
+    has_new = any(_NEW_ABI_MARK in each.name for each in symbols.imports(elf))
+    has_string = any(_NEW_ABI_MARK in each.name or _OLD_STRING in each.name for each in lacking)
+    return Problem(
+        kind="string-abi" if has_string and has_new != is_new else "torch-symbols",
+        subject=elf.path,
+        wanted=" ".join(each.name for each in lacking[:3]),
+        found=str(int(is_new)),
+    )
+
+
+def _is_incomplete(load: Load) -> bool:
+    """Whether a library is lacking that might define what is looked for."""
+    return any(
+        each.name not in (*DRIVER_LIBRARIES, *TORCH_LIBRARIES) and not inventory.is_cuda_library(each.name)
+        for each in load.failed
+    )
+
+
+def _load(base: Session, candidate: Candidate, root: Binary) -> tuple[Session, Load]:
+    """Tries again after each set of libraries that the package is taken to load by path."""
+    supplied: dict[str, str] = {}
+    while True:
+        session = base.fork()
+        # What was found last is needed by what was found before it.
+        for path in reversed(supplied.values()):
+            session.preload(path)
+        load = session.load(root.path)
+        for path in supplied.values():
+            session.load(path)
+        if not _is_incomplete(load):
+            _open_by_name(session, candidate, root)
+        session.finish()
+        # A library that needs the driver's stays unloaded where there is no driver.
+        session.faults = {
+            key: fault
+            for key, fault in session.faults.items()
+            if key not in base.faults and not (fault.kind == "missing" and fault.library in supplied)
+        }
+        new = {
+            name: file
+            for _, name in session.faults
+            if name not in supplied and (file := preloads.supplier(candidate, name))
+        }
+        if not new or len(supplied) > _MOST_PRELOADS:
+            return session, load
+        supplied |= new
+
+
+def _open_by_name(session: Session, candidate: Candidate, root: Binary) -> None:
+    record, installed = candidate.record, candidate.site.listings
+    vital = {*(_OPENED_FOR_ALL if record.opens is None else record.opens)}
+    vital |= {
+        library for user, libraries in record.opens_for.items() if user in installed for library in libraries
+    }
+    files = candidate.closure(root)
+    linked = {cuda.library_of(plain_name(name)) for each in files for name in each.needed}
+    for name in candidate.imports.opened:
+        session.load(name)
+    for file in files:
+        for library, names in file.opens.items() if record.opens != () else ():
+            is_all_it_does = len(file.opens) == 1 and not (file.needs_cuda or file.has_kernels)
+            is_needed = library in vital or (record.opens is None and is_all_it_does)
+            if library not in linked and (is_needed or library in _OPENED_FOR_SOME):
+                found = (name for name in names if preloads.supplier(candidate, name))
+                ordered = [*found, *sorted(names, key=parse_version, reverse=True)]
+                session.load_any(ordered, file.path, only_for="" if is_needed else f"what uses lib{library}")
+        for name in file.needed:
+            if plain_name(name) != name and plain_name(name).startswith("libcudnn.so."):
+                _open_cudnn_part(session, candidate, file, name, "" if "cudnn" in vital else "convolutions")
+
+
+def _open_cudnn_part(session: Session, candidate: Candidate, file: Binary, front: str, only_for: str) -> None:
+    """auditwheel copies cuDNN's small front library, and not the parts that it opens."""
+    major = parse_version(front.partition(".so.")[2])[0]
+    part = {8: "libcudnn_ops_infer.so.8", 9: "libcudnn_ops.so.9"}.get(major)
+    has_own = any(os.path.basename(each).startswith("libcudnn_") for each in candidate.listing.libraries)
+    if part and not has_own:
+        caller = session.process.find(front, file.path)
+        session.load(part, caller, only_for=only_for)

@@ -1,0 +1,197 @@
+"""Which files each distribution installed: by its RECORD, by conda's list, or by its folders."""
+
+import csv
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+
+import msgspec
+
+from gpudoctor.core.specifiers import canonical
+from gpudoctor.facts.python import Distribution, PythonEnvironment
+from gpudoctor.packages import installed
+from gpudoctor.system import text_files
+
+FOLDERS_WALKED = 2000
+"""For a distribution that does not list its files, such as an editable one."""
+_LIBRARY = re.compile(r"\.so(\.\d+)*$")
+_LIBRARY_ROW = re.compile(r'\.so[.\d]*"?,')
+_NOT_THE_PACKAGE = {"test", "tests", "example", "examples", "benchmark", "benchmarks", "docs", "build"}
+
+
+class _CondaPackage(msgspec.Struct):
+    files: list[str] = []
+
+
+class Listing:
+    """`libraries` maps the path of each shared object to its recorded size, where there is one."""
+
+    def __init__(self, distribution: Distribution, python: PythonEnvironment) -> None:
+        self.distribution, self.name, self._python = distribution, distribution.name, python
+        self.libraries: dict[str, str] = {}
+        self.folders: dict[str, str] = {}
+        """Where no list of files tells: the folder or file of each top-level module."""
+        self.record_is_damaged = False
+
+    def __str__(self) -> str:
+        return str(self.distribution)
+
+    def relative(self, path: str) -> str:
+        """The path as it would be below site-packages, also for an editable install."""
+        for name, folder in self.folders.items():
+            if path.startswith(f"{folder}/"):
+                return name + path.removeprefix(folder)
+        return path.removeprefix(f"{self.distribution.location}/")
+
+    def rows(self) -> str:
+        """The RECORD. It is read again on each use, since all of them together take many megabytes."""
+        return text_files.read(f"{self.distribution.info}/RECORD").removeprefix("\ufeff")
+
+    @cached_property
+    def header(self) -> str:
+        """The fields of its METADATA."""
+        info = self.distribution.info
+        text = text_files.read(f"{info}/METADATA") or text_files.read(f"{info}/PKG-INFO") if info else ""
+        return text.partition("\n\n")[0]
+
+    @cached_property
+    def has_cuda_source(self) -> bool:
+        return ".cu," in self.rows()
+
+    @cached_property
+    def modules(self) -> tuple[str, ...]:
+        """What a user imports: its outermost packages, those that are named like it if there are any."""
+        found = list(self.folders) or self._outermost()
+        found = [each for each in found if each not in _NOT_THE_PACKAGE]
+        plain = self.name.replace("-", "_")
+        alike = [each for each in found if plain.startswith(each.lower().replace(".", "_"))]
+        holders = [
+            each
+            for each in found
+            if any(f"/{each.replace('.', '/')}{end}" in path for path in self.libraries for end in "/.")
+        ]
+        return tuple(alike or holders or found)[:3]
+
+    def _outermost(self) -> list[str]:
+        location, rows = self.distribution.location, "\n" + self.rows()
+        inner = [
+            each.removeprefix(location)[1:] + "/" for each in self._python.path if f"{location}/" in each
+        ]
+        names = set()
+        for path in re.findall(r"\n([\w/]+)/__init__\.py,", rows):
+            path = next((path.removeprefix(each) for each in inner if path.startswith(each)), path)
+            names.add(path.replace("/", "."))
+        names.discard("nvidia")  # Some of NVIDIA's wheels share an empty one.
+        depth = min((each.count(".") for each in names), default=0)
+        single = re.findall(r"\n([A-Za-z]\w*)(?:\.py|(?:\.cpython-[\w-]+|\.abi3)\.so),", rows)
+        return sorted(each for each in names if each.count(".") == depth) or sorted(set(single))
+
+
+def _libraries_in(rows: str) -> Iterator[tuple[str, str]]:
+    for match in _LIBRARY_ROW.finditer(rows):
+        end = rows.find("\n", match.end())
+        line = rows[rows.rfind("\n", 0, match.start()) + 1 : None if end < 0 else end]
+        try:
+            row = next(csv.reader([line]))
+        except csv.Error:
+            continue
+        if len(row) == 3 and "\0" not in row[0] and _LIBRARY.search(row[0]):
+            yield row[0], row[2]
+
+
+def _walk(top: str) -> Iterator[str]:
+    if _LIBRARY.search(top):
+        yield top
+    for folder, inner, names in islice(os.walk(top), FOLDERS_WALKED):
+        inner[:] = sorted(each for each in inner if not each.startswith((".", "__pycache__")))
+        yield from (f"{folder}/{name}" for name in sorted(names) if _LIBRARY.search(name))
+
+
+def _places(listing: Listing, python: PythonEnvironment, rows: str) -> Iterator[tuple[str, str]]:
+    """Each top-level module and where it lies, from what an editable install or an egg leaves."""
+    distribution = listing.distribution
+    roots = [distribution.location]
+    for name in re.findall(r"^([^,/\n]+(?:\.pth|_finder\.py)),", rows, re.MULTILINE):
+        text = text_files.read(f"{distribution.location}/{name}")
+        yield from installed.mapped_by_finder(text)
+        roots += [line for line in text.splitlines() if line in python.path]
+    tops = text_files.read(f"{distribution.info}/top_level.txt").split()
+    for root in roots:
+        for top in tops or [listing.name.replace("-", "_")]:
+            if os.path.isdir(f"{root}/{top}"):
+                yield top, f"{root}/{top}"
+            else:
+                files = (name for name in text_files.names(root) if name.startswith(f"{top}."))
+                yield from ((top, f"{root}/{name}") for name in files if name.endswith(".so"))
+
+
+def _is_editable(distribution: Distribution, rows: str) -> bool:
+    origin = "direct_url.json," in rows and text_files.read(f"{distribution.info}/direct_url.json")
+    return "__editable__" in rows or bool(origin and re.search(r'"editable": *true', origin))
+
+
+def _of_python(distribution: Distribution, python: PythonEnvironment) -> Listing:
+    listing = Listing(distribution, python)
+    rows = listing.rows()
+    is_wheel = distribution.info.endswith(".dist-info") and distribution.installer in ("pip", "uv")
+    is_listed = "," in rows and "\0" not in rows
+    listing.record_is_damaged = is_wheel and not is_listed
+    for path, size in _libraries_in(rows):
+        listing.libraries[os.path.normpath(f"{distribution.location}/{path}")] = size
+    if not is_listed or _is_editable(distribution, rows):
+        listing.folders = dict(reversed(list(_places(listing, python, rows))))
+        for folder in listing.folders.values():
+            listing.libraries |= dict.fromkeys(_walk(folder), "")
+    return listing
+
+
+def _of_conda(python: PythonEnvironment, known: set[str]) -> Iterator[Listing]:
+    """The builds for CUDA that are no Python package, as libxgboost is. Their build string says so."""
+    for entry in text_files.names(f"{python.prefix}/conda-meta"):
+        name, *rest = entry.rsplit("-", 2)
+        if len(rest) == 2 and re.search("cuda|gpu", rest[1]) and canonical(name) not in known:
+            listing = Listing(
+                Distribution(canonical(name), rest[0], python.prefix, installer="conda"), python
+            )
+            try:
+                text = text_files.read(f"{python.prefix}/conda-meta/{entry}")
+                files = msgspec.json.decode(text, type=_CondaPackage).files
+            except msgspec.DecodeError:
+                continue
+            paths = (f"{python.prefix}/{each}" for each in files if _LIBRARY.search(each))
+            if not any("/site-packages/" in each for each in files):
+                listing.libraries = {path: "" for path in paths if not os.path.islink(path)}
+                yield listing
+
+
+def _unclaimed(python: PythonEnvironment, claimed: set[str]) -> Iterator[Listing]:
+    """Compiled modules on the import path that no distribution lists, as a build in place leaves them."""
+    for entry in python.path:
+        for name in text_files.names(entry):
+            path = f"{entry}/{name}"
+            if name.endswith(".so"):
+                files = [path]
+            elif name.isidentifier() and "__init__.py" in (inner := text_files.names(path)):
+                files = [f"{path}/{each}" for each in inner if each.endswith(".so")]
+            else:
+                continue
+            if files and claimed.isdisjoint(files):
+                module = name.partition(".")[0]
+                listing = Listing(Distribution(canonical(module), "", entry), python)
+                listing.libraries, listing.folders = dict.fromkeys(files, ""), {module: path}
+                yield listing
+
+
+def listings(python: PythonEnvironment) -> dict[str, Listing]:
+    """By name. Of two with one name, it is the one that comes first on the import path."""
+    found: dict[str, Listing] = {}
+    claimed: set[str] = set()
+    for each in installed.on_path(python.path):
+        listing = _of_python(each, python)
+        claimed |= listing.libraries.keys()
+        found.setdefault(each.name, listing)
+    for listing in (*_of_conda(python, set(found)), *_unclaimed(python, claimed)):
+        found.setdefault(listing.name, listing)
+    return found

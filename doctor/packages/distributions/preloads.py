@@ -1,0 +1,37 @@
+"""Which libraries a package loads by path before its own, so that the loader need not find them.
+
+Packages do this in too many ways to follow. So a library counts as loaded if the environment holds it and
+the package shows any sign of knowing where.
+"""
+
+from gpudoctor.packages.distributions.binary import TORCH_LIBRARIES
+from gpudoctor.packages.distributions.candidate import Candidate
+from gpudoctor.packages.distributions.listing import Listing
+
+_LOADING = ("CDLL", "LoadLibrary", "load_library", "pathfinder", "load_nvidia", "_load_lib")
+
+
+def imports_torch(candidate: Candidate) -> bool:
+    needs = any(each.needs_torch for each in candidate.binaries)
+    return candidate.site.torch is not None and (
+        needs or candidate.imports.mentions("import torch", "from torch")
+    )
+
+
+def _is_known(candidate: Candidate, name: str, holder: Listing) -> bool:
+    imports = candidate.imports
+    if holder is candidate.listing or name in TORCH_LIBRARIES:
+        return True
+    if holder.name in candidate.site.brings(candidate.listing.name, extras=True) and (
+        not imports.sources or imports.mentions(*_LOADING)
+    ):
+        return True
+    imported = (f"{verb} {module}" for module in holder.modules for verb in ("import", "from"))
+    named = imports.mentions(name.partition(".so")[0], "pathfinder") and imports.mentions(*_LOADING)
+    return named or (holder.name != "torch" and imports.mentions(*imported))
+
+
+def supplier(candidate: Candidate, name: str) -> str | None:
+    """The file that the package is taken to load for the library `name`."""
+    holders = sorted(candidate.site.holders.get(name, ()), key=lambda each: each[0] is not candidate.listing)
+    return next((path for holder, path in holders if _is_known(candidate, name, holder)), None)

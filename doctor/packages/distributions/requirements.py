@@ -1,0 +1,137 @@
+"""Whether what a package requires and imports is installed, at versions that it accepts."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from gpudoctor.core.specifiers import admits, canonical, lowest, release_of
+from gpudoctor.core.units import format_version
+from gpudoctor.data import table
+from gpudoctor.data.package_records import Record
+from gpudoctor.facts.packages import Problem
+from gpudoctor.packages.distributions.candidate import Candidate
+from gpudoctor.packages.distributions.listing import Listing
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+RecordOf = Callable[[str], Record | None]
+_ENDINGS = re.compile(r"-cu\d+$|-(headless|gpu|cpu|nightly)$")
+
+
+def _is_cuda_wheel(name: str) -> bool:
+    """These are judged by loading them: another release, or a toolkit, serves as well."""
+    return name == "cuda-toolkit" or _ENDINGS.sub("", name) in table("cuda")["wheel"].values()
+
+
+def _admits_series(specifier: str, version: str, length: int) -> bool:
+    """Whether it admits some release that starts with the same numbers."""
+    series = release_of(version)[:length]
+    ends = (format_version(series), format_version((*series, 9999)))
+    return lowest(specifier)[:length] == series or any(admits(specifier, each) for each in ends)
+
+
+def _is_imported(candidate: Candidate, other: Listing) -> bool:
+    return any(map(candidate.imports.is_certain, other.modules))
+
+
+def _conflict(
+    candidate: Candidate, specifier: str, other: Listing, gpu: set[str], record: Record | None
+) -> Problem:
+    """Pins are often tighter than need be. Binary interfaces change with the minor version."""
+    version = other.distribution.version
+    is_binary = other.name in gpu or other.name == "numpy"
+    is_too_old = release_of(version)[:2] < lowest(specifier)[:2] and "==" not in specifier
+    # Under a major version of 0 the minor one counts, and calendar versions promise nothing.
+    major = release_of(version)[:1]
+    is_far = not _admits_series(specifier, version, 2 if is_binary or major == (0,) else 1)
+    return Problem(
+        kind="conflict",
+        subject=other.name,
+        wanted=specifier,
+        found=version,
+        certain=(is_binary and is_far)
+        or ((is_far or is_too_old) and major < (20,) and _is_imported(candidate, other)),
+        feature=record.name if record and record.optional else "",
+    )
+
+
+def _has_stand_in(candidate: Candidate, name: str) -> bool:
+    """As opencv-python-headless is for opencv-python, or conda's package under another name."""
+    site, plain = candidate.site, _ENDINGS.sub("", name)
+    module = site.finder.find(plain.replace("-", "_"))
+    return bool(module and module.path.endswith((".py", ".so"))) or any(
+        _ENDINGS.sub("", each) == plain for each in site.listings
+    )
+
+
+def _unmet(
+    candidate: Candidate, wanted: "Requirement", gpu: set[str], record_of: RecordOf
+) -> Iterator[Problem]:
+    name, specifier = canonical(wanted.name), str(wanted.specifier)
+    other = candidate.site.listings.get(name)
+    if _is_cuda_wheel(name):
+        return
+    if other is None:
+        if not _has_stand_in(candidate, name):
+            record = record_of(name)
+            feature = record.name if record and record.optional else ""
+            yield Problem(
+                kind="no-requirement", subject=name, wanted=specifier, certain=bool(feature), feature=feature
+            )
+    elif specifier and (version := other.distribution.version) and not _accepts(wanted, version):
+        yield _conflict(candidate, specifier, other, gpu, record_of(name))
+
+
+def _accepts(wanted: "Requirement", version: str) -> bool:
+    try:
+        return wanted.specifier.contains(version, prereleases=True) or admits(str(wanted.specifier), version)
+    except ValueError:
+        return True
+
+
+def unmet(candidate: Candidate, gpu: set[str], record_of: RecordOf) -> Iterator[Problem]:
+    """By its metadata and its record. `gpu` has the names of all GPU packages."""
+    site, listing, record = candidate.site, candidate.listing, candidate.record
+    # conda resolves by its own metadata, which its maintainers correct after a release.
+    declared = [] if listing.distribution.installer == "conda" else site.requirements(listing)
+    own = listing.distribution.version.partition("+")[0]
+    for each in (*site.applicable(record.requires), *declared):
+        yield from _unmet(candidate, each, gpu, record_of)
+    for other in filter(None, map(site.listings.get, record.same_version)):
+        if not other.distribution.version.startswith(own):
+            yield Problem(
+                kind="conflict", subject=other.name, wanted=f"=={own}", found=other.distribution.version
+            )
+
+
+def _owner(candidate: Candidate, module: str) -> Listing | None:
+    top = module.partition(".")[0]
+    named = candidate.site.listings.get(canonical(top))
+    required = (
+        candidate.site.listings[name] for name in sorted(candidate.site.brings(candidate.listing.name))
+    )
+    return named or next((each for each in required if top in each.modules), None)
+
+
+def unimportable(candidate: Candidate) -> Iterator[Problem]:
+    """By the import statements in its source."""
+    imports, own = candidate.imports, {each.partition(".")[0] for each in candidate.modules}
+    for module in (*imports.missing, *imports.missing_names):
+        top = module.partition(".")[0]
+        owner = _owner(candidate, module) if module != top else None
+        if top in own and (owner is None or owner is candidate.listing):
+            if not any(f"{module.replace('.', '/')}." in each for each in candidate.listing.libraries):
+                kind = "not-built" if candidate.listing.has_cuda_source else "own-module"
+                yield Problem(kind=kind, subject=module, certain=module in imports.missing)
+        elif owner:
+            yield Problem(kind="no-name", subject=owner.name, wanted=module, found=owner.distribution.version)
+        else:
+            yield Problem(kind="no-module", subject=module, wanted=_requirement_for(candidate, top))
+
+
+def _requirement_for(candidate: Candidate, module: str) -> str:
+    """The requirement that is named like a module, if there is one."""
+    declared = candidate.site.requirements(candidate.listing)
+    alike = (each for each in declared if canonical(each.name) == canonical(module))
+    return next((f"{each.name}{each.specifier}" for each in alike), "")

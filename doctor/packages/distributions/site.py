@@ -1,0 +1,110 @@
+"""The examined environment as a whole: what the reading of one package asks about the others."""
+
+import os
+import platform
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gpudoctor.core.specifiers import canonical, parse_requirements
+from gpudoctor.core.units import format_version
+from gpudoctor.facts.frameworks import Framework, Frameworks
+from gpudoctor.facts.python import PythonEnvironment
+from gpudoctor.packages.distributions.binary import Binary
+from gpudoctor.packages.distributions.imports import Finder
+from gpudoctor.packages.distributions.listing import Listing, listings
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+_REQUIRES = re.compile(r"^Requires-Dist: *(([\w.-]+) *(?:\[([^\]\n]*)\])?.*)", re.MULTILINE)
+_EXTRA = re.compile(r"""extra *== *["']([^"']+)""")
+
+
+class Site:
+    def __init__(self, python: PythonEnvironment, frameworks: Frameworks) -> None:
+        self.python, self.frameworks = python, {each.name: each for each in frameworks.installed}
+        self.listings = listings(python)
+        mapped = {name: place for each in self.listings.values() for name, place in each.folders.items()}
+        self.finder = Finder(python.path, mapped)
+        self._binaries: dict[str, Binary] = {}
+        self._edges: dict[tuple[str, str], list[tuple[str, str]]] = {}
+
+    @property
+    def torch(self) -> Framework | None:
+        return self.frameworks.get("torch")
+
+    def binary(self, path: str) -> Binary:
+        if path not in self._binaries:
+            self._binaries[path] = Binary(path)
+        return self._binaries[path]
+
+    @cached_property
+    def holders(self) -> dict[str, list[tuple[Listing, str]]]:
+        """For each file name, the distributions that have such a library, with its path."""
+        found: dict[str, list[tuple[Listing, str]]] = {}
+        for listing in self.listings.values():
+            for path in listing.libraries:
+                found.setdefault(os.path.basename(path), []).append((listing, path))
+        return found
+
+    def provider(self, name: str) -> list[str]:
+        """The first library of this name in the environment, if there is one."""
+        paths = [path for _, path in self.holders.get(name, ())]
+        if self.python.kind == "conda" and os.path.exists(path := f"{self.python.prefix}/lib/{name}"):
+            paths.append(path)
+        return paths[:1]
+
+    @cached_property
+    def _markers(self) -> dict[str, str]:
+        version = self.python.version
+        return {
+            "python_version": format_version(version[:2]),
+            "python_full_version": format_version((*version, 0, 0, 0)[:3]),
+            "platform_release": platform.release().partition("-")[0],
+            "extra": "",
+        }
+
+    def applicable(self, lines: Iterable[str]) -> "Iterator[Requirement]":
+        """The requirements that hold for this Python."""
+        for each in parse_requirements(lines):
+            with suppress(ValueError, LookupError):
+                if each.marker is None or each.marker.evaluate(self._markers):
+                    yield each
+
+    def requirements(self, listing: Listing) -> "list[Requirement]":
+        """Without those of its extras."""
+        lines = (line for line, _, _ in _REQUIRES.findall(listing.header))
+        return list(self.applicable(line for line in lines if not _EXTRA.search(line)))
+
+    def _required(self, name: str, extra: str) -> list[tuple[str, str]]:
+        """The installed distributions and their extras that one extra asks for; `*` is every extra."""
+        if (name, extra) not in self._edges:
+            edges = self._edges[name, extra] = []
+            for line, other, extras in _REQUIRES.findall(self.listings[name].header):
+                if (other := canonical(other)) in self.listings and (
+                    extra == "*" or extra in map(canonical, _EXTRA.findall(line) or [""])
+                ):
+                    edges += [(other, canonical(each.strip())) for each in {"", *extras.split(",")}]
+        return self._edges[name, extra]
+
+    def required_by(self, name: str) -> set[str]:
+        """The installed distributions that it requires itself."""
+        return {other for other, _ in self._required(name, "")} - {name}
+
+    def brings(self, name: str, *, extras: bool = False) -> set[str]:
+        """The installed distributions that it requires, at any depth."""
+        seen: set[tuple[str, str]] = set()
+        left = [(name, "*" if extras else "")]
+        while left:
+            new = set(self._required(*left.pop())) - seen
+            seen |= new
+            left += new
+        return {other for other, _ in seen} - {name}
+
+    @cached_property
+    def dependencies(self) -> set[str]:
+        """The distributions that some other requires."""
+        return {other for name in self.listings for other in self.required_by(name)}

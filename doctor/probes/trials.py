@@ -1,0 +1,87 @@
+"""Under `--deep`, imports and tries each framework and GPU package in a child of its own."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from gpudoctor.core.declare import probe
+from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.settings import FRAMEWORKS, Settings
+from gpudoctor.facts.frameworks import Frameworks
+from gpudoctor.facts.job import Trial, Trials
+from gpudoctor.facts.packages import Packages
+from gpudoctor.facts.python import PythonEnvironment
+from gpudoctor.system.children import Deadline, Outcome, run_worker
+from gpudoctor.system.interpreter import Interpreter
+from gpudoctor.system.threads import parallel_map
+
+_OLDEST_PYTHON_FOR_TRIALS = (3, 8)
+_ERROR_LENGTH = 300
+_LOG_LENGTH = 4000
+# Each child takes about 1 GiB of the host's memory, and half of that on the GPU.
+_MOST_AT_ONCE = 6
+# The trials share the GPU and the processors. What packages compile goes to their own caches, as in a job.
+_TRIAL_VARIABLES = {
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "CUPY_CACHE_IN_MEMORY": "1",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+}
+
+
+@probe("a real operation in each framework and GPU package", reads="python")
+def trials(
+    python: PythonEnvironment,
+    found: Frameworks,
+    packages: Packages | None,
+    settings: Settings,
+    deadline: Deadline,
+) -> Trials:
+    if not settings.deep or settings.stored:
+        raise Unavailable("frameworks are imported only with --deep, on the machine itself")
+    if python.version < _OLDEST_PYTHON_FOR_TRIALS:
+        raise Unavailable("trials need Python 3.8 or later")
+
+    interpreter = Interpreter(Path(python.executable), python.may_start)
+
+    names = [each.name for each in found.installed if each.build == "cuda"]
+    # An editable install may be mapped in a way that only its own import hook knows.
+    unread = {*settings.require} & {*FRAMEWORKS} - {each.name for each in found.installed}
+    requests: dict[str, dict[str, Any]] = {
+        name: {"framework": name} for name in (*names, *filter(python.distribution, unread))
+    }
+    # Those that compile take longest, so they start early.
+    for each in sorted((packages or Packages()).installed, key=lambda each: not each.trial):
+        if each.modules or each.trial:
+            requests.setdefault(each.name, {"modules": each.modules, "code": each.trial})
+    # Packages look for programs such as ninja on PATH, as in an environment that is active.
+    variables = _TRIAL_VARIABLES | {"PATH": f"{os.environ.get('PATH', os.defpath)}:{python.prefix}/bin"}
+
+    def attempt(name: str) -> Trial:
+        return _trial(
+            name, run_worker("trial", requests[name], deadline, python=interpreter.startable(), env=variables)
+        )
+
+    at_once = min(_MOST_AT_ONCE, max(2, len(os.sched_getaffinity(0))))
+    return Trials(tuple(parallel_map(attempt, requests, at_once).values()))
+
+
+def _trial(name: str, outcome: Outcome) -> Trial:
+    said = {key: str(value) for record in outcome.records for key, value in record.items()}
+    if "device" in said:
+        return Trial(framework=name, device=said["device"])
+    error = said.get("exception") or f"Python {outcome.problem or 'ended'}"
+    # A fallback to the CPU and an abort say why in the log alone.
+    if "exception" not in said or "fell back" in error:
+        logged = re.findall(r"^(?:F\d{4} |.*\[E:|.*Error).*", outcome.output, re.MULTILINE)
+        reason = re.sub(r"\x1b\[\d*(;\d+)*m", "", logged[-1] if logged else outcome.last_line)
+        error = ": ".join(filter(None, (error, reason[-_ERROR_LENGTH:])))
+    return Trial(
+        framework=name,
+        stage=said.get("stage", "start"),
+        error=" ".join(error.split())[: 2 * _ERROR_LENGTH],
+        timed_out=outcome.timed_out,
+        log=f"{outcome.output[-_LOG_LENGTH:]}\n{said.get('chain', '')[-_LOG_LENGTH:]}".strip(),
+    )
