@@ -2,18 +2,27 @@
 
     python benchmarks/package_accuracy.py CASES.jsonl [--only NAME] [-- FLAGS OF CHECK]
 
-Each line of CASES is an environment: `name`, `python`, and `env`, the variables to set. A broken one also has
-`packages` and `causes`, any of which is right, and `require`. It is a hit if a failure that is no consequence
-has one of the causes as its id and one of the packages in its summary. Any failure in another is a false alarm.
+Each line of CASES is an environment: `name`, `python`, and `env`, the variables to set. A broken one also
+has `packages` and `causes`, any of which is right, and `require`. It is a hit if a failure that is no
+consequence has one of the causes as its id and one of the packages in its summary. In an environment that
+works, any failure is a false alarm.
 """
 
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
+
+WIDER = {
+    "jax-plugin-mismatch": "package-version-conflict",
+    "framework-damaged": "package-damaged",
+    "library-unusable": "package-damaged",
+}
+"""Ids that are special cases of a label."""
 
 
 def roots(case: dict[str, Any], flags: list[str]) -> list[dict[str, Any]]:
@@ -36,9 +45,11 @@ def roots(case: dict[str, Any], flags: list[str]) -> list[dict[str, Any]]:
 def is_hit(case: dict[str, Any], failures: list[dict[str, Any]]) -> bool:
     if "causes" not in case:
         return not failures
-    names = [name.lower().replace("_", "-") for name in case["packages"]]
+    # A framework is named as it is imported: cupy for cupy-cuda12x.
+    names = [re.sub(r"-(cuda\d+x|gpu)$", "", name.lower().replace("_", "-")) for name in case["packages"]]
     return any(
-        each["id"] in case["causes"] and any(name in each["summary"].lower().replace("_", "-") for name in names)
+        {each["id"], WIDER.get(each["id"])} & {*case["causes"]}
+        and any(name in each["summary"].lower().replace("_", "-") for name in names)
         for each in failures
     )
 

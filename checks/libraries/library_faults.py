@@ -12,6 +12,7 @@ from gpudoctor.core.wording import listed
 from gpudoctor.data import cuda, table
 from gpudoctor.facts.frameworks import Fault, Framework, LibraryFolder
 from gpudoctor.facts.job import Job
+from gpudoctor.facts.packages import Package
 
 _CORE = ("cudart", "cublas", "cublasLt", "nvrtc")
 _MKLML = ("libmklml_intel.so", "libiomp5.so")
@@ -129,6 +130,8 @@ def _result(framework: Framework, faults: Sequence[Fault]) -> str:
         return f"{framework.name} runs on the GPU, but may fail in {uses}"
     if all(cuda.library_of(fault.library) == "cudnn" and fault.kind != "missing" for fault in faults):
         return f"{framework.name} may list the GPU, but fails in operations that use cuDNN"
+    if isinstance(framework, Package):
+        return f"{framework.name} fails when it loads {posixpath.basename(faults[0].needed_by) or faults[0].library}"
     falls_back = framework.name in ("onnxruntime", "tensorflow")
     return f"{framework.name} " + (
         "logs an error and runs on the CPU" if falls_back else "cannot use the GPU"

@@ -115,6 +115,20 @@ def _needs_cuda_torch(job: Job, package: Package, problem: Problem) -> Finding:
     )
 
 
+@problem_rule("cpu-only-build", "overwritten-for-cpu", topic="frameworks")
+@problem_rule("package-version-conflict", "overwritten")
+def _overwritten(job: Job, package: Package, problem: Problem) -> Finding:
+    again = f"{package.name}=={package.version}"
+    commands = (*wheels.uninstall(job.python, problem.subject), *wheels.reinstall(job.python, again))
+    return fail(
+        f"{problem.subject} has overwritten {package}, which installs into the same folder",
+        evidence=[("file", problem.found)],
+        fixes=[
+            Fix(f"Uninstall {problem.subject}, and reinstall {package.name}", "unsafe", commands=commands)
+        ],
+    )
+
+
 @package_check("numpy-abi-mismatch", "numpy-1")
 def numpy_abi(job: Job, package: Package, problem: Problem) -> Finding:
     """A binary was built for the other major version of numpy.

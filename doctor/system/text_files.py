@@ -7,7 +7,8 @@ from pathlib import Path
 def read(path: str | Path) -> str:
     """The file's text, stripped; empty if it cannot be read."""
     try:
-        return Path(path).read_text(encoding="utf-8", errors="replace").strip()
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read().strip()
     except (OSError, ValueError):  # A damaged file can give a path with a NUL.
         return ""
 

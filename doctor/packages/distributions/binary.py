@@ -8,25 +8,25 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 
-from gpudoctor.binaries import fatbin
+from gpudoctor.binaries import fatbin, symbols
 from gpudoctor.binaries.elf import DT_STRSZ, DT_STRTAB, Elf, Section, read_elf
 from gpudoctor.binaries.reader import BinaryError, opened
 from gpudoctor.core.units import KIB, MIB, Version, parse_version
-from gpudoctor.data import cuda, table
+from gpudoctor.data import cuda
 from gpudoctor.packages import inventory
 from gpudoctor.packages.contents import Kernels
 from gpudoctor.packages.session import DRIVER_LIBRARIES
 
-SCANNED = 16 * MIB
+SCANNED = 8 * MIB
 """Of a file's constant data. Compilers put strings before large tables."""
 TORCH_CUDA_LIBRARIES = ("libc10_cuda.so", "libtorch_cuda.so")
 TORCH_LIBRARIES = ("libc10.so", "libtorch_cpu.so", "libtorch_python.so", "libtorch.so", *TORCH_CUDA_LIBRARIES)
-_CHUNK, _OVERLAP = MIB, 64
-_NAMES_SCANNED = 256 * KIB
-_DLOPEN, _CAPSULE, _TORCH = b"dlopen\0", b"PyCapsule_GetPointer\0", b"\0_ZN3c10"
+_CHUNK, _OVERLAP = MIB, 96
+_NAMES_SEARCHED = 128 * KIB
+_DLOPEN, _CAPSULE, _TORCH = _MARKS = b"dlopen", b"PyCapsule_GetPointer", b"_ZN3c10"
 _SAMPLE = 48
 _COMMON = 0.25
-_OPENED = re.compile(rb"lib(?:cu|nv)\w{2,32}\.so\.\d[\d.]*(?=\0)")
+_OPENED = re.compile(rb"lib(?:cu|nv)\w{2,32}\.so(?:\.\d[\d.]*)?(?=\0)")
 _NUMPY = re.compile(rb"numpy\.(?:_core|core\.(?:multiarray|_multiarray_umath)\0)")
 _NO_GPU = re.compile(rb"(?:ot (?:compiled|built) with|(?:compiled|built) without) (?:GPU|CUDA|cuda)")
 _NUMBERED_BY_CUDA = ("cudart", "cublas", "cublasLt", "nvrtc", "nvJitLink")
@@ -78,10 +78,6 @@ class Binary:
         )
 
     @cached_property
-    def is_for_gpu(self) -> bool:
-        return self.needs_cuda or self.needs_torch or self.has_kernels or bool(self.opens)
-
-    @cached_property
     def kernels(self) -> Kernels:
         """What a good share of its kernels are compiled for. A library's odd few do not make it run."""
         with suppress(BinaryError):
@@ -94,12 +90,17 @@ class Binary:
 
     @cached_property
     def _marks(self) -> set[bytes]:
-        """Linkers put the names of a file's imports early in its string table."""
+        """Which of a few telling symbols it imports. In a small table, a search for the text is quicker."""
         with suppress(BinaryError):
             if self.elf and (at := self.elf.table_offset(DT_STRTAB)) is not None:
-                with opened(self.path) as reader:
-                    names = reader.at_most(at, min(self.elf.tags.get(DT_STRSZ, 0), _NAMES_SCANNED))
-                return {mark for mark in (_DLOPEN, _CAPSULE, _TORCH) if mark in names}
+                if (size := self.elf.tags.get(DT_STRSZ, 0)) <= _NAMES_SEARCHED:
+                    with opened(self.path) as reader:
+                        names = reader.at_most(at, size)
+                else:
+                    names = b"\0".join(
+                        os.fsencode(each.name) for each in symbols.imports(self.elf, prefixes=_MARKS)
+                    )
+                return {mark for mark in _MARKS if mark in names}
         return set()
 
     def _constants(self) -> Iterator[bytes]:
@@ -108,19 +109,35 @@ class Binary:
                 for start in range(0, min(section.size, SCANNED), _CHUNK):
                     yield reader.at_most(section.offset + start, min(_CHUNK + _OVERLAP, section.size - start))
 
-    def _find(self, pattern: re.Pattern[bytes], *marks: bytes) -> set[bytes]:
-        """A plain search for `marks` is several times as quick as the pattern."""
-        chunks = (each for each in self._constants() if any(mark in each for mark in marks))
-        return {found for chunk in chunks for found in pattern.findall(chunk)}
+    def _find(self, pattern: re.Pattern[bytes], mark: bytes) -> set[bytes]:
+        """A plain search for `mark` is several times as quick as the pattern, which is tried around it."""
+        found = set()
+        for chunk in self._constants():
+            at = chunk.find(mark)
+            while at >= 0:
+                found.update(pattern.findall(chunk, max(at - _OVERLAP, 0), at + _OVERLAP))
+                at = chunk.find(mark, at + _OVERLAP // 2)
+        return found
+
+    @property
+    def constants_size(self) -> int:
+        return self._sections.get(".rodata", Section(0, 0)).size
+
+    @cached_property
+    def _named(self) -> list[str]:
+        return sorted(each.decode() for each in self._find(_OPENED, b".so")) if _DLOPEN in self._marks else []
+
+    @property
+    def opens_driver(self) -> bool:
+        return any(name in DRIVER_LIBRARIES for name in self._named)
 
     @cached_property
     def opens(self) -> dict[str, list[str]]:
         """For each of CUDA's libraries that it may open as it runs, the names that it has for it."""
         found: dict[str, list[str]] = {}
-        if _DLOPEN in self._marks:
-            for name in sorted(each.decode() for each in self._find(_OPENED, b"libcu", b"libnv")):
-                if cuda.library_of(name) in table("cuda")["wheel"] and name not in self.needed:
-                    found.setdefault(cuda.library_of(name), []).append(name)
+        for name in self._named:
+            if ".so." in name and inventory.is_cuda_library(name) and name not in self.needed:
+                found.setdefault(cuda.library_of(name), []).append(name)
         return found
 
     @cached_property

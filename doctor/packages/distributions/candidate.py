@@ -5,12 +5,18 @@ import re
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+from gpudoctor.core.units import MIB
 from gpudoctor.data.package_records import Record
 from gpudoctor.packages import inventory
 from gpudoctor.packages.distributions.binary import Binary, plain_name
 from gpudoctor.packages.distributions.imports import Imports, stem
 from gpudoctor.packages.distributions.listing import Listing
 from gpudoctor.packages.distributions.site import Site
+
+_FOLLOWED, _FOLLOWED_IN_DEPENDENCY = 120, 20
+"""How many of a package's source files are read, breadth first. An engine brings dozens of packages."""
+_SMALL = MIB
+_SIGN_OF_GPU = re.compile("cuda|nvidia|gpu", re.IGNORECASE)
 
 Group = tuple[Binary, ...]
 """Files of which the package loads one: they differ only in the numbers in their paths."""
@@ -79,8 +85,23 @@ class Candidate:
 
     def is_for_gpu(self, root: Binary) -> bool:
         """Also through another distribution's library, as a binding is."""
-        own = any(each.is_for_gpu for each in self.closure(root))
-        return own or any(each.needs_cuda or each.has_kernels for each in self.borrowed(root))
+        files = self.closure(root)
+        return (
+            any(each.needs_cuda or each.has_kernels or each.needs_torch for each in files)
+            or any(each.needs_cuda or each.has_kernels for each in self.borrowed(root))
+            or any(map(self._opens_cuda, files))
+        )
+
+    @cached_property
+    def _speaks_of_gpu(self) -> bool:
+        fields = re.findall(r"^(?:Name|Summary|Keywords|Classifier):.*", self.listing.header, re.MULTILINE)
+        return any(map(_SIGN_OF_GPU.search, fields))
+
+    def _opens_cuda(self, file: Binary) -> bool:
+        """Searching every large library would take too long, and video codecs name the driver's too."""
+        if self._speaks_of_gpu:
+            return bool(file.opens) or file.opens_driver
+        return file.constants_size <= _SMALL and bool(file.opens)
 
     def has_kernels(self, group: Group) -> bool:
         return any(each.has_kernels for root in group for each in self.closure(root))
@@ -121,7 +142,8 @@ class Candidate:
 
     @cached_property
     def imports(self) -> Imports:
-        return Imports(self.site.finder, self.modules)
+        is_brought = self.listing.name in self.site.dependencies
+        return Imports(self.site.finder, self.modules, _FOLLOWED_IN_DEPENDENCY if is_brought else _FOLLOWED)
 
     def is_imported(self, group: Group) -> bool:
         return any(stem(each.path) in self.imports.compiled for each in group)

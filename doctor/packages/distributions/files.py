@@ -106,7 +106,8 @@ class Files:
         """Whether the package loads one of these files, or can do nothing on the GPU without one."""
         if self._candidate.is_loaded(group):
             return True
-        return group in self.main and not any(self._linked[each].loads for each in self.main)
+        others = (self._linked[each].loads or self._candidate.is_loaded(each) for each in self.main)
+        return group in self.main and not any(others)
 
     @cached_property
     def faults(self) -> tuple[Fault, ...]:
@@ -139,6 +140,8 @@ class Files:
         yield from self._for_other_python()
         for group, linked in self._linked.items():
             found = [*linked.problems, *unsuited(self._candidate, linked.root)]
+            if found and not self._is_vital(group):  # It may be a plugin for a torch that is not used here.
+                found = [each for each in found if each.kind not in ("no-module", "cpu-torch")]
             yield from (replace(each, certain=each.certain and self._is_vital(group)) for each in found)
         yield from self._without_cuda()
 
@@ -146,14 +149,23 @@ class Files:
         built = {built_for_python(path): path for path in self._candidate.listing.libraries}
         built.pop((), None)
         own = self._candidate.site.python.version[:2]
-        if built and own not in built:
+        candidate = self._candidate
+        if (
+            built
+            and own not in built
+            and (not candidate.gpu_groups or any(map(candidate.imports.loads, built.values())))
+        ):
             version, path = max(built.items())
             yield Problem(
                 kind="other-python", subject=path, wanted=format_version(version), found=format_version(own)
             )
 
     def _without_cuda(self) -> Iterator[Problem]:
-        candidate = self._candidate
+        candidate, name = self._candidate, self._candidate.listing.name
+        if not candidate.listing.libraries and self._record.main and not self._record.cpu_build:
+            yield Problem(kind="not-built", subject=self._record.main[0])
+        elif not candidate.listing.libraries and candidate.listing.has_cuda_setup:
+            yield Problem(kind="not-built", subject="that its setup.py builds", feature=name)
         if not candidate.binaries or any(
             each.has_kernels or each.needs_cuda or not each.elf for each in candidate.binaries
         ):
@@ -163,7 +175,7 @@ class Files:
                 kind="no-cuda",
                 subject=candidate.binaries[0].path,
                 wanted=self._record.cpu_build,
-                feature=candidate.listing.name,
+                feature=name,
             )
         elif self._torch and self._torch.cuda:
             extensions = [each for each in candidate.binaries if each.needs_torch][:GROUPS_LINKED]
@@ -184,6 +196,8 @@ class Files:
     def _major(self, root: Binary) -> Version:
         files = self._candidate.closure(root)
         linked = [major for each in files for name in each.needed if (major := cuda_major(name))]
+        if linked:
+            return (max(linked),)
         opened = [
             major
             for each in files
@@ -192,7 +206,7 @@ class Files:
             if (major := cuda_major(name))
         ]
         compiled = [each.kernels.ptx_cuda[0] for each in files if each.has_kernels and each.kernels.ptx_cuda]
-        majors = [max(linked)] if linked else compiled or opened
+        majors = compiled or opened
         return (min(majors),) if majors else ()
 
     @property

@@ -17,13 +17,14 @@ from typing import NamedTuple
 from gpudoctor.core.units import MIB
 from gpudoctor.system import text_files
 
-FILES_FOLLOWED = 200
 SOURCE_LIMIT = 2 * MIB
 _STATEMENT = re.compile(r"\n(?:from +([\w.]+) +import +(\([^)]*\)|[^\n#;]*)|import +([^\n#;]*))")
+_CDLL = re.compile(r"""\n(?:\w+ *= *)?(?:ctypes\.)?CDLL\(["'](lib[\w+-]+\.so[.\d]+)["']""")
+_NOT_A_NAME = re.compile(r"#.*|[()\\]")
 _SUPPLIES_SUBMODULES = ("meta_path", "__path__", "sys.modules")
-_DEFINES_UNSEEN = (
-    "import *", "__getattr__", "globals()", "locals()", "vars()", "sys.modules", "setattr(", "exec(", "__name__",
-)  # fmt: skip
+_DEFINES_UNSEEN = ("import *", "def __getattr__", "globals()", "locals()", "vars()", "sys.modules", "exec(")
+COMPILED_NAME = re.compile(r"_C|_C_\w+|_ext|\w+_cuda\w*|\w+_CUDA|\w+_kernels")
+"""How extensions for the GPU are usually named."""
 
 
 class Module(NamedTuple):
@@ -55,12 +56,15 @@ class Finder:
     def may_define(self, name: str, attribute: str) -> bool:
         """False only for a module of plain source that never spells the attribute."""
         module = self.find(name)
-        if module is None or not module.path.endswith(".py") or self.find(f"{name}.{attribute}"):
+        if module is None or not module.path.endswith(".py"):
             return True
         if self._last_read[0] != module.path:
             self._last_read = module.path, _source(module.path)
         source = self._last_read[1]
-        return not source or attribute in source or any(word in source for word in _DEFINES_UNSEEN)
+        is_spelt = (
+            not source or _has_word(source, attribute) or any(word in source for word in _DEFINES_UNSEEN)
+        )
+        return is_spelt or self.find(f"{name}.{attribute}") is not None
 
     def _entries(self, folder: str) -> dict[str, list[str]]:
         if folder not in self._listed:
@@ -94,8 +98,12 @@ def _source(path: str) -> str:
     return ""
 
 
+def _has_word(source: str, word: str) -> bool:
+    return f" {word}(" in source or bool(word in source and re.search(rf"{re.escape(word)}\b", source))
+
+
 def _names(text: str) -> list[str]:
-    words = (each.split() for each in re.sub(r"#.*|[()\\]", "", text).split(","))
+    words = (each.split() for each in _NOT_A_NAME.sub("", text).split(","))
     return [each[0] for each in words if each and each[0].replace(".", "").isidentifier()]
 
 
@@ -127,7 +135,7 @@ def _top_level(source: str) -> list[ast.stmt]:
 class Imports:
     """What importing `entries` brings in. Other distributions' source is not followed."""
 
-    def __init__(self, finder: Finder, entries: Sequence[str]) -> None:
+    def __init__(self, finder: Finder, entries: Sequence[str], most_files: int) -> None:
         self._finder, self._entries = finder, entries
         self._own = tuple(f"{each.partition('.')[0]}." for each in entries)
         self._packages: dict[str, str] = {}
@@ -136,16 +144,19 @@ class Imports:
         """The compiled modules, each without its ending."""
         self.modules: dict[str, str] = {}
         """Each module that is imported, and the first file that imports it."""
+        self._mentions: dict[tuple[str, ...], bool] = {}
         self._taken: dict[tuple[str, str], str] = {}
         queue = deque((each, "") for each in entries)
-        while queue and len(self.sources) < FILES_FOLLOWED:
+        while queue and len(self.sources) < most_files:
             name, importer = queue.popleft()
             if name and name not in self.modules:
                 self.modules[name] = importer
                 queue.append((name.rpartition(".")[0], importer))
-                queue.extend(self._follow(name))
+                queue.extend(each for each in self._follow(name) if each[0] not in self.modules)
 
     def _follow(self, name: str) -> Iterator[tuple[str, str]]:
+        if not f"{name}.".startswith(self._own) and "." in name:
+            return
         if not (module := self._finder.find(name)):
             return
         if module.path.endswith(".so"):
@@ -156,31 +167,36 @@ class Imports:
             for other, taken in statements(source, package):
                 yield other, module.path
                 if f"{other}.".startswith(self._own):
-                    inner = (f"{other}.{each}" for each in taken)
+                    is_package = bool((self._finder.find(other) or Module("")).folders)
+                    inner = (f"{other}.{each}" for each in taken if is_package)
                     yield from ((each, module.path) for each in inner if self._finder.find(each))
+                    self._taken |= {(other, each): module.path for each in taken if each == "_C"}
                 elif other.partition(".")[0] not in _STANDARD:
                     self._taken |= {(other, each): module.path for each in taken}
 
     def mentions(self, *words: str) -> bool:
-        return any(word in source for source in self.sources.values() for word in words)
-
-    def _constants(self, word: str) -> Iterator[str]:
-        """The strings in the statements that hold `word` and are certain to run."""
-        for source in self.sources.values():
-            for statement in _top_level(source) if word in source else ():
-                if isinstance(statement, ast.Expr | ast.Assign) and word in ast.unparse(statement):
-                    nodes = (each for each in ast.walk(statement) if isinstance(each, ast.Constant))
-                    yield from (each.value for each in nodes if isinstance(each.value, str))
+        if words not in self._mentions:
+            self._mentions[words] = any(word in source for source in self.sources.values() for word in words)
+        return self._mentions[words]
 
     def loads(self, path: str) -> bool:
         """Whether the file is imported, or named in a statement that is certain to run."""
         name = os.path.basename(path)
-        return stem(path) in self.compiled or any(each.endswith(name) for each in self._constants(name))
+        return stem(path) in self.compiled or any(
+            isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.endswith(name)
+            for source in self.sources.values()
+            if name in source
+            for statement in _top_level(source)
+            if isinstance(statement, ast.Expr | ast.Assign)
+            for node in ast.walk(statement)
+        )
 
-    @property
+    @cached_property
     def opened(self) -> list[str]:
         """The libraries that it has ctypes look for by name."""
-        return [each for each in self._constants("CDLL(") if re.fullmatch(r"lib[\w+-]+\.so[.\d]+", each)]
+        return [
+            name for source in self.sources.values() if "CDLL(" in source for name in _CDLL.findall(source)
+        ]
 
     def _real_statements(self, importer: str) -> Iterator[tuple[str, list[str]]]:
         """Without the lines that only look like imports, as in a docstring."""
@@ -197,13 +213,22 @@ class Imports:
             return importer is not None
         return any(f"{each}.".startswith(f"{name}.") for each, _ in self._real_statements(importer))
 
+    def _may_define(self, module: str, name: str, importer: str) -> bool:
+        if (
+            f"{module}.".startswith(self._own)
+            and self._packages[importer] == module
+            and importer.endswith("/__init__.py")
+        ):
+            return bool(self._finder.find(f"{module}.{name}")) or f"{name} =" in self.sources[importer]
+        return self._finder.may_define(module, name)
+
     @cached_property
     def missing_names(self) -> list[str]:
-        """What it takes from other distributions' modules, whose source has no such word."""
+        """What it takes from other distributions' modules whose source has no such word, or its own `_C`."""
         return [
             f"{module}.{name}"
-            for (module, name), importer in self._taken.items()
-            if not self._finder.may_define(module, name)
+            for (module, name), importer in sorted(self._taken.items())
+            if not self._may_define(module, name, importer)
             and any(each == module and name in taken for each, taken in self._real_statements(importer))
         ]
 

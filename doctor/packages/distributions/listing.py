@@ -34,6 +34,8 @@ class Listing:
         self.folders: dict[str, str] = {}
         """Where no list of files tells: the folder or file of each top-level module."""
         self.record_is_damaged = False
+        self.is_from_source = False
+        """True for what came from a folder, a repository or a file, and from no index."""
 
     def __str__(self) -> str:
         return str(self.distribution)
@@ -59,6 +61,12 @@ class Listing:
     @cached_property
     def has_cuda_source(self) -> bool:
         return ".cu," in self.rows()
+
+    @cached_property
+    def has_cuda_setup(self) -> bool:
+        """For an editable install: whether the setup.py beside it builds an extension for CUDA."""
+        roots = {f"{folder}/{up}" for folder in self.folders.values() for up in ("..", "../..")}
+        return any("CUDAExtension" in text_files.read(f"{root}/setup.py") for root in roots)
 
     @cached_property
     def modules(self) -> tuple[str, ...]:
@@ -138,6 +146,7 @@ def _of_python(distribution: Distribution, python: PythonEnvironment) -> Listing
     is_wheel = distribution.info.endswith(".dist-info") and distribution.installer in ("pip", "uv")
     is_listed = "," in rows and "\0" not in rows
     listing.record_is_damaged = is_wheel and not is_listed
+    listing.is_from_source = not is_listed or "direct_url.json," in rows
     for path, size in _libraries_in(rows):
         listing.libraries[os.path.normpath(f"{distribution.location}/{path}")] = size
     if not is_listed or _is_editable(distribution, rows):

@@ -20,10 +20,11 @@ def imports_torch(candidate: Candidate) -> bool:
 
 def _is_known(candidate: Candidate, name: str, holder: Listing) -> bool:
     imports = candidate.imports
-    if holder is candidate.listing or name in TORCH_LIBRARIES:
+    # A wheel of libraries alone is loaded by another package, which knows where everything lies.
+    if holder is candidate.listing or name in TORCH_LIBRARIES or not (candidate.modules or imports.sources):
         return True
-    if holder.name in candidate.site.brings(candidate.listing.name, extras=True) and (
-        not imports.sources or imports.mentions(*_LOADING)
+    if imports.mentions(*_LOADING) and holder.name in candidate.site.brings(
+        candidate.listing.name, extras=True
     ):
         return True
     imported = (f"{verb} {module}" for module in holder.modules for verb in ("import", "from"))

@@ -9,7 +9,9 @@ from gpudoctor.core.units import format_version
 from gpudoctor.data import table
 from gpudoctor.data.package_records import Record
 from gpudoctor.facts.packages import Problem
+from gpudoctor.packages import metadata
 from gpudoctor.packages.distributions.candidate import Candidate
+from gpudoctor.packages.distributions.imports import COMPILED_NAME
 from gpudoctor.packages.distributions.listing import Listing
 
 if TYPE_CHECKING:
@@ -114,16 +116,28 @@ def _owner(candidate: Candidate, module: str) -> Listing | None:
     return named or next((each for each in required if top in each.modules), None)
 
 
+def _is_own_extension(candidate: Candidate, module: str, is_in_own_folder: bool) -> bool:
+    is_declared = not is_in_own_folder and ("." in module or bool(_requirement_for(candidate, module)))
+    return (
+        bool(COMPILED_NAME.fullmatch(module.rpartition(".")[2]))
+        and not is_declared
+        and not candidate.gpu_groups
+    )
+
+
 def unimportable(candidate: Candidate) -> Iterator[Problem]:
     """By the import statements in its source."""
     imports, own = candidate.imports, {each.partition(".")[0] for each in candidate.modules}
     for module in (*imports.missing, *imports.missing_names):
         top = module.partition(".")[0]
         owner = _owner(candidate, module) if module != top else None
-        if top in own and (owner is None or owner is candidate.listing):
-            if not any(f"{module.replace('.', '/')}." in each for each in candidate.listing.libraries):
-                kind = "not-built" if candidate.listing.has_cuda_source else "own-module"
-                yield Problem(kind=kind, subject=module, certain=module in imports.missing)
+        is_own = top in own and (owner is None or owner is candidate.listing)
+        if is_own and any(f"{module.replace('.', '/')}." in each for each in candidate.listing.libraries):
+            continue  # The file is lost, or for another Python, which is told.
+        if _is_own_extension(candidate, module, is_own):
+            yield Problem(kind="not-built", subject=module)
+        elif is_own:
+            yield Problem(kind="own-module", subject=module)
         elif owner:
             yield Problem(kind="no-name", subject=owner.name, wanted=module, found=owner.distribution.version)
         else:
@@ -135,3 +149,24 @@ def _requirement_for(candidate: Candidate, module: str) -> str:
     declared = candidate.site.requirements(candidate.listing)
     alike = (each for each in declared if canonical(each.name) == canonical(module))
     return next((f"{each.name}{each.specifier}" for each in alike), "")
+
+
+def overwritten(candidate: Candidate, gpu: set[str]) -> Iterator[Problem]:
+    """By a distribution of a like name that installs into the same folder, as faiss-cpu does into faiss-gpu's."""
+    own = candidate.listing.distribution
+    tops = {each.partition(".")[0] for each in candidate.modules}
+    for name, other in candidate.site.listings.items():
+        if (
+            name == own.name
+            or tops.isdisjoint(name.split("-"))
+            or other.distribution.location != own.location
+        ):
+            continue
+        is_rival = any(
+            f"{top}/__init__.py," in other.rows() for top in tops
+        ) and name not in candidate.site.brings(own.name)
+        if is_rival and (found := metadata.overwrite([own, other.distribution])) and found.winner == name:
+            kind = "overwritten" if name in gpu else "overwritten-for-cpu"
+            yield Problem(
+                kind=kind, subject=name, found=found.path, certain=name not in gpu and bool(other.libraries)
+            )

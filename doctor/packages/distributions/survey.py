@@ -61,6 +61,7 @@ class Survey:
             bool(candidate.gpu_groups or self._compiles_with(candidate))
             or self._builds_extensions(candidate)
             or self._seems_broken(candidate)
+            or self._seems_unbuilt(candidate)
         )
 
     def _compiles_with(self, candidate: Candidate) -> list[str]:
@@ -71,6 +72,18 @@ class Survey:
         required = self._site.required_by(candidate.listing.name)
         return (
             {"torch", "ninja"} <= required and not candidate.gpu_groups and candidate.listing.has_cuda_source
+        )
+
+    def _seems_unbuilt(self, candidate: Candidate) -> bool:
+        """Whether it was installed from source for torch, and lacks the extension that it should have."""
+        listing = candidate.listing
+        if listing.libraries or not (
+            listing.is_from_source or "ninja" in self._site.required_by(listing.name)
+        ):
+            return False
+        return self._site.torch is not None and (
+            listing.has_cuda_setup
+            or any(each.kind == "not-built" for each in requirements.unimportable(candidate))
         )
 
     def _seems_broken(self, candidate: Candidate) -> bool:
@@ -105,7 +118,8 @@ class Survey:
         return [
             each
             for each in found
-            if not self._companion(each.subject) and not (is_told and each.subject in self._site.frameworks)
+            if not self._companion(each.subject)
+            and not (is_told and (each.subject in self._site.frameworks or each.subject in self._frameworks))
         ]
 
     def read(self, candidate: Candidate) -> Package:
@@ -150,7 +164,11 @@ class Survey:
         listing, record, site = candidate.listing, candidate.record, self._site
         files = Files(candidate, self._linker)
         problems = [*_damaged_metadata(candidate), *files.problems(), *requirements.unimportable(candidate)]
-        problems += [*self._unmet(candidate), *_refused_variables(candidate)]
+        problems += [
+            *self._unmet(candidate),
+            *requirements.overwritten(candidate, set(self.found)),
+            *_refused_variables(candidate),
+        ]
         if self._companion(listing.name):
             problems = [each for each in problems if each.kind != "no-cuda"]
         jit = record.jit or (_EXTENSION_BUILDER if self._builds_extensions(candidate) else Jit())
@@ -159,9 +177,7 @@ class Survey:
         tools = Tools(candidate, Jit() if is_replaced or is_for_cpu else jit, self._deadline)
         problems += tools.problems()
         compilers = (self._compilers[name] for name in self._compiles_with(candidate))
-        imported = [
-            each.record.name for each in compilers if any(map(candidate.imports.is_certain, each.modules))
-        ]
+        imported = [each.record.name for each in compilers if candidate.imports.modules.keys() & each.modules]
         return replace(
             package,
             cuda=files.cuda,
