@@ -5,10 +5,12 @@ A real workload gives the truth. The check must give the same verdict and the ri
 where the cause is in the environment, the workload must run after sourcing the generated env.sh.
 
 It needs root, a full toolkit with its compat folder, a system cuDNN older than torch's, and a `python3`
-on PATH with torch, JAX, onnx and the CPU onnxruntime. NVIDIA's cudnn-devel images have the first three.
+on PATH with torch for CUDA 13, JAX, CuPy, numba, numpy 2.5, onnx and the CPU onnxruntime, and nothing
+broken. NVIDIA's cudnn-devel images have the first three.
 
     pip install --no-deps --target /tmp/ort onnxruntime-gpu
-    python benchmarks/fault_lab.py --onnxruntime-gpu /tmp/ort --peer 'env-doctor=env-doctor check --ci'
+    pip download --no-deps -d /tmp/wheels bitsandbytes==0.45.5 ctranslate2 numba-cuda==0.30.4 numpy==1.26.4
+    python benchmarks/fault_lab.py --onnxruntime-gpu /tmp/ort --wheels /tmp/wheels
 """
 
 import argparse
@@ -24,7 +26,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 
-# WORK is an empty folder, and FIRST one that stands first on LD_LIBRARY_PATH.
+# WORK is an empty folder, and FIRST one that stands first on LD_LIBRARY_PATH. `add` installs wheels from
+# WHEELS, and `extension` builds a package of one kernel, with these flags for nvcc.
 SCRIPT = """
 set -e
 mount -t tmpfs none $WORK; FIRST=$WORK/first; mkdir $FIRST; export LD_LIBRARY_PATH=$FIRST:$LD_LIBRARY_PATH
@@ -32,6 +35,16 @@ hold() {{
     read -r _ < <(exec python3 {workloads} hold $1)
     trap "kill $!; wait $!" EXIT
 }}
+add() {{
+    for name; do python3 -m pip install -q --no-deps --no-compile --target $WORK/site $WHEELS/$name-*.whl; done
+    export PYTHONPATH=$WORK/site
+}}
+extension() {{
+    mkdir -p $WORK/site/ext; export PYTHONPATH=$WORK/site
+    nvcc -shared -Xcompiler -fPIC {kernel} -o $WORK/site/ext/libext.so "$@"
+    printf 'import ctypes\\nlib = ctypes.CDLL(__path__[0] + "/libext.so")\\n' >$WORK/site/ext/__init__.py
+}}
+export TRITON_CACHE_DIR=$WORK/triton TORCHINDUCTOR_CACHE_DIR=$WORK/inductor
 {shell}
 set +e
 step() {{ log=$LOGS/$1; shift; timeout 120 "$@" >$log.out 2>$log.err; echo $? >$log.status; }}
@@ -51,7 +64,7 @@ def output_of(command):
     return subprocess.check_output(command, shell=True, text=True).strip()
 
 
-def machine_variables(onnxruntime_gpu):
+def machine_variables(onnxruntime_gpu, wheels):
     uuids = output_of("nvidia-smi --query-gpu=uuid --format=csv,noheader").split()
 
     def folder_of(library):
@@ -65,6 +78,7 @@ def machine_variables(onnxruntime_gpu):
         "SYSTEM_CUDNN": folder_of("libcudnn.so.9"),
         "SITE": output_of("python3 -c 'import site; print(site.getsitepackages()[0])'"),
         "ORT": str(onnxruntime_gpu),
+        "WHEELS": str(wheels),
     }
 
 
@@ -75,6 +89,7 @@ def run(name, setup, variables, peers, logs):
     script = SCRIPT.format(
         shell=setup["shell"],
         workloads=shlex.quote(str(HERE / "fault_lab_workloads.py")),
+        kernel=shlex.quote(str(HERE / "fault_lab_kernel.cu")),
         workload=setup.get("workload", "torch"),
         gpudoctor=shlex.quote(str(Path(sys.executable).with_name("gpudoctor"))),
         doctor=setup.get("doctor", "check"),
@@ -132,6 +147,7 @@ def main():
     )
     parser.add_argument("names", nargs="*", help="the set-ups to run; all by default")
     parser.add_argument("--onnxruntime-gpu", type=Path, help="where it is installed; its set-ups need it")
+    parser.add_argument("--wheels", type=Path, help="where those of the docstring were downloaded")
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=COMMAND", help="another doctor")
     parser.add_argument("--jobs", type=int, default=8)
     parser.add_argument("--logs", type=Path, default=Path(tempfile.gettempdir()) / "fault-lab")
@@ -141,10 +157,12 @@ def main():
     setups = {
         name: setup
         for name, setup in setups.items()
-        if name in (args.names or setups) and (args.onnxruntime_gpu or "$ORT" not in setup["shell"])
+        if name in (args.names or setups)
+        and (args.onnxruntime_gpu or "$ORT" not in setup["shell"])
+        and (args.wheels or "add " not in setup["shell"])
     }
     peers = dict(peer.split("=", 1) for peer in args.peer)
-    variables = machine_variables(args.onnxruntime_gpu)
+    variables = machine_variables(args.onnxruntime_gpu, args.wheels)
 
     def run_one(name):
         return name, run(name, setups[name], variables, peers, args.logs.resolve())

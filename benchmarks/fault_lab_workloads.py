@@ -48,6 +48,46 @@ def cupy():
     assert float((cupy.ones((64, 64)) @ cupy.ones((64, 64))).sum()) == 64**3
 
 
+def torch_compile():
+    import torch
+
+    assert torch.compile(lambda x: x.cos() + 1)(torch.zeros(64, device="cuda")).sum() == 128
+
+
+def extension():
+    import ext
+
+    assert not ext.lib.run()
+
+
+def bitsandbytes():
+    import bitsandbytes
+    import torch
+
+    bitsandbytes.functional.quantize_4bit(torch.ones(64, 64).half().cuda())[0].tolist()
+
+
+def ctranslate2():
+    """What its first matrix product does, which takes a model to reach."""
+    import ctranslate2
+
+    assert ctranslate2.get_cuda_device_count()
+    ctypes.CDLL("libcublas.so.12")
+
+
+def numba():
+    import numpy as np
+    from numba import cuda
+
+    @cuda.jit
+    def add(x):
+        cuda.atomic.add(x, 0, 1)
+
+    x = np.zeros(1)
+    add[1, 8](x)
+    assert x[0] == 8
+
+
 def everything():
     for name in ("torch", "jax", "cupy"):
         subprocess.run([sys.executable, __file__, name], check=True)

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 WIDER = {
+    "torch-torchvision-mismatch": "package-version-conflict",
     "jax-plugin-mismatch": "package-version-conflict",
     "framework-damaged": "package-damaged",
     "library-unusable": "package-damaged",

@@ -13,6 +13,7 @@ ECC_UNCORRECTABLE, OPERATING_SYSTEM, SYSTEM_NOT_READY, DRIVER_MISMATCH = 214, 30
 COMPAT_NOT_SUPPORTED, UNKNOWN = 804, 999
 NVML_DRIVER_MISMATCH, NVML_GPU_IS_LOST = 18, 15
 XID_OFF_THE_BUS = 79
+_FILES_FOR_A_CONTEXT = 128
 DEVICE_ORDERS = ("FASTEST_FIRST", "PCI_BUS_ID")
 
 
@@ -150,6 +151,7 @@ def _start_cause(state: DriverState) -> str | None:
         "mig-slice-not-selected": sees_none and any(gpu.mig_enabled for gpu in state.nvml.devices),
         "fabric-manager-not-running": code == SYSTEM_NOT_READY,
         "address-space-limit": code in (OUT_OF_MEMORY, OPERATING_SYSTEM) and bool(state.limits.address_space),
+        "open-files-limit-low": _has_too_few_files(state),
         "driver-broken-after-suspend": code == UNKNOWN
         and not state.nvml.failure
         and state.kernel.suspends != 0,
@@ -181,7 +183,14 @@ def _device_cause(state: DriverState, device: CudaDevice) -> str:
         return "gpu-ecc-fault"
     if device.failure and device.failure.kind == "load":
         return "driver-library-unusable"
-    return "gpu-fell-off-bus" if gpu and gpu.lost else "gpu-kernel-failed"
+    if gpu and gpu.lost:
+        return "gpu-fell-off-bus"
+    return "open-files-limit-low" if _has_too_few_files(state) else "gpu-kernel-failed"
+
+
+def _has_too_few_files(state: DriverState) -> bool:
+    """A context opens the device's nodes dozens of times, and the driver does not say when it cannot."""
+    return state.limits.open_files is not None and state.limits.open_files < _FILES_FOR_A_CONTEXT
 
 
 def used_gpus(state: DriverState) -> list[NvmlDevice]:

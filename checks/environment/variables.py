@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.checks.driver.diagnosis import first_cause
 from gpudoctor.core.declare import check, summary
-from gpudoctor.core.findings import EnvChange, Finding, Fix, warn
+from gpudoctor.core.findings import EnvChange, Finding, Fix, fail, warn
 from gpudoctor.core.path_lists import without_entries
 from gpudoctor.core.wording import listed
-from gpudoctor.facts.driver import Limits
+from gpudoctor.facts.driver import DriverState, Limits
 from gpudoctor.facts.host import Environment, Host
 
 _DEBUG_VARIABLES = {
@@ -106,10 +107,11 @@ def nccl_interface(environment: Environment, limits: Limits) -> Iterator[Finding
 
 
 @check("open-files-limit-low", topic="environment")
-def open_files(limits: Limits) -> Iterator[Finding]:
+def open_files(limits: Limits, state: DriverState | None) -> Iterator[Finding]:
     """The process may open fewer than the usual 1,024 files.
 
-    Each CUDA context takes dozens of descriptors, and torch's DataLoader one for each shared tensor.
+    Each CUDA context takes dozens of descriptors, and torch's DataLoader one for each shared tensor. With
+    too few for a context, CUDA does not start, and this fails.
     """
     soft, hard = limits.open_files, limits.open_files_hard
     if soft is not None and soft < _MIN_OPEN_FILES:
@@ -117,4 +119,9 @@ def open_files(limits: Limits) -> Iterator[Finding]:
         if hard is not None and hard <= soft:
             fix = Fix("Ask for the hard limit to be raised where it is set")
         evidence = [("hard", f"limit {hard or 'none'}")]
-        yield warn(f"ulimit -n allows only {soft} open files", evidence=evidence, fixes=[fix])
+        if first_cause(state) == "open-files-limit-low":
+            yield fail(
+                f"ulimit -n allows only {soft} open files, too few for CUDA", evidence=evidence, fixes=[fix]
+            )
+        else:
+            yield warn(f"ulimit -n allows only {soft} open files", evidence=evidence, fixes=[fix])

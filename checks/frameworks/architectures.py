@@ -9,7 +9,7 @@ from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.archs import Code, serves
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
-from gpudoctor.core.findings import Finding, Fix, fail
+from gpudoctor.core.findings import Finding, Fix, fail, note
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
@@ -106,4 +106,20 @@ def ptx_newer_than_driver(job: Job, framework: Framework) -> Iterator[Finding]:
                 update_driver(cuda.paired_driver(framework.ptx_cuda), framework.ptx_cuda),
                 wheels.framework(framework.name, job.python, job.target),
             ],
+        )
+
+
+@framework_check("ptx-compiled-at-start", topic="frameworks")
+def ptx_at_start(job: Job, framework: Framework) -> Iterator[Finding]:
+    """A framework has no machine code for this GPU, so that the driver compiles its kernels from PTX.
+
+    It runs, but the first use of each kernel is slow: minutes in all. The driver keeps the results in
+    ~/.nv/ComputeCache, which a container loses when it ends.
+    """
+    archs, driver = compiled_at_start(job, framework), job.target.driver_cuda
+    if archs and framework in job.frameworks.installed and framework.ptx_cuda[:2] <= driver[:2]:
+        yield note(
+            f"{framework} has only PTX for {gpus(archs)}, which the driver compiles as each kernel is first used",
+            evidence=[("holds", " ".join(framework.code))],
+            fixes=[Fix(f"For a quick start, install a build of {framework.name} that has code for this GPU")],
         )

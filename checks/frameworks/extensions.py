@@ -38,7 +38,7 @@ def _built_for_other(
 def _lacks_symbols(job: Job, package: Package, problem: Problem) -> Finding:
     found = _built_for_other(
         str(package),
-        job.framework("torch"),
+        job.framework("torch") or "the installed torch",
         problem.subject,
         problem.wanted.split(),
         problem.found == "1",

@@ -27,7 +27,7 @@ _ACCEPTED = {
         "JAX_DEBUG_NANS": (_TRUTH, "true or false"),
     },
     "cupy": {
-        "CUPY_ACCELERATORS": (r"((cub|cutensor|cutensornet|cuda_compute)?(,|$))*", "cub or cutensor"),
+        "CUPY_ACCELERATORS": (r"((cub|cutensor|cutensornet|cuda_compute|nvmath)?(,|$))*", "cub or cutensor"),
         "CUPY_GPU_MEMORY_LIMIT": (rf"|\s*\+?[\d_]+\s*|{_NUMBER}%", "a number of bytes, or a percentage"),
     },
 }
@@ -67,7 +67,7 @@ def _torch_problems(job: Job, torch: Framework) -> Iterator[Problem]:
     names = [name for name in read if job.environment.get(name)]
     for name in names[:1]:
         value = job.environment.variables[name]
-        if bad := dict(allocator_settings.problems(value, torch.unknown_options)):
+        if bad := dict(allocator_settings.problems(value, torch.unknown_options, release_of(torch.version))):
             kept = [option for option in allocator_settings.options(value) if option not in bad]
             yield (
                 name,

@@ -78,6 +78,9 @@ def bypass(lookup: Lookup, state: DriverState) -> list[Fix]:
     blocking = [lookup.picked, *(copy for copy in ahead if copy.via and copy.kind != "foreign")]
     if _needed_entry(state) in [copy.entry for copy in blocking if copy.entry is not None]:
         return [_preload(good)] if good else []
+    working = state.libraries.cuda.picked if state.cuda.passed else None
+    if not good and working and posixpath.dirname(working.path) == posixpath.dirname(lookup.picked.path):
+        return []  # It is the driver's own copy that is broken.
     changes: list[EnvChange] = []
     words = []
     for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"):

@@ -18,6 +18,7 @@ from gpudoctor.engine import registry
 from gpudoctor.facts.driver import CudaProof
 
 MACHINE_TOPICS = ("driver", "devices", "health", "memory")
+_ROOT_CAUSES = {*MACHINE_TOPICS, "open-files-limit-low"}
 _RUN_TIME_BUILDS = ("cuda-home-not-set", "torch-cuda-version-mismatch", "ld-missing-libcuda")
 Ran = list[tuple[CheckResult, list[Finding]]]
 
@@ -120,7 +121,7 @@ def plan(settings: Settings) -> Plan:
     return Plan(
         selected,
         frozenset(each for each in others if {each.id, each.topic} & names),
-        frozenset(each for each in others if explains and each.topic in MACHINE_TOPICS),
+        frozenset(each for each in others if explains and {each.id, each.topic} & _ROOT_CAUSES),
         tuple(clashes),
         is_gate=True,
     )

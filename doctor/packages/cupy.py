@@ -34,7 +34,10 @@ def _cuda(folder: str, python: PythonEnvironment, wheel: str) -> Version:
     recorded = re.search(r'"cuda": *"(\d+)', text_files.read(f"{folder}/.data/_wheel.json"))
     named = re.search(r"cuda(1\d)", wheel)
     conda = python.distribution("cuda-version", "cudatoolkit")
-    return parse_version((recorded or named or ["", conda.version if conda else ""])[1])[:1]
+    # In conda's build the wheel's record may name another CUDA than the one that it loads.
+    if conda and not named:
+        return parse_version(conda.version)[:1]
+    return parse_version((recorded or named or ["", ""])[1])[:1]
 
 
 def identify(folder: str, python: PythonEnvironment) -> Framework | None:

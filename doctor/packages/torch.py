@@ -174,7 +174,11 @@ def _mismatches(torch: Framework, companion: Companion, pin: str) -> Iterator[tu
         yield f"it needs torch{pin}", lowest(pin)[:2] != release_of(torch.version)[:2]
     tag = companion.version.partition("+")[2]
     if match := re.fullmatch(r"cu(\d{1,2})(\d)", tag):
-        if torch.cuda[:1] != (int(match[1]),):
+        checks_minor = "if ta_version != t_version" in text_files.read(
+            f"{companion.location}/_extension/utils.py"
+        )
+        length = 2 if checks_minor else 1
+        if torch.cuda[:length] != _tagged_cuda(companion.version)[:length]:
             own = f"CUDA {format_version(torch.cuda)}" if torch.cuda else "the CPU"
             yield f"it was built for CUDA {match[1]}.{match[2]}, and torch for {own}", True
     elif tag == "cpu" and torch.cuda:

@@ -54,7 +54,7 @@ def test_another_tools_broken_pyproject_is_not_ours(tmp_path):
         ("min-gpus = true", "min-gpus"),
         ("timeout = -1", "timeout"),
         ('ignore = ["no-gpus"]', "did you mean 'no-gpu'"),
-        ('require = ["trch"]', "require"),
+        ('require = ["torch==2.5"]', "require"),
         ("python = 3.11", "wrong kind of value"),
         ("\n\nfor = build", "line 3"),
     ],

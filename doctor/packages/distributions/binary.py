@@ -167,3 +167,11 @@ class Binary:
         """The CUDA release that one of the toolkit's programs prints for `--version`."""
         found = self._find(re.compile(rb"tools, release \d+\.\d+"), b"tools, release ")
         return parse_version(min(found, default=b"").decode())
+
+    @property
+    def remains_name_gpu(self) -> bool:
+        """For a file that cannot be read: whether its name, or what is left of its start, speaks of a GPU."""
+        start = b""
+        with suppress(BinaryError), opened(self.path) as reader:
+            start = reader.at_most(0, _NAMES_SEARCHED)
+        return bool(re.search(rb"(?i)cuda|libcu|libtorch|libc10|gpu", os.fsencode(self.name) + start))

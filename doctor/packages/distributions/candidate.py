@@ -52,6 +52,14 @@ class Candidate:
         is_changed = is_other and size not in ("", str(os.path.getsize(file.path)))
         return not is_other or is_changed or bool(re.search(r"\.(cpython-|abi3\.)", file.name))
 
+    @property
+    def is_unreadable(self) -> bool:
+        """Whether it has a damaged binary, or GPU code that is all for another Python."""
+        if self.binaries:
+            return not all(each.elf for each in self.binaries)
+        others = (self.site.binary(path) for path in self.listing.libraries if built_for_python(path))
+        return any(each.needs_cuda or each.needs_torch or each.has_kernels for each in others)
+
     @cached_property
     def is_cuda_runtime(self) -> bool:
         """Whether it is one of CUDA's own libraries, which are judged through the packages that load them."""
@@ -93,13 +101,13 @@ class Candidate:
         )
 
     @cached_property
-    def _speaks_of_gpu(self) -> bool:
+    def speaks_of_gpu(self) -> bool:
         fields = re.findall(r"^(?:Name|Summary|Keywords|Classifier):.*", self.listing.header, re.MULTILINE)
         return any(map(_SIGN_OF_GPU.search, fields))
 
     def _opens_cuda(self, file: Binary) -> bool:
         """Searching every large library would take too long, and video codecs name the driver's too."""
-        if self._speaks_of_gpu:
+        if self.speaks_of_gpu:
             return bool(file.opens) or file.opens_driver
         return file.constants_size <= _SMALL and bool(file.opens)
 

@@ -48,8 +48,10 @@ class Tools:
         jit = self._jit
         found = [*self._compiler(), *self._ptxas(), *self._nvcc(), *self._nvvm()]
         found += [problem for each in jit.caches for problem in self._cache(each)]
+        vital = ("no-nvcc",) if jit.nvcc_at_import else ()
+        name = self._candidate.listing.name
         return [
-            replace(each, feature=self._candidate.listing.name) if jit.optional else each for each in found
+            replace(each, feature=name) if jit.optional and each.kind not in vital else each for each in found
         ]
 
     def _which(self, name: str) -> str | None:

@@ -85,7 +85,9 @@ class Linker:
             if torch.build in ("damaged", "impostor") or any(not each.only_for for each in torch.faults):
                 return Linked(root)  # torch's own finding comes first.
             if torch.build != "cuda" and any(
-                name in TORCH_CUDA_LIBRARIES for each in files for name in each.needed
+                name in TORCH_CUDA_LIBRARIES and not os.path.exists(f"{torch.location}/lib/{name}")
+                for each in files
+                for name in each.needed
             ):
                 return Linked(
                     root, problems=(Problem(kind="cpu-torch", subject=root.path, found=str(torch)),)

@@ -4,6 +4,8 @@ Packages do this in too many ways to follow. So a library counts as loaded if th
 the package shows any sign of knowing where.
 """
 
+import os
+
 from gpudoctor.packages.distributions.binary import TORCH_LIBRARIES
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.listing import Listing
@@ -21,7 +23,7 @@ def imports_torch(candidate: Candidate) -> bool:
 def _is_known(candidate: Candidate, name: str, holder: Listing) -> bool:
     imports = candidate.imports
     # A wheel of libraries alone is loaded by another package, which knows where everything lies.
-    if holder is candidate.listing or name in TORCH_LIBRARIES or not (candidate.modules or imports.sources):
+    if holder is candidate.listing or not (candidate.modules or imports.sources):
         return True
     if imports.mentions(*_LOADING) and holder.name in candidate.site.brings(
         candidate.listing.name, extras=True
@@ -34,5 +36,8 @@ def _is_known(candidate: Candidate, name: str, holder: Listing) -> bool:
 
 def supplier(candidate: Candidate, name: str) -> str | None:
     """The file that the package is taken to load for the library `name`."""
+    torch = candidate.site.torch
+    if torch and name in TORCH_LIBRARIES and os.path.exists(own := f"{torch.location}/lib/{name}"):
+        return own
     holders = sorted(candidate.site.holders.get(name, ()), key=lambda each: each[0] is not candidate.listing)
     return next((path for holder, path in holders if _is_known(candidate, name, holder)), None)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from gpudoctor.core.specifiers import admits, canonical, lowest, release_of
 from gpudoctor.core.units import format_version
 from gpudoctor.data import table
@@ -61,9 +63,12 @@ def _conflict(
 def _has_stand_in(candidate: Candidate, name: str) -> bool:
     """As opencv-python-headless is for opencv-python, or conda's package under another name."""
     site, plain = candidate.site, _ENDINGS.sub("", name)
-    module = site.finder.find(plain.replace("-", "_"))
+    if plain == candidate.listing.name and candidate.listing.libraries:
+        return True  # A build from source holds all its parts.
+    module = None if plain == candidate.listing.name else site.finder.find(plain.replace("-", "_"))
+    others = (each for each in site.listings if each != candidate.listing.name)
     return bool(module and module.path.endswith((".py", ".so"))) or any(
-        _ENDINGS.sub("", each) == plain for each in site.listings
+        _ENDINGS.sub("", each) == plain for each in others
     )
 
 
@@ -98,7 +103,9 @@ def unmet(candidate: Candidate, gpu: set[str], record_of: RecordOf) -> Iterator[
     # conda resolves by its own metadata, which its maintainers correct after a release.
     declared = [] if listing.distribution.installer == "conda" else site.requirements(listing)
     own = listing.distribution.version.partition("+")[0]
-    for each in (*site.applicable(record.requires), *declared):
+    for each in site.applicable(record.requires):
+        yield from (replace(problem, certain=True) for problem in _unmet(candidate, each, gpu, record_of))
+    for each in declared:
         yield from _unmet(candidate, each, gpu, record_of)
     for other in filter(None, map(site.listings.get, record.same_version)):
         if not other.distribution.version.startswith(own):
@@ -166,7 +173,8 @@ def overwritten(candidate: Candidate, gpu: set[str]) -> Iterator[Problem]:
             f"{top}/__init__.py," in other.rows() for top in tops
         ) and name not in candidate.site.brings(own.name)
         if is_rival and (found := metadata.overwrite([own, other.distribution])) and found.winner == name:
-            kind = "overwritten" if name in gpu else "overwritten-for-cpu"
+            for_cpu = bool(other.libraries) and (name not in gpu or not candidate.gpu_groups)
+            kind = "overwritten-for-cpu" if for_cpu else "overwritten"
             yield Problem(
-                kind=kind, subject=name, found=found.path, certain=name not in gpu and bool(other.libraries)
+                kind=kind, subject=name, found=found.path, certain=for_cpu and not candidate.record.on_request
             )

@@ -32,9 +32,12 @@ class Site:
         self._binaries: dict[str, Binary] = {}
         self._edges: dict[tuple[str, str], list[tuple[str, str]]] = {}
 
-    @property
+    @cached_property
     def torch(self) -> Framework | None:
-        return self.frameworks.get("torch")
+        """One that does not say what build it is, such as a source checkout, still has its symbols."""
+        folder = self.python.module("torch")
+        unknown = Framework(name="torch", location=folder, build="other-gpu") if folder else None
+        return self.frameworks.get("torch", unknown)
 
     def binary(self, path: str) -> Binary:
         if path not in self._binaries:

@@ -60,7 +60,7 @@ class Survey:
         return (
             bool(candidate.gpu_groups or self._compiles_with(candidate))
             or self._builds_extensions(candidate)
-            or self._seems_broken(candidate)
+            or candidate.is_unreadable
             or self._seems_unbuilt(candidate)
         )
 
@@ -86,15 +86,15 @@ class Survey:
             or any(each.kind == "not-built" for each in requirements.unimportable(candidate))
         )
 
-    def _seems_broken(self, candidate: Candidate) -> bool:
-        """Whether its binaries cannot be asked, and something else says that they are for the GPU."""
-        listing = candidate.listing
-        if not listing.libraries or (candidate.binaries and all(each.elf for each in candidate.binaries)):
+    def _may_be_for_cpu(self, candidate: Candidate) -> bool:
+        """Whether it is listed only because its files cannot be asked, and nothing else speaks of a GPU."""
+        if candidate.has_record or candidate.gpu_groups or all(each.elf for each in candidate.binaries):
             return False
-        names = " ".join(
-            (listing.name, *self._site.required_by(listing.name), *map(listing.relative, listing.libraries))
+        return not (
+            candidate.speaks_of_gpu
+            or "torch" in self._site.required_by(candidate.listing.name)
+            or any(each.remains_name_gpu for each in candidate.binaries)
         )
-        return bool(re.search(r"cuda|\bcu1\d|nvidia|gpu|\btorch\b", names.lower())) or listing.has_cuda_source
 
     def _for_other_cuda(self) -> Iterator[str]:
         """Of distributions that differ only in their CUDA, all but torch's, or else the newest."""
@@ -131,7 +131,8 @@ class Survey:
             location=distribution.location,
             installer=distribution.installer,
             aliases=(record.name,) if record.name not in ("", listing.name) else (),
-            optional=record.optional and listing.name in self._site.dependencies,
+            optional=(record.optional and listing.name in self._site.dependencies)
+            or self._may_be_for_cpu(candidate),
             for_several_ranks=record.for_several_ranks,
             on_request=record.on_request,
             tries_a_feature=record.on_request or bool(record.jit and record.jit.optional),

@@ -50,7 +50,7 @@ def test_a_build_needs_code_that_this_gpu_and_driver_can_use(code, sm, driver, c
     torch = Framework(name="torch", cuda=(12, 8), code=tuple(code.split()), ptx_cuda=(12, 8))
     facts = job(torch, target=Target(archs=(sm,), driver_cuda=driver))
     assert statuses(architectures.ptx_newer_than_driver, facts) == ["fail"] * (cause == "ptx")
-    assert [each.status for each in architectures.findings(facts, architectures.without_code)] == ["fail"] * (
+    assert [each.status for each in architectures.findings(facts, "gpu-arch-not-in-build")] == ["fail"] * (
         cause == "arch"
     )
 
