@@ -27,7 +27,7 @@ def dependency_missing(job: Job, package: Package, problem: Problem) -> Finding:
     return fail(f"{package} imports {problem.subject}, which is not installed", fixes=[fix])
 
 
-@package_check("package-version-conflict", "conflict", "no-name")
+@package_check("package-version-conflict", "conflict", "no-name", "unaccepted")
 def version_conflict(job: Job, package: Package, problem: Problem) -> Finding:
     """Installed packages do not fit each other's pins or APIs.
 
@@ -35,6 +35,10 @@ def version_conflict(job: Job, package: Package, problem: Problem) -> Finding:
     also fails on a requirement that is missed by a minor version of numpy or of another GPU package, or by
     far in anything that it imports. Other unmet requirements warn, since pins are often tighter than need be.
     """
+    if problem.kind == "unaccepted":
+        wanted = package.name + problem.wanted
+        fix = Fix(f"Install {wanted}", "unsafe", commands=wheels.install(job.python, wanted))
+        return fail(f"{package} does not go with {problem.subject}, which requires {wanted}", fixes=[fix])
     other, upgrade = f"{problem.subject} {problem.found}", wheels.upgrade(package, job.python)
     if problem.kind == "no-name":
         advice = Fix(f"Install the release of {problem.subject} that {package} was made for")

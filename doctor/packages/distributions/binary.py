@@ -61,6 +61,11 @@ class Binary:
             return self.elf.sections() if self.elf else {}
         return {}
 
+    @property
+    def is_module(self) -> bool:
+        """Whether its name is that of a compiled Python module."""
+        return ".cpython-" in self.name or ".abi3." in self.name
+
     @cached_property
     def has_kernels(self) -> bool:
         return ".nv_fatbin" in self._sections or "__nv_relfatbin" in self._sections

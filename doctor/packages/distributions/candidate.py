@@ -50,7 +50,7 @@ class Candidate:
         size = self.listing.libraries[file.path]
         is_other = file.problem.startswith("not an ELF file") and not re.search("empty|LFS", file.problem)
         is_changed = is_other and size not in ("", str(os.path.getsize(file.path)))
-        return not is_other or is_changed or bool(re.search(r"\.(cpython-|abi3\.)", file.name))
+        return not is_other or is_changed or file.is_module
 
     @property
     def is_unreadable(self) -> bool:

@@ -107,7 +107,8 @@ class Files:
         if self._candidate.is_loaded(group):
             return True
         others = (self._linked[each].loads or self._candidate.is_loaded(each) for each in self.main)
-        return group in self.main and not any(others)
+        modules = [each for each in self.main if each[0].is_module]
+        return group in (modules or self.main) and not any(others)
 
     @cached_property
     def faults(self) -> tuple[Fault, ...]:

@@ -1,15 +1,16 @@
 """Whether what a package requires and imports is installed, at versions that it accepts."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from gpudoctor.core.specifiers import admits, canonical, lowest, release_of
 from gpudoctor.core.units import format_version
-from gpudoctor.data import table
+from gpudoctor.data import cuda, table
 from gpudoctor.data.package_records import Record
+from gpudoctor.facts.frameworks import Fault
 from gpudoctor.facts.packages import Problem
 from gpudoctor.packages import metadata
 from gpudoctor.packages.distributions.candidate import Candidate
@@ -178,3 +179,19 @@ def overwritten(candidate: Candidate, gpu: set[str]) -> Iterator[Problem]:
             yield Problem(
                 kind=kind, subject=name, found=found.path, certain=for_cpu and not candidate.record.on_request
             )
+
+
+def behind(faults: Sequence[Fault], problems: list[Problem]) -> tuple[list[Problem], tuple[Fault, ...]]:
+    """A missing requirement that is named like a library which does not load takes that fault's place."""
+    kept, marked = list(faults), []
+    for each in problems:
+        words = each.subject.split("-") if each.kind == "no-requirement" else []
+        explained = [
+            one
+            for one in kept
+            if one.kind == "missing"
+            and {cuda.library_of(one.library), one.library.partition(".")[0]} & {*words}
+        ]
+        kept = [one for one in kept if one not in explained]
+        marked.append(replace(each, certain=True) if any(not one.only_for for one in explained) else each)
+    return marked, tuple(kept)

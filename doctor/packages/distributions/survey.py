@@ -61,6 +61,7 @@ class Survey:
             bool(candidate.gpu_groups or self._compiles_with(candidate))
             or self._builds_extensions(candidate)
             or candidate.is_unreadable
+            or self._was_overwritten(candidate)
             or self._seems_unbuilt(candidate)
         )
 
@@ -72,6 +73,12 @@ class Survey:
         required = self._site.required_by(candidate.listing.name)
         return (
             {"torch", "ninja"} <= required and not candidate.gpu_groups and candidate.listing.has_cuda_source
+        )
+
+    def _was_overwritten(self, candidate: Candidate) -> bool:
+        """Then its name is all that is left to show what it was."""
+        return bool(re.search(r"-(cu|cuda|gpu)", candidate.listing.name)) and any(
+            requirements.overwritten(candidate, set())
         )
 
     def _seems_unbuilt(self, candidate: Candidate) -> bool:
@@ -177,6 +184,7 @@ class Survey:
         is_for_cpu = site.torch is not None and not self._has_cuda("torch")
         tools = Tools(candidate, Jit() if is_replaced or is_for_cpu else jit, self._deadline)
         problems += tools.problems()
+        problems, faults = requirements.behind(files.faults, problems)
         compilers = (self._compilers[name] for name in self._compiles_with(candidate))
         imported = [each.record.name for each in compilers if candidate.imports.modules.keys() & each.modules]
         return replace(
@@ -184,7 +192,7 @@ class Survey:
             cuda=files.cuda,
             code=files.kernels.code,
             ptx_cuda=files.kernels.ptx_cuda,
-            faults=files.faults,
+            faults=faults,
             cure=files.cure,
             gpu_by_choice=not record.on_request and not self._is_brought(candidate),
             needs=tuple(dict.fromkeys((*record.needs, *imported))),
@@ -238,7 +246,24 @@ def survey(
     site = Site(python, frameworks)
     reader = Survey(site, records, known, deadline)
     names = dict.fromkeys((*reader.found, *(name for name in required if name in site.listings)))
-    return Packages(
-        tuple(map(reader.read, reader.found.values())),
-        {name: reader.brings(name) for name in names},
-    )
+    packages = _with_conflicts_moved(list(map(reader.read, reader.found.values())))
+    return Packages(tuple(packages), {name: reader.brings(name) for name in names})
+
+
+def _with_conflicts_moved(packages: list[Package]) -> Iterator[Package]:
+    """An optional feature at a release that its user does not accept is what fails, and not its user."""
+    names = {each.name for each in packages}
+    moved = [
+        (each, one)
+        for each in packages
+        for one in each.problems
+        if one.kind == "conflict" and one.feature and one.subject in names
+    ]
+    for each in packages:
+        kept = [one for one in each.problems if (each, one) not in moved]
+        kept += [
+            Problem(kind="unaccepted", subject=str(user), wanted=one.wanted, certain=one.certain)
+            for user, one in moved
+            if one.subject == each.name
+        ]
+        yield replace(each, problems=tuple(kept))
