@@ -76,10 +76,17 @@ def with_severity(job: Job, framework: Framework, id: str, finding: Finding) -> 
     return finding if counts(job, framework) else replace(finding, status="warn")
 
 
+def _is_spared(job: Job, package: Package) -> bool:
+    """Whether it was only brought by an engine, which ran without it."""
+    engines = (name for name, brought in job.packages.brings.items() if package.name in brought)
+    return not package.gpu_by_choice and not package.on_request and any(map(job.ran, engines))
+
+
 def fails_the_job(job: Job, framework: Framework) -> bool:
     """Whether its failed trial does."""
     trial = job.trial(framework)
-    is_feature = (
-        isinstance(framework, Package) and framework.tries_a_feature and trial and trial.stage != IMPORT
-    )
-    return is_wanted(job, framework.name) if is_feature else counts(job, framework)
+    if isinstance(framework, Package) and trial:
+        is_feature = framework.tries_a_feature and trial.stage != IMPORT
+        if is_feature or _is_spared(job, framework):
+            return is_wanted(job, framework.name)
+    return counts(job, framework)

@@ -131,7 +131,7 @@ def _result(framework: Framework, faults: Sequence[Fault]) -> str:
     if all(cuda.library_of(fault.library) == "cudnn" and fault.kind != "missing" for fault in faults):
         return f"{framework.name} may list the GPU, but fails in operations that use cuDNN"
     if isinstance(framework, Package):
-        return f"{framework.name} fails when it loads {posixpath.basename(faults[0].needed_by) or faults[0].library}"
+        return f"{framework.name} fails in its import, or at its first use"
     falls_back = framework.name in ("onnxruntime", "tensorflow")
     return f"{framework.name} " + (
         "logs an error and runs on the CPU" if falls_back else "cannot use the GPU"

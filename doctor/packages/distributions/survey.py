@@ -203,7 +203,8 @@ class Survey:
 
     def brings(self, name: str) -> tuple[str, ...]:
         required = self._site.brings(name)
-        if name in self.found and any(each.needs_torch for each in self.found[name].binaries):
+        own = self.found.get(name)
+        if own and ("import torch" in own.record.trial or any(each.needs_torch for each in own.binaries)):
             required |= {"torch"} - {name}
         frameworks = {self._frameworks[each] for each in (name, *required) if each in self._frameworks}
         return tuple(sorted((required & self.found.keys() | frameworks) - {name}))
