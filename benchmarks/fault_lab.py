@@ -36,7 +36,7 @@ hold() {{
     trap "kill $!; wait $!" EXIT
 }}
 add() {{
-    for name; do python3 -m pip install -q --no-deps --no-compile --target $WORK/site $WHEELS/$name-*.whl; done
+    for name; do python3 -m pip install -q --no-deps --no-compile -t $WORK/site $WHEELS/$name-*.whl; done
     export PYTHONPATH=$WORK/site
 }}
 extension() {{

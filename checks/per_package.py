@@ -24,8 +24,9 @@ _TOPICS: dict[str, str] = {}
 # Of a package's faults, the one that its import would meet first gives the finding. `libraries` is a topic.
 _ORDER = (
     "package-damaged", "cpu-only-build", "driver-too-old", "no-binary-for-cuda", "executable-stack-refused",
-    "cuda-major-mismatch", "cuda-runtime-not-installed", "libraries", "cxx-abi-mismatch", "numpy-abi-mismatch",
-    "package-dependency-missing", "package-version-conflict", "gpu-lacks-feature", "frameworks", "packages",
+    "cuda-major-mismatch", "cuda-runtime-not-installed", "libraries", "cxx-abi-mismatch",
+    "numpy-abi-mismatch", "package-dependency-missing", "package-version-conflict", "gpu-lacks-feature",
+    "frameworks", "packages",
 )  # fmt: skip
 _MOST_ALSO = 4
 
@@ -36,7 +37,7 @@ def _register(id: str, topic: str, rule: Rule) -> None:
 
 
 def framework_rule(id: str, *, topic: str) -> Callable[[Rule], Rule]:
-    """Adds a rule to the check `id`. It is asked about each framework, and each package that is no part of one."""
+    """Adds to the check `id` a rule about each framework, and each package that is no part of one."""
 
     def declare(rule: Rule) -> Rule:
         def asked(job: Job, each: Framework) -> Iterable[Finding]:
@@ -102,7 +103,7 @@ def _failed_beneath(job: Job, framework: Framework) -> Framework | None:
 
 
 def _from_trial(job: Job, framework: Framework) -> Finding | None:
-    """The cause of a failed trial that no failure predicted: a warning that it bears out, or what explain says."""
+    """For a failed trial that no failure predicted: the warning that it confirms, or what `explain` says."""
     trial = job.trial(framework)
     if not trial or not trial.error or trial.timed_out or framework.name not in job.causes.causes:
         return None
@@ -111,10 +112,10 @@ def _from_trial(job: Job, framework: Framework) -> Finding | None:
         return None
     causes = job.causes.causes[framework.name]
     warnings = [each for id in ids for each in _found(job, framework, id) if each.status == "warn"]
-    borne_out = [each for cause in causes for each in warnings if each.id == cause.id]
+    confirmed = [each for cause in causes for each in warnings if each.id == cause.id]
     said = Evidence("trial", f"it failed in {trial.stage}: {trial.error}")
-    if borne_out or (warnings and not causes):
-        first = (borne_out or warnings)[0]
+    if confirmed or (warnings and not causes):
+        first = (confirmed or warnings)[0]
         found = replace(first, evidence=(*first.evidence, said))
     elif causes and causes[0].id in ids:
         found = fail(f"{framework}: {causes[0].title}", fixes=[Fix(causes[0].fix)])
@@ -171,7 +172,7 @@ def cause_of_trial(job: Job, framework: Framework) -> str | None:
 
 
 def findings(job: Job, id: str) -> list[Finding]:
-    """What the check `id` finds. Findings with the same fix are one cause, however many frameworks it stops."""
+    """Findings with the same fix are one cause, however many frameworks it stops."""
     found = [("", one) for each in job.frameworks.installed for one in _graded(job, each, id)]
     found += [
         (each.part_of or each.name, one)
@@ -240,7 +241,7 @@ def framework_check(
 
 
 def package_check(id: str, *kinds: str) -> Callable[[Wording], Check]:
-    """Declares a check from the function that words the problems of these kinds, whose docstring explains it."""
+    """Declares a check from a function that words these kinds of problem, and whose docstring explains it."""
 
     def declare(word: Wording) -> Check:
         def over_all(job: Job, _: Packages) -> Iterator[Finding]:

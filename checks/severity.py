@@ -1,9 +1,13 @@
 """Whether a fault in a framework or a GPU package fails the job, by what the user requires."""
 
+import re
+
 from msgspec.structs import replace
 
 from gpudoctor.core.findings import Evidence, Finding, Status
+from gpudoctor.core.settings import Settings
 from gpudoctor.facts.frameworks import Framework
+from gpudoctor.facts.host import Environment
 from gpudoctor.facts.job import IMPORT, Job
 from gpudoctor.facts.packages import Package, Problem
 
@@ -15,6 +19,8 @@ _ABOUT_THE_GPU = (
     "ptx-jit-setting",
     "gpu-lacks-feature",
 )
+# A framework's trial does not use these.
+_ABOUT_A_COMPANION = ("torch-torchvision-mismatch", "jax-plugin-mismatch")
 _RANK_COUNTS = (
     "WORLD_SIZE",
     "LOCAL_WORLD_SIZE",
@@ -24,9 +30,16 @@ _RANK_COUNTS = (
 )
 
 
-def _has_several_ranks(job: Job) -> bool:
-    counts = (job.environment.variables.get(name, "").strip() for name in _RANK_COUNTS)
+def _has_several_ranks(environment: Environment) -> bool:
+    counts = (environment.variables.get(name, "").strip() for name in _RANK_COUNTS)
     return any(each.isascii() and each.isdigit() and each.lstrip("0") not in ("", "1") for each in counts)
+
+
+def needs_nccl(environment: Environment, settings: Settings) -> bool:
+    """For the checks of the machine, which do not read the packages."""
+    return _has_several_ranks(environment) or any(
+        re.fullmatch(r"nccl|nvidia-nccl-cu\d+", each) for each in settings.require
+    )
 
 
 def is_wanted(job: Job, feature: str) -> bool:
@@ -37,7 +50,7 @@ def is_wanted(job: Job, feature: str) -> bool:
     return (
         not names.isdisjoint(job.required)
         or any(not names.isdisjoint(each.needs) for each in users)
-        or (any(each.for_several_ranks for each in packages) and _has_several_ranks(job))
+        or (any(each.for_several_ranks for each in packages) and _has_several_ranks(job.environment))
     )
 
 
@@ -47,7 +60,8 @@ def counts(job: Job, framework: Framework) -> bool:
         return job.requires(framework.name) if job.required else framework.gpu_by_choice
     if framework.optional:
         return is_wanted(job, framework.name)
-    return not job.required or job.requires(framework.part_of or framework.name)
+    lacks_required = any(each.feature in job.required for each in framework.problems)
+    return not job.required or job.requires(framework.part_of or framework.name) or lacks_required
 
 
 def status_of(job: Job, package: Package, problem: Problem) -> Status | None:
@@ -67,12 +81,12 @@ def with_severity(job: Job, framework: Framework, id: str, finding: Finding) -> 
     """A failure only warns if others are required, the GPU was never asked for, or a trial passed."""
     if finding.status != "fail":
         return finding
-    if job.trial(framework) and job.ran(framework.name):
+    if job.trial(framework) and job.ran(framework.name) and id not in _ABOUT_A_COMPANION:
         passed = Evidence("trial", f"{framework.name} ran on the GPU all the same")
         return replace(finding, status="warn", evidence=(*finding.evidence, passed))
     if isinstance(framework, Package) and not framework.gpu_by_choice and id in _ABOUT_THE_GPU:
-        if not is_wanted(job, framework.name):
-            return replace(finding, status="warn" if framework.on_request else "note")
+        lesser: Status = "warn" if framework.on_request else "note"
+        return finding if is_wanted(job, framework.name) else replace(finding, status=lesser)
     return finding if counts(job, framework) else replace(finding, status="warn")
 
 

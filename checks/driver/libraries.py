@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from gpudoctor.checks.driver import diagnosis
 from gpudoctor.checks.driver.diagnosis import has_cause
 from gpudoctor.checks.remedies.driver import bypass, copies, install_driver, is_good, library_evidence, reach
+from gpudoctor.checks.severity import needs_nccl
 from gpudoctor.core.declare import check
-from gpudoctor.core.findings import EnvChange, Finding, Fix, fail, warn
+from gpudoctor.core.findings import EnvChange, Finding, Fix, Status, fail, finding, warn
+from gpudoctor.core.settings import Settings
 from gpudoctor.facts.driver import DriverState, Lookup
+from gpudoctor.facts.python import PythonEnvironment
 
 _WSL_LIBRARIES = "/usr/lib/wsl/lib"
 
@@ -184,13 +187,26 @@ def driver_crashed(state: DriverState) -> Iterator[Finding]:
     return _hung_or_crashed(state, "crash", "crashes", Fix("Reinstall the driver"))
 
 
+def _without_nvml(
+    state: DriverState, python: PythonEnvironment | None, settings: Settings
+) -> tuple[Status, str]:
+    """How bad it is to have no NVML, and what that stops."""
+    has_jax = python is not None and any(each.name.startswith("jax-cuda") for each in python.distributions)
+    needs_jax = has_jax and (not settings.require or any(each.startswith("jax") for each in settings.require))
+    status: Status = "fail" if needs_jax or needs_nccl(state.environment, settings) else "warn"
+    return status, "nvidia-smi, NCCL and JAX" if has_jax else "nvidia-smi and NCCL"
+
+
 @check("nvml-missing", topic="driver")
 @diagnosis.skipped_without_cuda
-def nvml_missing(state: DriverState) -> Iterator[Finding]:
+def nvml_missing(
+    state: DriverState, python: PythonEnvironment | None, settings: Settings
+) -> Iterator[Finding]:
     """CUDA works, but NVML, the driver's management library, does not.
 
     Plain CUDA programs run. nvidia-smi, NCCL and monitoring need libnvidia-ml.so.1, and so do the
-    health checks here. In a container, NVIDIA_DRIVER_CAPABILITIES must include `utility`.
+    health checks here. In a container, NVIDIA_DRIVER_CAPABILITIES must include `utility`. It fails where JAX
+    is installed for CUDA, which then sees no GPU, and where NCCL is needed.
     """
     failure, lookup = state.nvml.failure, state.libraries.nvml
     if not failure or failure.kind in ("timeout", "crash") or not state.cuda.passed or state.host.tegra:
@@ -202,24 +218,28 @@ def nvml_missing(state: DriverState) -> Iterator[Finding]:
     fixes = _fixes_for(lookup, state)
     if state.host.container and not any(fix.env for fix in fixes):
         fixes = [Fix("Start the container with utility in NVIDIA_DRIVER_CAPABILITIES")]
-    yield warn(
-        "CUDA works, but NVML does not: nvidia-smi and NCCL will fail",
+    status, stopped = _without_nvml(state, python, settings)
+    yield finding(
+        status,
+        f"CUDA works, but NVML does not: {stopped} will fail",
         evidence=[*copies(lookup), ("result", str(failure))],
         fixes=fixes or [Fix("Reinstall the driver")],
     )
 
 
 @check("stub-nvml-loaded", topic="driver")
-def stub_nvml(state: DriverState) -> Iterator[Finding]:
+def stub_nvml(state: DriverState, python: PythonEnvironment | None, settings: Settings) -> Iterator[Finding]:
     """Programs get the toolkit's link-time stub of NVML, not the driver's.
 
     The stub answers "Driver Not Loaded" on a machine whose driver is fine. Plain CUDA programs run;
-    nvidia-smi and NCCL do not. Keep the stubs folder off the run-time path.
+    nvidia-smi, NCCL and JAX do not. Keep the stubs folder off the run-time path.
     """
     lookup = state.libraries.nvml
     if state.nvml.failure and lookup.picked and lookup.picked.kind == "stub":
-        yield warn(
-            "Programs get the toolkit's stub of NVML: nvidia-smi and NCCL will fail",
+        status, stopped = _without_nvml(state, python, settings)
+        yield finding(
+            status,
+            f"Programs get the toolkit's stub of NVML: {stopped} will fail",
             evidence=[*copies(lookup), ("result", str(state.nvml.failure))],
             fixes=_fixes_for(lookup, state),
         )

@@ -119,7 +119,7 @@ def ptx_at_start(job: Job, framework: Framework) -> Iterator[Finding]:
     archs, driver = compiled_at_start(job, framework), job.target.driver_cuda
     if archs and framework in job.frameworks.installed and framework.ptx_cuda[:2] <= driver[:2]:
         yield note(
-            f"{framework} has only PTX for {gpus(archs)}, which the driver compiles as each kernel is first used",
+            f"{framework} has only PTX for {gpus(archs)}, which the driver compiles at first use",
             evidence=[("holds", " ".join(framework.code))],
             fixes=[Fix(f"For a quick start, install a build of {framework.name} that has code for this GPU")],
         )

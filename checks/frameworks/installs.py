@@ -66,6 +66,7 @@ def _package_not_installed(
     if python and not python.problem and packages is None:
         raise Unavailable("the packages were not read")
     if not (packages and (packages.called(name) or name in packages.brings)):
+        problems = [one for each in packages.installed for one in each.problems] if packages else []
         known = [other for each in packages.installed for other in each.names] if packages else []
         problem = (
             "the snapshot has no such GPU package"
@@ -76,6 +77,9 @@ def _package_not_installed(
             f"{name} is required, and {problem}{suggestion(name, [*FRAMEWORKS, *known])}",
             evidence=[("python", python.executable if python else "none was found")],
             fixes=[Fix(f"Install {name}"), Fix("Name another interpreter with --python")],
+            caused_by="package-dependency-missing"
+            if any(each.feature == name for each in problems)
+            else None,
         )
 
 
@@ -242,7 +246,7 @@ def _mismatches(job: Job, framework: Framework) -> Iterator[Finding]:
     for each in framework.companions:
         if each.mismatch:
             yield finding(
-                "fail" if each.fatal else "warn",
+                "fail" if each.fatal and not job.ran(each.name) else "warn",
                 f"{each.name} {each.version} does not go with {framework}",
                 evidence=[
                     ("problem", each.mismatch),

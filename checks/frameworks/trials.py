@@ -11,6 +11,8 @@ from gpudoctor.core.findings import Finding, Fix, fail, warn
 from gpudoctor.facts.driver import DriverState
 from gpudoctor.facts.job import Job, Trials
 
+_UNKNOWN = "Install it in a new environment; if it fails there too, report this message to its project"
+
 
 @check("framework-trial-failed", topic="frameworks")
 def trial_failed(job: Job, _: Trials, state: DriverState | None) -> Iterator[Finding]:
@@ -27,13 +29,12 @@ def trial_failed(job: Job, _: Trials, state: DriverState | None) -> Iterator[Fin
             continue
         caused_by = first_cause(state) or cause_of_trial(job, framework)
         causes = () if caused_by or trial.timed_out else job.causes.causes.get(framework.name, ())[:1]
-        unknown = f"Install {framework.name} in a new environment; if it fails there too, report this message to its project"
-        advice = "If it is only slow to start, raise --timeout" if trial.timed_out else unknown
+        advice = "If it is only slow to start, raise --timeout" if trial.timed_out else _UNKNOWN
         # The trial does not load what the project loads before its sessions.
         fatal = fails_the_job(job, framework) and not loaded_by_project(job, framework)
         yield (fail if fatal else warn)(
             f"{framework.name} failed in {trial.stage}: {trial.error}",
             evidence=[("cause", f"{each.title} ({each.id})") for each in causes],
             fixes=[Fix(each.fix) for each in causes] or [Fix(advice)],
-            caused_by=caused_by,
+            caused_by=caused_by or next((each.id for each in causes), None),
         )

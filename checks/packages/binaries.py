@@ -22,6 +22,10 @@ from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package, Packages, Problem
 
 _FIRST_GLIBC_TO_REFUSE = (2, 41)
+_BUILD_AGAIN = (
+    "Build it again with CUDA_HOME, FORCE_CUDA=1 and TORCH_CUDA_ARCH_LIST set, "
+    "and pip's --no-build-isolation and --no-cache-dir"
+)
 _ALLOWS_STACK = "glibc.rtld.execstack=2"
 
 
@@ -47,7 +51,7 @@ def _reinstall(job: Job, package: Package) -> Fix:
     return Fix(f"Reinstall {package.name}", "unsafe", commands=commands)
 
 
-@package_check("package-damaged", "damaged", "other-python", "metadata", "own-module")
+@package_check("package-damaged", "damaged", "other-python", "metadata", "own-module", "unlinked")
 def damaged(job: Job, package: Package, problem: Problem) -> Finding:
     """A GPU package's files are lost, cut short or for another Python, or its metadata cannot be read.
 
@@ -60,6 +64,7 @@ def damaged(job: Job, package: Package, problem: Problem) -> Finding:
         "damaged": f"{package} has a damaged file, {name}",
         "other-python": f"{package} was built for Python {problem.wanted}, not {problem.found}",
         "metadata": f"{package} has no readable {name}, so it was only partly checked",
+        "unlinked": f"{package} was linked without its own {problem.wanted}",
         "own-module": f"{package} has lost its module {problem.subject}",
     }[problem.kind]
     evidence = [] if problem.kind == "own-module" else [("file", problem.subject)]
@@ -87,7 +92,7 @@ def no_binary(job: Job, package: Package, problem: Problem) -> Finding:
     )
 
 
-@package_check("extension-built-without-cuda", "no-cuda", "not-built")
+@package_check("extension-built-without-cuda", "no-cuda", "not-built", "unlinked-kernels")
 def built_without_cuda(job: Job, package: Package, problem: Problem) -> Finding:
     """A package was built without its CUDA operations.
 
@@ -95,15 +100,13 @@ def built_without_cuda(job: Job, package: Package, problem: Problem) -> Finding:
     package then raises "Not compiled with GPU support", lacks its compiled module, or runs on the CPU.
     One that is also meant for the CPU, such as llama-cpp-python, warns unless it is required.
     """
-    advice = "Build it again with CUDA_HOME, FORCE_CUDA=1 and TORCH_CUDA_ARCH_LIST set, and pip's --no-build-isolation and --no-cache-dir"
-    evidence = (
-        ("lacks", f"the compiled module {problem.subject}")
-        if problem.kind == "not-built"
-        else ("file", f"{problem.subject} holds no GPU code")
-    )
-    return fail(
-        f"{package} was built without CUDA", evidence=[evidence], fixes=[Fix(problem.wanted or advice)]
-    )
+    evidence = {
+        "not-built": ("lacks", f"the compiled module {problem.subject}"),
+        "unlinked-kernels": ("file", f"{problem.subject} holds no GPU code, and lacks {problem.wanted}"),
+        "no-cuda": ("file", f"{problem.subject} holds no GPU code"),
+    }[problem.kind]
+    advice = problem.wanted if problem.kind == "no-cuda" and problem.wanted else _BUILD_AGAIN
+    return fail(f"{package} was built without CUDA", evidence=[evidence], fixes=[Fix(advice)])
 
 
 @problem_rule("cpu-only-build", "cpu-torch", topic="frameworks")
@@ -168,7 +171,7 @@ def executable_stack(job: Job, package: Package, problem: Problem) -> Finding | 
 def _too_old(job: Job, package: Framework) -> Iterator[Finding]:
     if isinstance(package, Package) and (old := [sm for sm in job.target.archs if sm < package.least_sm]):
         yield fail(
-            f"{package} needs sm_{package.least_sm} or later, and this GPU is {listed(f'sm_{sm}' for sm in old)}",
+            f"{package} needs sm_{package.least_sm} or later, and this GPU is sm_{old[0]}",
             fixes=[Fix(f"Use a newer GPU, or an older release of {package.name} that supports this one")],
         )
 

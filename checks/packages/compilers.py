@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.checks.libraries.driver_version import driver_evidence, update_driver
 from gpudoctor.checks.per_package import environment_fix, framework_rule, package_check, problem_rule
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.checks.remedies.system_packages import system_install
@@ -73,14 +74,14 @@ def needs_headers(job: Job, package: Package, problem: Problem) -> Finding:
 
 @package_check("jit-ptxas-unusable", "no-ptxas", "ptxas-too-new")
 def ptxas_unusable(job: Job, package: Package, problem: Problem) -> Finding:
-    """The ptxas that a package assembles its kernels with does not run, or does not suit the GPU or the driver.
+    """A package's assembler, ptxas, does not run, or does not suit the GPU or the driver.
 
     Triton brings its own, and takes another from TRITON_PTXAS_PATH. One that is older than the GPU says
     that its `gpu-name` is not defined. One of a newer major version than the driver's makes code that the
     driver refuses.
     """
     if problem.kind == "ptxas-too-new":
-        text = f"{package} knows ptxas up to CUDA {problem.wanted}, and {problem.subject} names one of {problem.found}"
+        text = f"{package} cannot use the ptxas of CUDA {problem.found} that {problem.subject} names"
         return fail(text, fixes=[*_unset(problem.subject), *wheels.upgrade(package, job.python)])
     commands = wheels.reinstall(job.python, f"{package.name}=={package.version}")
     return fail(
@@ -119,6 +120,22 @@ def _ptxas_against_gpu(job: Job, package: Framework) -> Iterator[Finding]:
             )
 
 
+@framework_rule("ptx-newer-than-driver", topic="frameworks")
+def _nvrtc_against_driver(job: Job, package: Framework) -> Iterator[Finding]:
+    driver, nvrtc = job.target.driver_cuda, package.nvrtc if isinstance(package, Package) else None
+    if driver and nvrtc and nvrtc.version[:2] > driver[:2]:
+        wanted = f"{cuda.wheel('nvrtc', nvrtc.version[0])}=={format_version(driver[:2])}.*"
+        older = Fix(f"Install {wanted}", "unsafe", commands=wheels.install(job.python, wanted))
+        yield fail(
+            f"{package} makes PTX with NVRTC {format_version(nvrtc.version[:2])}, too new for this driver",
+            evidence=[("picked", nvrtc.path), driver_evidence(job.target)],
+            fixes=[
+                *([older] if nvrtc.version[0] == driver[0] else []),
+                update_driver(cuda.paired_driver(nvrtc.version), nvrtc.version[:2]),
+            ],
+        )
+
+
 @problem_rule("ld-missing-libcuda", "no-libcuda", topic="project")
 def _cannot_link(_: Job, package: Package, problem: Problem) -> Finding:
     link = Command(("ln", "-sf", "libcuda.so.1", f"{problem.found}/libcuda.so"), root=True)
@@ -148,13 +165,9 @@ def _no_nvcc(job: Job, package: Package, problem: Problem) -> Finding:
 @problem_rule("torch-cuda-version-mismatch", "other-nvcc", topic="toolchain")
 def _other_nvcc(_: Job, package: Package, problem: Problem) -> Finding:
     return fail(
-        f"{package} cannot compile its operations: torch is for CUDA {problem.wanted}, and nvcc for {problem.found}",
+        f"{package} builds with nvcc {problem.found}, and torch is for CUDA {problem.wanted}",
         evidence=[("nvcc", problem.subject)],
-        fixes=[
-            Fix(
-                f"Set CUDA_HOME to a CUDA {problem.wanted} toolkit, or install a torch for CUDA {problem.found}"
-            )
-        ],
+        fixes=[Fix(f"Set CUDA_HOME to a CUDA {problem.wanted} toolkit, or install a torch for that nvcc")],
     )
 
 

@@ -18,6 +18,8 @@ _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")
 _KINDS: dict[int, Literal["ptx", "cubin"]] = {1: "ptx", 2: "cubin"}
 _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x100000, 0x200000
 _PADDING_CHUNK = 512
+# CUDA 12.8 and 12.9 write cubins of format 1.8 for Blackwell alone, and CUDA 13 for every architecture.
+_BLACKWELL, _BLACKWELL_FORMAT = 100, (1, 8)
 # For versions not listed, PTX ISA x.y came with CUDA (x + 4).y.
 _CUDA_OF_PTX: dict[Version, Version] = {
     (6, 0): (9, 0),
@@ -37,6 +39,8 @@ class Image(NamedTuple):
 
     code: Code
     ptx_version: Version = ()
+    needs_cuda_13: bool = False
+    """True for a cubin in the format that only CUDA 13 and later write for this architecture."""
 
     @property
     def cuda(self) -> Version:
@@ -98,5 +102,6 @@ def _images(reader: Reader, at: int, end: int) -> Iterator[Image]:
             raise BinaryError("damaged: a fatbin entry has no header")
         if kind := _KINDS.get(number):
             code = Code(kind, sm, "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC else "")
-            yield Image(code, (major, minor) if kind == "ptx" else ())
+            is_new = kind == "cubin" and (major, minor) >= _BLACKWELL_FORMAT and sm < _BLACKWELL
+            yield Image(code, (major, minor) if kind == "ptx" else (), is_new)
         at += header_size + size

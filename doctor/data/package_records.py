@@ -32,13 +32,13 @@ class Jit(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
 
     compilers: tuple[str, ...] = ()
     compiler_variable: str = ""
+    programs: tuple[str, ...] = ()
     python_headers: bool = False
     links_driver: str = ""
     driver_variable: str = ""
     ptxas: tuple[Ptxas, ...] = ()
     newest_ptxas: int = 0
     nvcc: bool = False
-    nvcc_at_import: bool = False
     nvcc_matches_torch: bool = False
     any_nvcc_variable: str = ""
     nvvm: bool = False

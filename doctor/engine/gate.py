@@ -19,7 +19,11 @@ from gpudoctor.facts.driver import CudaProof
 
 MACHINE_TOPICS = ("driver", "devices", "health", "memory")
 _ROOT_CAUSES = {*MACHINE_TOPICS, "open-files-limit-low"}
-_RUN_TIME_BUILDS = ("cuda-home-not-set", "torch-cuda-version-mismatch", "ld-missing-libcuda")
+# Checks of other topics that can stop a package.
+_STOP_A_PACKAGE = (
+    "cuda-home-not-set", "torch-cuda-version-mismatch", "ld-missing-libcuda", "nvml-missing",
+    "stub-nvml-loaded", "nccl-interface-missing",
+)  # fmt: skip
 Ran = list[tuple[CheckResult, list[Finding]]]
 
 
@@ -39,7 +43,7 @@ _REQUIREMENTS = (
     _Requirement("min_gpus", "too-few-gpus"),
     _Requirement("min_free_memory", "too-little-free-memory"),
     _Requirement(
-        "require", "framework-not-installed", ("libraries", "frameworks", "packages", *_RUN_TIME_BUILDS)
+        "require", "framework-not-installed", ("libraries", "frameworks", "packages", *_STOP_A_PACKAGE)
     ),
     _Requirement("bench", "bench-not-run", ("bench",)),
 )

@@ -1,4 +1,4 @@
-"""Compiled torch extensions that cannot load: those in torch's cache, and in old snapshots the installed ones."""
+"""Broken torch extensions: those in torch's cache, and in old snapshots the installed ones too."""
 
 from typing import ClassVar
 

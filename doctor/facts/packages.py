@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gpudoctor.core.fact import Fact
 from gpudoctor.core.units import Version
-from gpudoctor.facts.frameworks import Framework
+from gpudoctor.facts.frameworks import Framework, Picked
 
 
 class Problem(Struct, frozen=True, kw_only=True):
@@ -58,6 +58,8 @@ class Package(Framework, frozen=True, kw_only=True):
     """The optional features that it cannot work without."""
     least_sm: int = 0
     assemblers: tuple[Assembler, ...] = ()
+    nvrtc: Picked | None = None
+    """The NVRTC that it gets, if it has that make PTX for the driver to compile."""
     problems: tuple[Problem, ...] = ()
 
     @property

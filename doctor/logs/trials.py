@@ -6,12 +6,13 @@ import re
 from gpudoctor.core.declare import probe
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.facts.driver import CudaProof
+from gpudoctor.facts.host import Environment
 from gpudoctor.facts.job import Cause, Trial, TrialCauses, Trials
 
 # A trial's own code is right, so these mean more here than they do in a user's log.
 _BY_EXCEPTION = {
     r"No module named '\w+'|PackageNotFoundError": "package-dependency-missing",
-    r"No module named|cannot import name|(module|object) .* has no attribute|unexpected keyword argument": "package-version-conflict",
+    r"No module named|cannot import name|has no attribute|unexpected keyword": "package-version-conflict",
     r"cannot open shared object file": "library-missing",
     r"undefined symbol": "library-too-old",
     r"killed by signal 7\b|file too short|invalid ELF header|SyntaxError": "package-damaged",
@@ -26,7 +27,7 @@ _NOT_OF_A_TRIAL = (
 )
 
 
-def _causes(trial: Trial) -> tuple[Cause, ...]:
+def _causes(trial: Trial, environment: Environment) -> tuple[Cause, ...]:
     from gpudoctor.logs import catalog
     from gpudoctor.logs.rank import rank
     from gpudoctor.logs.scan import scan
@@ -37,6 +38,12 @@ def _causes(trial: Trial) -> tuple[Cause, ...]:
         if (kind := message.hit.signature.kind) not in ("warning", "harmless"):
             found[kind == "error"] += (each.id for each in message.candidates)
     by_exception = [id for pattern, id in _BY_EXCEPTION.items() if re.search(pattern, trial.error)]
+    quoted = (
+        name in text and value in text
+        for name, value in environment.variables.items()
+        if value and "_" in name and "/" not in value
+    )
+    found[True] += ["framework-variable-invalid"] if any(quoted) else []
     ids = dict.fromkeys((*found[True], *by_exception[:1], *found[False]))
     return tuple(
         Cause(id, known.causes[id].title, known.causes[id].fix) for id in ids if id not in _NOT_OF_A_TRIAL
@@ -44,7 +51,7 @@ def _causes(trial: Trial) -> tuple[Cause, ...]:
 
 
 @probe("the messages of the failed trials", reads="facts")
-def trial_causes(tried: Trials, proof: CudaProof | None) -> TrialCauses:
+def trial_causes(tried: Trials, proof: CudaProof | None, environment: Environment) -> TrialCauses:
     if proof and not proof.passed:
         raise Unavailable("the driver's own failure comes first")
-    return TrialCauses({each.framework: _causes(each) for each in tried.trials if each.error})
+    return TrialCauses({each.framework: _causes(each, environment) for each in tried.trials if each.error})

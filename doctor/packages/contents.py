@@ -18,6 +18,7 @@ _CHUNK = 2 * MIB
 class Kernels(NamedTuple):
     code: tuple[str, ...] = ()
     ptx_cuda: Version = ()
+    needs_cuda_13: bool = False
 
 
 def kernels(path: str) -> Kernels:

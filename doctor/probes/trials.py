@@ -57,7 +57,10 @@ def trials(
         if each.modules or each.trial:
             requests.setdefault(each.name, {"modules": each.modules, "code": each.trial})
     # Packages look for programs such as ninja on PATH, as in an environment that is active.
-    variables = _TRIAL_VARIABLES | {"PATH": f"{os.environ.get('PATH', os.defpath)}:{python.prefix}/bin"}
+    variables = _TRIAL_VARIABLES | {
+        "NCCL_DEBUG": os.environ.get("NCCL_DEBUG", "WARN"),
+        "PATH": f"{os.environ.get('PATH', os.defpath)}:{python.prefix}/bin",
+    }
 
     def attempt(name: str) -> Trial:
         return _trial(

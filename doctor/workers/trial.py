@@ -52,6 +52,8 @@ def _jax(stage: Stage) -> str:
     _expect(jax.jit(lambda x: jax.numpy.cos(x - 1) @ x)(ones), PRODUCT)
     stage("a convolution")
     _expect(jax.lax.conv(jax.numpy.ones(IMAGE), jax.numpy.ones(FILTERS), (1, 1), "VALID"), CONVOLVED)
+    stage("a Cholesky decomposition")
+    _expect(jax.numpy.diag(jax.numpy.linalg.cholesky(jax.numpy.eye(SIZE) * 4)), 2)
     return str(device.device_kind)
 
 

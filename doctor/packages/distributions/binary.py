@@ -90,8 +90,18 @@ class Binary:
             counts = Counter(image for each in sample for image in each)
             common = [image for image, count in counts.items() if count >= _COMMON * len(sample)] or [*counts]
             code = tuple(map(str, sorted({image.code for image in common})))
-            return Kernels(code, max((image.cuda for image in common), default=()))
+            return Kernels(
+                code,
+                max((image.cuda for image in common), default=()),
+                any(image.needs_cuda_13 for image in common),
+            )
         return Kernels()
+
+    @property
+    def compiled_by(self) -> int | None:
+        """The major version of the CUDA that compiled its kernels, where they show it."""
+        kernels = self.kernels if self.has_kernels else Kernels()
+        return kernels.ptx_cuda[0] if kernels.ptx_cuda else 13 if kernels.needs_cuda_13 else None
 
     @cached_property
     def _marks(self) -> set[bytes]:

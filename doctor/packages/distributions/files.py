@@ -1,4 +1,4 @@
-"""Judges a package's binaries: which of its alternatives it takes, and whether those load and hold GPU code."""
+"""A package's binaries: which of its alternatives it takes, and whether those load and hold GPU code."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from gpudoctor.core.archs import Code
 from gpudoctor.core.findings import EnvChange
 from gpudoctor.core.specifiers import release_of
 from gpudoctor.core.units import Version, format_version
-from gpudoctor.facts.frameworks import Fault
+from gpudoctor.facts.frameworks import Fault, Picked
 from gpudoctor.facts.packages import Problem
 from gpudoctor.packages import inventory
 from gpudoctor.packages.contents import Kernels
@@ -127,6 +127,12 @@ class Files:
         first = next(broken, None)
         return self._linker.cure(self._candidate, first.root) if first else ()
 
+    @property
+    def nvrtc(self) -> Picked | None:
+        return next(
+            (each.nvrtc for group, each in self._linked.items() if each.nvrtc and group in self.main), None
+        )
+
     def problems(self) -> Iterator[Problem]:
         if self._wanted_cuda and not self.main:
             wanted, variable = self._wanted_cuda, self._record.cuda_variable
@@ -206,7 +212,7 @@ class Files:
             for name in names
             if (major := cuda_major(name))
         ]
-        compiled = [each.kernels.ptx_cuda[0] for each in files if each.has_kernels and each.kernels.ptx_cuda]
+        compiled = [major for each in files if (major := each.compiled_by)]
         majors = compiled or opened
         return (min(majors),) if majors else ()
 

@@ -261,6 +261,6 @@ def stem(path: str) -> str:
 
 # The examined Python may be older or newer than ours.
 _STANDARD = sys.stdlib_module_names | {
-    "__main__", "annotationlib", "asynchat", "asyncore", "audioop", "cgi", "compression", "crypt", "distutils",
-    "imghdr", "imp", "lib2to3", "parser", "pipes", "sndhdr", "telnetlib", "uu", "xdrlib",
+    "__main__", "annotationlib", "asynchat", "asyncore", "audioop", "cgi", "compression", "crypt",
+    "distutils", "imghdr", "imp", "lib2to3", "parser", "pipes", "sndhdr", "telnetlib", "uu", "xdrlib",
 }  # fmt: skip

@@ -48,11 +48,9 @@ class Tools:
         jit = self._jit
         found = [*self._compiler(), *self._ptxas(), *self._nvcc(), *self._nvvm()]
         found += [problem for each in jit.caches for problem in self._cache(each)]
-        vital = ("no-nvcc",) if jit.nvcc_at_import else ()
+        found += [Problem(kind="no-program", subject=name) for name in jit.programs if not self._which(name)]
         name = self._candidate.listing.name
-        return [
-            replace(each, feature=name) if jit.optional and each.kind not in vital else each for each in found
-        ]
+        return [replace(each, feature=name) if jit.optional else each for each in found]
 
     def _which(self, name: str) -> str | None:
         """The job runs with its environment's own programs on PATH, whether or not we do."""
@@ -86,7 +84,7 @@ class Tools:
             yield from self._driver(compiler)
 
     def _driver(self, compiler: str) -> Iterator[Problem]:
-        """It links against the folders in which the loader's cache, or else LD_LIBRARY_PATH, has the driver."""
+        """It links with the folders where the loader's cache, or else LD_LIBRARY_PATH, has the driver."""
         name, variable = self._jit.links_driver, self._jit.driver_variable
         cached = [os.path.dirname(each.path) for each in ldcache.read_cache().get("libcuda.so.1", ())]
         found = cached or [
@@ -140,7 +138,11 @@ class Tools:
             and version[0] != wanted[0]
         ):
             yield Problem(
-                kind="other-nvcc", subject=nvcc, wanted=format_version(wanted), found=format_version(version)
+                kind="other-nvcc",
+                feature=self._candidate.listing.name,
+                subject=nvcc,
+                wanted=format_version(wanted),
+                found=format_version(version),
             )
 
     def _nvvm(self) -> Iterator[Problem]:

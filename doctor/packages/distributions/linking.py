@@ -1,35 +1,27 @@
 """Loads one of a package's files in a simulated process, after what the package imports first."""
 
 import os
-import re
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
 from msgspec import Struct
 
 from gpudoctor.binaries import symbols
-from gpudoctor.binaries.elf import Elf
 from gpudoctor.binaries.load import Load
 from gpudoctor.binaries.loader import Process
 from gpudoctor.binaries.reader import BinaryError
-from gpudoctor.binaries.symbols import Symbol
 from gpudoctor.core.findings import EnvChange
 from gpudoctor.core.units import parse_version
 from gpudoctor.data import cuda
-from gpudoctor.facts.frameworks import CudaLibraries, Fault
+from gpudoctor.facts.frameworks import CudaLibraries, Fault, Picked
 from gpudoctor.facts.packages import Problem
 from gpudoctor.packages import env_fix, inventory, package, survey
-from gpudoctor.packages.distributions import preloads
+from gpudoctor.packages.distributions import preloads, undefined
 from gpudoctor.packages.distributions.binary import TORCH_CUDA_LIBRARIES, TORCH_LIBRARIES, Binary, plain_name
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.site import Site
-from gpudoctor.packages.session import DRIVER_LIBRARIES, Session
+from gpudoctor.packages.session import DRIVER_LIBRARIES, Session, picked
 
-_PREFIXES = (b"_Z", b"aoti_torch_", b"torch_", b"THP", b"THC")
-_OF_TORCH = re.compile(
-    r"_Z[A-Z]{0,4}(3c10|2at|5torch|4c10d|6caffe2|8pybind116detail11type_casterIN2at)|_Z\d+TH|[^_]"
-)
 # A package that opens one of these by name is taken to need it. Some others are for one feature.
 _OPENED_FOR_ALL = ("cudart", "cublas", "cublasLt")
 _OPENED_FOR_SOME = ("cudnn", "nvrtc", "cufft", "curand", "cusolver", "cusparse")
@@ -42,6 +34,7 @@ class Linked(Struct, frozen=True):
     root: Binary
     faults: tuple[Fault, ...] = ()
     problems: tuple[Problem, ...] = ()
+    nvrtc: Picked | None = None
 
     @property
     def loads(self) -> bool:
@@ -95,8 +88,8 @@ class Linker:
         uses_torch = preloads.imports_torch(candidate)
         base = self._after_torch if uses_torch else Session(self._start, self._site.python.path)
         session, load = _load(base, candidate, root)
-        problems = () if _is_incomplete(load) else tuple(self._undefined(files, load, session))
-        return Linked(root, tuple(session.faults.values()), problems)
+        problems = () if _is_incomplete(load) else tuple(undefined.problems(candidate, root, load, session))
+        return Linked(root, tuple(session.faults.values()), problems, _ptx_compiler(files, session))
 
     def cure(self, candidate: Candidate, root: Binary) -> tuple[EnvChange, ...]:
         """Changes to variables after which the file loads."""
@@ -109,62 +102,20 @@ class Linker:
         others = [self._import_torch] if self._site.torch else []
         return env_fix.find(self._start, simulate, simulate(self._start.copy()), others, self._known)
 
-    def _undefined(self, files: list[Binary], load: Load, session: Session) -> Iterator[Problem]:
-        """C++ libraries keep their names from release to release, and not their symbols."""
-        torch = [each for each in self._torch_files if each]
-        for file in files:
-            others = [
-                library
-                for name in file.needed
-                if name not in TORCH_LIBRARIES and not inventory.is_cuda_library(plain_name(name))
-                and (library := load.get(name)) and library.elf
-                and name in self._site.holders and all(each.name != name for each in files)
-            ]  # fmt: skip
-            if file.elf is None or not (file.needs_torch or others):
-                continue
+
+def _ptx_compiler(files: list[Binary], session: Session) -> Picked | None:
+    """The NVRTC that they get, if they ask it for PTX and never for machine code."""
+    for file in files:
+        for name in (each for each in file.needed if each.startswith("libnvrtc.so")):
             with suppress(BinaryError):
-                left = [
-                    each
-                    for each in symbols.imports(file.elf, prefixes=_PREFIXES)
-                    if not (each.version or each.weak)
-                ]
-                for elf in (*(torch if file.needs_torch else ()), *(each.elf for each in others if each.elf)):
-                    left = left and symbols.lacking(elf, left)
-                left = load.undefined(left)
-                if (
-                    theirs := [each for each in left if _OF_TORCH.match(each.name)]
-                    if file.needs_torch and torch
-                    else []
-                ):
-                    yield _torch_problem(file.elf, theirs, torch)
-                    return
-                if left and others and not file.needs_torch:
-                    session.add_fault("symbols", others[0], f"it lacks {left[0].name}", file.path)
-
-    @cached_property
-    def _torch_files(self) -> list[Elf | None]:
-        torch = self._site.torch
-        return (
-            [self._site.binary(f"{torch.location}/lib/{name}").elf for name in TORCH_LIBRARIES]
-            if torch
-            else []
-        )
-
-
-_NEW_ABI_MARK, _OLD_STRING = "cxx11", "Ss"
-_NEW_ABI_SYMBOL = "_ZN3c105ErrorC2ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
-
-
-def _torch_problem(elf: Elf, lacking: list[Symbol], torch: list[Elf]) -> Problem:
-    is_new = symbols.defines(torch[0], _NEW_ABI_SYMBOL)
-    has_new = any(_NEW_ABI_MARK in each.name for each in symbols.imports(elf))
-    has_string = any(_NEW_ABI_MARK in each.name or _OLD_STRING in each.name for each in lacking)
-    return Problem(
-        kind="string-abi" if has_string and has_new != is_new else "torch-symbols",
-        subject=elf.path,
-        wanted=" ".join(each.name for each in lacking[:3]),
-        found=str(int(is_new)),
-    )
+                calls = (
+                    {each.name for each in symbols.imports(file.elf, prefixes=(b"nvrtcGet",))}
+                    if file.elf
+                    else set()
+                )
+                if "nvrtcGetPTX" in calls and "nvrtcGetCUBIN" not in calls and name in session.libraries:
+                    return picked(session.libraries[name])
+    return None
 
 
 def _is_incomplete(load: Load) -> bool:

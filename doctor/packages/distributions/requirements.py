@@ -160,7 +160,7 @@ def _requirement_for(candidate: Candidate, module: str) -> str:
 
 
 def overwritten(candidate: Candidate, gpu: set[str]) -> Iterator[Problem]:
-    """By a distribution of a like name that installs into the same folder, as faiss-cpu does into faiss-gpu's."""
+    """By a distribution that installs into the same folder, as faiss-cpu does into faiss-gpu's."""
     own = candidate.listing.distribution
     tops = {each.partition(".")[0] for each in candidate.modules}
     for name, other in candidate.site.listings.items():

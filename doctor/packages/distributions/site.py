@@ -8,11 +8,12 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from gpudoctor.binaries.elf import Elf
 from gpudoctor.core.specifiers import canonical, parse_requirements
 from gpudoctor.core.units import format_version
 from gpudoctor.facts.frameworks import Framework, Frameworks
 from gpudoctor.facts.python import PythonEnvironment
-from gpudoctor.packages.distributions.binary import Binary
+from gpudoctor.packages.distributions.binary import TORCH_LIBRARIES, Binary
 from gpudoctor.packages.distributions.imports import Finder
 from gpudoctor.packages.distributions.listing import Listing, listings
 
@@ -38,6 +39,11 @@ class Site:
         folder = self.python.module("torch")
         unknown = Framework(name="torch", location=folder, build="other-gpu") if folder else None
         return self.frameworks.get("torch", unknown)
+
+    @cached_property
+    def torch_libraries(self) -> list[Elf]:
+        paths = [f"{self.torch.location}/lib/{name}" for name in TORCH_LIBRARIES] if self.torch else []
+        return [elf for path in paths if (elf := self.binary(path).elf)]
 
     def binary(self, path: str) -> Binary:
         if path not in self._binaries:

@@ -1,0 +1,120 @@
+"""Which of an environment's distributions are GPU packages, and which of those each one needs."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from gpudoctor.data import package_records
+from gpudoctor.data.package_records import Entry, Record
+from gpudoctor.packages.distributions import requirements
+from gpudoctor.packages.distributions.candidate import Candidate
+from gpudoctor.packages.distributions.site import Site
+
+_CUDA_IN_NAME = re.compile(r"-cu(?:da)?(1\d)x?(?=-|$)")
+
+
+class Selection:
+    """`found` has the GPU packages by name, and `frameworks` the framework of each distribution of one."""
+
+    def __init__(self, site: Site, records: Sequence[Entry]) -> None:
+        self._site, self._records = site, records
+        every = [
+            Candidate(each, self.record_of(name, each.distribution.version), site)
+            for name, each in site.listings.items()
+        ]
+        self._compilers = {
+            each.listing.name: each for each in every if each.record.jit and each.record.optional
+        }
+        self.frameworks = {each.listing.name: each.record.name for each in every if each.record.framework}
+        self.found = {each.listing.name: each for each in every if self._is_gpu_package(each)}
+        for name in list(self._for_other_cuda()):
+            del self.found[name]
+
+    def record_of(self, name: str, version: str = "") -> Record | None:
+        return package_records.find(self._records, name, version)
+
+    def has_cuda(self, framework: str) -> bool:
+        found = self._site.frameworks.get(framework)
+        return found is not None and found.build == "cuda"
+
+    def _is_gpu_package(self, candidate: Candidate) -> bool:
+        record = candidate.record
+        if record.framework or record.inside:
+            return self.has_cuda(record.inside or record.name)
+        if candidate.has_record:
+            return "*" not in record.unused
+        if candidate.is_cuda_runtime:
+            return False
+        return (
+            bool(candidate.gpu_groups or self.compiles_with(candidate))
+            or self.builds_extensions(candidate)
+            or candidate.is_unreadable
+            or self._was_overwritten(candidate)
+            or self._seems_unbuilt(candidate)
+        )
+
+    def compiles_with(self, candidate: Candidate) -> list[Candidate]:
+        """The compilers, such as Triton, that it requires."""
+        return [
+            self._compilers[name]
+            for name in self._site.required_by(candidate.listing.name) & self._compilers.keys()
+        ]
+
+    def builds_extensions(self, candidate: Candidate) -> bool:
+        required = self._site.required_by(candidate.listing.name)
+        return (
+            {"torch", "ninja"} <= required and not candidate.gpu_groups and candidate.listing.has_cuda_source
+        )
+
+    def _was_overwritten(self, candidate: Candidate) -> bool:
+        """Then its name is all that is left to show what it was."""
+        return bool(re.search(r"-(cu|cuda|gpu)", candidate.listing.name)) and any(
+            requirements.overwritten(candidate, set())
+        )
+
+    def _seems_unbuilt(self, candidate: Candidate) -> bool:
+        """Whether it was installed from source for torch, and lacks the extension that it should have."""
+        listing = candidate.listing
+        if listing.libraries or not (
+            listing.is_from_source or "ninja" in self._site.required_by(listing.name)
+        ):
+            return False
+        return self._site.torch is not None and (
+            listing.has_cuda_setup
+            or any(each.kind == "not-built" for each in requirements.unimportable(candidate))
+        )
+
+    def may_be_for_cpu(self, candidate: Candidate) -> bool:
+        """Whether it is listed only because its files cannot be asked, and nothing else speaks of a GPU."""
+        if candidate.has_record or candidate.gpu_groups or all(each.elf for each in candidate.binaries):
+            return False
+        return not (
+            candidate.speaks_of_gpu
+            or "torch" in self._site.required_by(candidate.listing.name)
+            or any(each.remains_name_gpu for each in candidate.binaries)
+        )
+
+    def _for_other_cuda(self) -> Iterator[str]:
+        """Of distributions that differ only in their CUDA, all but torch's, or else the newest."""
+        families: dict[str, dict[int, str]] = {}
+        for name, each in self.found.items():
+            if (match := _CUDA_IN_NAME.search(name)) and not each.record.framework:
+                families.setdefault(_CUDA_IN_NAME.sub("", name), {})[int(match[1])] = name
+        torch = self._site.torch
+        for family in families.values():
+            kept = torch.cuda[0] if torch and torch.cuda and torch.cuda[0] in family else max(family)
+            yield from (name for major, name in family.items() if major != kept)
+
+    def brings(self, name: str) -> tuple[str, ...]:
+        required = self._site.brings(name)
+        own = self.found.get(name)
+        if own and ("import torch" in own.record.trial or any(each.needs_torch for each in own.binaries)):
+            required |= {"torch"} - {name}
+        frameworks = {self.frameworks[each] for each in (name, *required) if each in self.frameworks}
+        return tuple(sorted((required & self.found.keys() | frameworks) - {name}))
+
+    def is_brought(self, candidate: Candidate) -> bool:
+        """Engines require kernels for many GPUs, and use those that suit the one that they find."""
+        name = candidate.listing.name
+        return not candidate.has_record and any(
+            name in self._site.required_by(each) for each in self.found if self.found[each].has_record
+        )
