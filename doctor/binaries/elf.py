@@ -113,17 +113,41 @@ class Elf(Struct, frozen=True, eq=False):
     def sections(self) -> dict[str, Section]:
         """The sections that have bytes in the file, by name."""
         with opened(self.path) as reader:
-            header = _header(reader, self.kind)
-            if not header.sections_at or header.section_names >= header.section_count:
-                return {}
-            layout = self.kind.order + ("II16xQQ24x" if self.kind.bits == 64 else "II8xII16x")
-            rows = list(reader.table(layout, header.sections_at, header.section_count))
-            names_at = rows[header.section_names][2]
-            return {
-                reader.string(names_at + name): Section(offset, size)
-                for name, kind, offset, size in rows[1:]
-                if kind != SHT_NOBITS
-            }
+            return _sections(reader, self.kind)
+
+
+class Outline(NamedTuple):
+    """What tells one kind of library from another, at a third of the cost of reading it for the loader."""
+
+    kind: Kind
+    soname: str | None
+    needed: tuple[str, ...]
+    sections: dict[str, Section]
+    names: Section
+    """Where the names of its dynamic symbols lie."""
+
+
+def read_outline(reader: Reader) -> Outline:
+    """Raises `BinaryError`. The loader needs no sections, so a file whose sections are damaged has none."""
+    elf, sections = _parse(reader, "", versions=False), {}
+    with suppress(BinaryError):
+        sections = _sections(reader, elf.kind)
+    names = Section(elf.table_offset(DT_STRTAB) or 0, elf.tags.get(DT_STRSZ, 0))
+    return Outline(elf.kind, elf.soname, elf.needed, sections, names)
+
+
+def _sections(reader: Reader, kind: Kind) -> dict[str, Section]:
+    header = _header(reader, kind)
+    if not header.sections_at or header.section_names >= header.section_count:
+        return {}
+    layout = kind.order + ("II16xQQ24x" if kind.bits == 64 else "II8xII16x")
+    rows = list(reader.table(layout, header.sections_at, header.section_count))
+    names = reader.read(*rows[header.section_names][2:]).decode("latin-1")
+    return {
+        names[name : names.find("\0", name)]: Section(offset, size)
+        for name, type, offset, size in rows[1:]
+        if type != SHT_NOBITS
+    }
 
 
 def read_elf(path: str | os.PathLike[str]) -> Elf:
@@ -140,34 +164,38 @@ def read_kind(path: str | os.PathLike[str]) -> Kind:
 @lru_cache(maxsize=4096)
 def _read_elf(path: str, _stamp: tuple[int, ...]) -> Elf:
     with opened(path) as reader:
-        kind = _kind(reader)
-        header = _header(reader, kind)
-        layout = kind.order + ("I4xQQ8xQ16x" if kind.bits == 64 else "III4xI12x")
-        segments = tuple(map(Segment._make, reader.table(layout, header.segments_at, header.segment_count)))
-        end = max((s.offset + s.size for s in segments if s.type == PT_LOAD and s.size), default=0)
-        if end > reader.size:
-            raise BinaryError(f"truncated: it has {reader.size} bytes of at least {end}")
-        by_type = {segment.type: segment for segment in segments if segment.size}
-        interpreter = reader.string(by_type[PT_INTERP].offset) if PT_INTERP in by_type else None
-        entries = list(_dynamic(reader, kind, segments, by_type[PT_DYNAMIC])) if PT_DYNAMIC in by_type else []
-        tags = dict(entries)
-        if DT_STRTAB not in tags:
-            return Elf(path, kind, header.type, segments, interpreter, tags=tags)
-        tables = _Tables(reader, kind.order, segments, tags)
-        return Elf(
-            path,
-            kind,
-            header.type,
-            segments,
-            interpreter,
-            soname=tables.tagged(DT_SONAME),
-            needed=tuple(tables.string(value) for tag, value in entries if tag == DT_NEEDED),
-            rpath=tables.tagged(DT_RPATH),
-            runpath=tables.tagged(DT_RUNPATH),
-            tags=tags,
-            version_needs=dict(tables.version_needs()),
-            version_definitions=dict(tables.version_definitions()),
-        )
+        return _parse(reader, path, versions=True)
+
+
+def _parse(reader: Reader, path: str, *, versions: bool) -> Elf:
+    kind = _kind(reader)
+    header = _header(reader, kind)
+    layout = kind.order + ("I4xQQ8xQ16x" if kind.bits == 64 else "III4xI12x")
+    segments = tuple(map(Segment._make, reader.table(layout, header.segments_at, header.segment_count)))
+    end = max((s.offset + s.size for s in segments if s.type == PT_LOAD and s.size), default=0)
+    if end > reader.size:
+        raise BinaryError(f"truncated: it has {reader.size} bytes of at least {end}")
+    by_type = {segment.type: segment for segment in segments if segment.size}
+    interpreter = reader.string(by_type[PT_INTERP].offset) if PT_INTERP in by_type else None
+    entries = list(_dynamic(reader, kind, segments, by_type[PT_DYNAMIC])) if PT_DYNAMIC in by_type else []
+    tags = dict(entries)
+    if DT_STRTAB not in tags:
+        return Elf(path, kind, header.type, segments, interpreter, tags=tags)
+    tables = _Tables(reader, kind.order, segments, tags)
+    return Elf(
+        path,
+        kind,
+        header.type,
+        segments,
+        interpreter,
+        soname=tables.tagged(DT_SONAME),
+        needed=tuple(tables.string(value) for tag, value in entries if tag == DT_NEEDED),
+        rpath=tables.tagged(DT_RPATH),
+        runpath=tables.tagged(DT_RUNPATH),
+        tags=tags,
+        version_needs=dict(tables.version_needs() if versions else ()),
+        version_definitions=dict(tables.version_definitions() if versions else ()),
+    )
 
 
 def _kind(reader: Reader) -> Kind:

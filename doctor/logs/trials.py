@@ -37,7 +37,10 @@ def _causes(trial: Trial, environment: Environment) -> tuple[Cause, ...]:
     for message in rank(scan(io.BytesIO(text.encode(errors="replace")), known)):
         if (kind := message.hit.signature.kind) not in ("warning", "harmless"):
             found[kind == "error"] += (each.id for each in message.candidates)
-    by_exception = [id for pattern, id in _BY_EXCEPTION.items() if re.search(pattern, trial.error)]
+    is_own = f"module '{trial.framework}' has no" in trial.error
+    by_exception = [
+        id for pattern, id in _BY_EXCEPTION.items() if re.search(pattern, trial.error) and not is_own
+    ]
     quoted = (
         name in text and value in text
         for name, value in environment.variables.items()

@@ -9,13 +9,17 @@ import hashlib
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
+
+import pytest
 
 from support.cli import environment, gpudoctor
 from support.driver import fake_driver
 from support.elves import library, rpath, runpath
+from support.tools import tool
 
-TOPICS = "libraries,frameworks"
+TOPICS = "libraries,frameworks,packages"
 CUDNN_PARTS = ("graph", "ops", "cnn", "adv", "engines_precompiled", "engines_runtime_compiled", "heuristic")
 WHEEL_FOLDERS = ("cublas", "cuda_runtime", "cudnn", "nccl", "cusparse", "nvjitlink")
 
@@ -99,6 +103,21 @@ class Venv:
             digest = base64.urlsafe_b64encode(hashlib.sha256(path.read_bytes()).digest()).decode().rstrip("=")
             rows.append(f"{path.relative_to(self.site)},sha256={digest},{path.stat().st_size}\r\n")
         self.write(f"{info}/RECORD", "".join(rows))
+
+    def add_package(self, name, source="", *, version="1.0", requires=()):
+        """A package of this source, and of the files that were written into its folder before."""
+        module = name.replace("-", "_")
+        self.write(f"{module}/__init__.py", source)
+        self.register(name, version, module, requires=requires)
+        self.write(f"{module}-{version}.dist-info/INSTALLER", "pip\n")
+
+    def add_real(self, name):
+        """Unpacks one of the wheels of tests/tools/gpu-wheels.download, which are for Python 3.11."""
+        if sys.version_info[:2] != (3, 11):
+            pytest.skip("needs Python 3.11")
+        (wheel,) = tool("gpu-wheels").glob(f"{name}-*.whl")
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(self.site)
 
     def wheel(self, name):
         return self.site / "nvidia" / name / "lib"

@@ -9,9 +9,9 @@ from functools import cached_property
 from itertools import islice
 
 from gpudoctor.binaries import fatbin, symbols
-from gpudoctor.binaries.elf import DT_STRSZ, DT_STRTAB, Elf, Section, read_elf
+from gpudoctor.binaries.elf import Elf, Section, read_elf, read_outline
 from gpudoctor.binaries.reader import BinaryError, opened
-from gpudoctor.core.units import KIB, MIB, Version, parse_version
+from gpudoctor.core.units import KIB, MIB, parse_version
 from gpudoctor.data import cuda
 from gpudoctor.packages import inventory
 from gpudoctor.packages.contents import Kernels
@@ -21,7 +21,7 @@ SCANNED = 8 * MIB
 """Of a file's constant data. Compilers put strings before large tables."""
 TORCH_CUDA_LIBRARIES = ("libc10_cuda.so", "libtorch_cuda.so")
 TORCH_LIBRARIES = ("libc10.so", "libtorch_cpu.so", "libtorch_python.so", "libtorch.so", *TORCH_CUDA_LIBRARIES)
-_CHUNK, _OVERLAP = MIB, 96
+_CHUNK, _OVERLAP = 256 * KIB, 96
 _NAMES_SEARCHED = 128 * KIB
 _DLOPEN, _CAPSULE, _TORCH = _MARKS = b"dlopen", b"PyCapsule_GetPointer", b"_ZN3c10"
 _SAMPLE = 48
@@ -44,22 +44,29 @@ def cuda_major(soname: str) -> int | None:
 
 
 class Binary:
-    """`elf` is None for a file that cannot be read, and `problem` then says why."""
+    """`problem` says why it cannot be read, if so."""
 
     def __init__(self, path: str) -> None:
         self.path, self.name, self.problem = path, os.path.basename(path), ""
-        self.elf: Elf | None = None
+        self.machine, self.soname = "", ""
+        self.needed: tuple[str, ...] = ()
+        self._sections: dict[str, Section] = {}
+        self._small_marks: set[bytes] | None = None
         try:
-            self.elf = read_elf(path)
+            with opened(path) as reader:
+                kind, soname, self.needed, self._sections, names = read_outline(reader)
+                if names.size <= _NAMES_SEARCHED:
+                    text = reader.at_most(*names)
+                    self._small_marks = {mark for mark in _MARKS if mark in text}
+            self.machine, self.soname = kind.machine, soname or ""
         except BinaryError as error:
             self.problem = str(error) if os.path.exists(path) else "it is gone"
-        self.needed = self.elf.needed if self.elf else ()
 
     @cached_property
-    def _sections(self) -> dict[str, Section]:
+    def elf(self) -> Elf | None:
         with suppress(BinaryError):
-            return self.elf.sections() if self.elf else {}
-        return {}
+            return read_elf(self.path)
+        return None
 
     @property
     def is_module(self) -> bool:
@@ -106,33 +113,26 @@ class Binary:
     @cached_property
     def _marks(self) -> set[bytes]:
         """Which of a few telling symbols it imports. In a small table, a search for the text is quicker."""
+        if self._small_marks is not None:
+            return self._small_marks
         with suppress(BinaryError):
-            if self.elf and (at := self.elf.table_offset(DT_STRTAB)) is not None:
-                if (size := self.elf.tags.get(DT_STRSZ, 0)) <= _NAMES_SEARCHED:
-                    with opened(self.path) as reader:
-                        names = reader.at_most(at, size)
-                else:
-                    names = b"\0".join(
-                        os.fsencode(each.name) for each in symbols.imports(self.elf, prefixes=_MARKS)
-                    )
-                return {mark for mark in _MARKS if mark in names}
+            names = [os.fsencode(each.name) for each in symbols.imports(read_elf(self.path), prefixes=_MARKS)]
+            return {mark for mark in _MARKS if any(name.startswith(mark) for name in names)}
         return set()
 
-    def _constants(self) -> Iterator[bytes]:
+    def _constants(self, most: int) -> Iterator[bytes]:
         if section := self._sections.get(".rodata"):
             with suppress(BinaryError), opened(self.path) as reader:
-                for start in range(0, min(section.size, SCANNED), _CHUNK):
+                for start in range(0, min(section.size, most), _CHUNK):
                     yield reader.at_most(section.offset + start, min(_CHUNK + _OVERLAP, section.size - start))
 
-    def _find(self, pattern: re.Pattern[bytes], mark: bytes) -> set[bytes]:
+    def _find(self, pattern: re.Pattern[bytes], mark: bytes, most: int = SCANNED) -> Iterator[bytes]:
         """A plain search for `mark` is several times as quick as the pattern, which is tried around it."""
-        found = set()
-        for chunk in self._constants():
+        for chunk in self._constants(most):
             at = chunk.find(mark)
             while at >= 0:
-                found.update(pattern.findall(chunk, max(at - _OVERLAP, 0), at + _OVERLAP))
+                yield from pattern.findall(chunk, max(at - _OVERLAP, 0), at + _OVERLAP)
                 at = chunk.find(mark, at + _OVERLAP // 2)
-        return found
 
     @property
     def constants_size(self) -> int:
@@ -140,7 +140,11 @@ class Binary:
 
     @cached_property
     def _named(self) -> list[str]:
-        return sorted(each.decode() for each in self._find(_OPENED, b".so")) if _DLOPEN in self._marks else []
+        return (
+            sorted(each.decode() for each in set(self._find(_OPENED, b".so", SCANNED // 2)))
+            if _DLOPEN in self._marks
+            else []
+        )
 
     @property
     def opens_driver(self) -> bool:
@@ -161,27 +165,25 @@ class Binary:
 
         numpy 2's headers try `numpy._core` first. pybind11 looks numpy up when an array is passed.
         """
-        found = self._find(_NUMPY, b"numpy.") if _CAPSULE in self._marks else set()
-        if not found or b"numpy._core" in found or not self._find(re.compile(b"_ARRAY_API"), b"_ARRAY_API"):
+        found = set(self._find(_NUMPY, b"numpy.")) if _CAPSULE in self._marks else set()
+        if (
+            not found
+            or b"numpy._core" in found
+            or not any(self._find(re.compile(b"_ARRAY_API"), b"_ARRAY_API"))
+        ):
             return ""
-        return "import" if self._find(re.compile(b"_ARRAY_API is"), b"_ARRAY_API is") else "later"
+        return "import" if any(self._find(re.compile(b"_ARRAY_API is"), b"_ARRAY_API is")) else "later"
 
     @cached_property
     def refuses_gpu(self) -> bool:
         """Whether it holds the error that extensions put in the `#else` of their CUDA code."""
-        return not self.has_kernels and bool(self._find(_NO_GPU, b" with"))
+        return not self.has_kernels and any(self._find(_NO_GPU, b" with"))
 
     @property
     def wants_executable_stack(self) -> bool:
         with suppress(BinaryError):
             return self.elf is not None and self.elf.wants_executable_stack()
         return False
-
-    @property
-    def release(self) -> Version:
-        """The CUDA release that one of the toolkit's programs prints for `--version`."""
-        found = self._find(re.compile(rb"tools, release \d+\.\d+"), b"tools, release ")
-        return parse_version(min(found, default=b"").decode())
 
     @property
     def remains_name_gpu(self) -> bool:

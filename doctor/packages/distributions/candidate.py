@@ -4,6 +4,7 @@ import os
 import re
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import NamedTuple
 
 from gpudoctor.core.units import MIB
 from gpudoctor.data.package_records import Record
@@ -13,8 +14,18 @@ from gpudoctor.packages.distributions.imports import Imports, stem
 from gpudoctor.packages.distributions.listing import Listing
 from gpudoctor.packages.distributions.site import Site
 
-_FOLLOWED, _FOLLOWED_IN_DEPENDENCY = 120, 20
-"""How many of a package's source files are read, breadth first. An engine brings dozens of packages."""
+
+class Effort(NamedTuple):
+    """How many source files are followed, breadth first, and how many binaries are loaded."""
+
+    sources: int
+    binaries: int
+    borrowed_symbols: bool
+    """Whether other symbols than torch's and CUDA's are looked up."""
+
+
+# An engine brings dozens of packages, and the files of one package were built together.
+_IN_FULL, _FOR_A_DEPENDENCY = Effort(100, 16, True), Effort(12, 3, False)
 _SMALL = MIB
 _SIGN_OF_GPU = re.compile("cuda|nvidia|gpu", re.IGNORECASE)
 
@@ -42,8 +53,8 @@ class Candidate:
         version, machine = self.site.python.version[:2], os.uname().machine
         paths = [path for path in self.listing.libraries if not self.matches(path, self.record.unused)]
         found = [self.site.binary(path) for path in paths if built_for_python(path) in ((), version)]
-        native = [each for each in found if each.elf is None or each.elf.kind.machine == machine]
-        return [each for each in native if each.elf or self._should_be_binary(each)]
+        native = [each for each in found if each.problem or each.machine == machine]
+        return [each for each in native if not each.problem or self._should_be_binary(each)]
 
     def _should_be_binary(self, file: Binary) -> bool:
         """Packages also ship linker scripts and other systems' files under such names."""
@@ -56,7 +67,7 @@ class Candidate:
     def is_unreadable(self) -> bool:
         """Whether it has a damaged binary, or GPU code that is all for another Python."""
         if self.binaries:
-            return not all(each.elf for each in self.binaries)
+            return any(each.problem for each in self.binaries)
         others = (self.site.binary(path) for path in self.listing.libraries if built_for_python(path))
         return any(each.needs_cuda or each.needs_torch or each.has_kernels for each in others)
 
@@ -71,7 +82,7 @@ class Candidate:
 
     @cached_property
     def _by_name(self) -> dict[str, Binary]:
-        sonames = {each.elf.soname: each for each in self.binaries if each.elf and each.elf.soname}
+        sonames = {each.soname: each for each in self.binaries if each.soname}
         return sonames | {each.name: each for each in self.binaries}
 
     def closure(self, root: Binary) -> list[Binary]:
@@ -118,10 +129,10 @@ class Candidate:
     def groups(self) -> list[Group]:
         """The files that no other needs, or that the record names."""
         needed = {self._by_name.get(name) for each in self.binaries for name in each.needed}
-        sonames = {each.elf.soname for each in needed if each and each.elf and each.elf.soname}
+        sonames = {each.soname for each in needed if each and each.soname}
         groups: dict[str, list[Binary]] = {}
         for each in self.binaries:
-            is_needed = each in needed or bool(each.elf and each.elf.soname in sonames)
+            is_needed = each in needed or each.soname in sonames
             is_copied = plain_name(each.name) != each.name or inventory.is_cuda_library(each.name)
             if self.matches(each.path, self.record.main) or not (is_needed or is_copied):
                 groups.setdefault(re.sub(r"\d+(\.\d+)*", "#", self.listing.relative(each.path)), []).append(
@@ -140,7 +151,7 @@ class Candidate:
     @cached_property
     def main(self) -> list[Group]:
         """The groups that do its work on the GPU. It can do none of that if all of them are broken."""
-        unreadable = [group for group in self.groups if not any(each.elf for each in group)]
+        unreadable = [group for group in self.groups if all(each.problem for each in group)]
         with_kernels = list(filter(self.has_kernels, self.gpu_groups))
         return self.named_main or with_kernels or self.gpu_groups or unreadable
 
@@ -150,8 +161,11 @@ class Candidate:
 
     @cached_property
     def imports(self) -> Imports:
-        is_brought = self.listing.name in self.site.dependencies
-        return Imports(self.site.finder, self.modules, _FOLLOWED_IN_DEPENDENCY if is_brought else _FOLLOWED)
+        return Imports(self.site.finder, self.modules, self.effort.sources)
+
+    @property
+    def effort(self) -> Effort:
+        return _FOR_A_DEPENDENCY if self.listing.name in self.site.dependencies else _IN_FULL
 
     def is_imported(self, group: Group) -> bool:
         return any(stem(each.path) in self.imports.compiled for each in group)

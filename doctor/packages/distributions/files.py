@@ -19,8 +19,8 @@ from gpudoctor.packages.distributions.binary import Binary, cuda_major
 from gpudoctor.packages.distributions.candidate import Candidate, Group, built_for_python
 from gpudoctor.packages.distributions.linking import Linked, Linker
 
-GROUPS_LINKED = 24
-"""Of a package's files, the main ones first. Where it has more, they were built together."""
+MOST_FILES = 16
+"""Of a package's files, or of alternatives, that are read for one question."""
 
 
 def _cuda_of(digits: str) -> Version:
@@ -49,7 +49,7 @@ class Files:
     @cached_property
     def main(self) -> list[Group]:
         if not self._record.per_cuda:
-            return self._candidate.main[:GROUPS_LINKED]
+            return self._candidate.main[:MOST_FILES]
         wanted, have = self._wanted_cuda, sorted(self._per_cuda)
         if (
             wanted not in have
@@ -74,8 +74,10 @@ class Files:
         return sorted(group, key=fit, reverse=True)
 
     def _link(self, group: Group) -> Linked:
-        tried = []
-        for file in self._likeliest_first(group)[:GROUPS_LINKED]:
+        tried: list[Linked] = []
+        for file in self._likeliest_first(group)[:MOST_FILES]:
+            if tried and self._linker.lacks_other_library(file):
+                continue
             tried.append(self._linker.link(self._candidate, file))
             if tried[-1].loads:
                 return tried[-1]
@@ -84,7 +86,7 @@ class Files:
             any(inventory.is_cuda_library(fault.library) for fault in each.faults) for each in tried
         )
         ours = self._torch.cuda[:1] if self._torch else ()
-        if len(majors) > 1 and lacks_cuda and ours and ours not in majors:
+        if lacks_cuda and len(majors) > 1 and ours and ours not in majors:
             have = " ".join(format_version(each) for each in sorted(majors) if each)
             problem = Problem(kind="no-binary", subject="", wanted=format_version(ours), found=have)
             return Linked(tried[0].root, problems=(problem,))
@@ -93,20 +95,28 @@ class Files:
     @cached_property
     def _linked(self) -> dict[Group, Linked]:
         candidate = self._candidate
-        unreadable = [group for group in candidate.groups if self._is_damaged(group)]
-        others = [] if self._record.per_cuda else [*unreadable, *candidate.gpu_groups]
-        imported = [group for group in candidate.groups[:GROUPS_LINKED] if candidate.is_imported(group)]
-        groups = list(dict.fromkeys((*self.main, *others, *imported)))[:GROUPS_LINKED]
+        unreadable = [
+            group for group in candidate.groups if self._is_damaged(group) and not self._record.per_cuda
+        ]
+        others = [] if self._record.per_cuda else candidate.gpu_groups
+        imported = [group for group in candidate.groups[:MOST_FILES] if candidate.is_imported(group)]
+        groups = list(dict.fromkeys((*self.main[:1], *unreadable, *self.main, *imported, *others)))[
+            : candidate.effort.binaries
+        ]
         return {group: self._link(group) for group in groups}
 
     def _is_damaged(self, group: Group) -> bool:
-        return any(each.elf is None for root in group for each in self._candidate.closure(root))
+        return any(each.problem for root in group for each in self._candidate.closure(root))
 
     def _is_vital(self, group: Group) -> bool:
         """Whether the package loads one of these files, or can do nothing on the GPU without one."""
         if self._candidate.is_loaded(group):
             return True
-        others = (self._linked[each].loads or self._candidate.is_loaded(each) for each in self.main)
+        others = (
+            self._linked[each].loads or self._candidate.is_loaded(each)
+            for each in self.main
+            if each in self._linked
+        )
         modules = [each for each in self.main if each[0].is_module]
         return group in (modules or self.main) and not any(others)
 
@@ -125,7 +135,7 @@ class Files:
     def cure(self) -> tuple[EnvChange, ...]:
         broken = (each for group, each in self._linked.items() if each.faults and self._is_vital(group))
         first = next(broken, None)
-        return self._linker.cure(self._candidate, first.root) if first else ()
+        return self._linker.cure(self._candidate, first) if first else ()
 
     @property
     def nvrtc(self) -> Picked | None:
@@ -134,7 +144,7 @@ class Files:
         )
 
     def problems(self) -> Iterator[Problem]:
-        if self._wanted_cuda and not self.main:
+        if self._wanted_cuda and self._candidate.listing.libraries and not self.main:
             wanted, variable = self._wanted_cuda, self._record.cuda_variable
             yield Problem(
                 kind="no-binary-for-variable" if os.environ.get(variable) else "no-binary",
@@ -169,12 +179,13 @@ class Files:
 
     def _without_cuda(self) -> Iterator[Problem]:
         candidate, name = self._candidate, self._candidate.listing.name
-        if not candidate.listing.libraries and self._record.main and not self._record.cpu_build:
-            yield Problem(kind="not-built", subject=self._record.main[0])
+        stems = [re.split(r"[.*?]", os.path.basename(each))[0] for each in self._record.main]
+        if not candidate.listing.libraries and stems and stems[0] and candidate.imports.mentions(stems[0]):
+            yield Problem(kind="not-built", subject=stems[0])
         elif not candidate.listing.libraries and candidate.listing.has_cuda_setup:
             yield Problem(kind="not-built", subject="that its setup.py builds", feature=name)
         if not candidate.binaries or any(
-            each.has_kernels or each.needs_cuda or not each.elf for each in candidate.binaries
+            each.has_kernels or each.needs_cuda or each.problem for each in candidate.binaries
         ):
             return
         if self._record.cpu_build:
@@ -185,7 +196,7 @@ class Files:
                 feature=name,
             )
         elif self._torch and self._torch.cuda:
-            extensions = [each for each in candidate.binaries if each.needs_torch][:GROUPS_LINKED]
+            extensions = [each for each in candidate.binaries if each.needs_torch][:MOST_FILES]
             if refusing := next((each for each in extensions if each.refuses_gpu), None):
                 yield Problem(kind="no-cuda", subject=refusing.path)
             elif extensions and candidate.listing.has_cuda_source:
@@ -229,7 +240,7 @@ class Files:
         files = {
             each: None
             for group in self.main
-            for root in group[:GROUPS_LINKED]
+            for root in group[:MOST_FILES]
             for each in self._with_kernels(root)
         }
         codes = sorted(filter(None, {Code.parse(code) for each in files for code in each.kernels.code}))
@@ -250,6 +261,7 @@ def unsuited(candidate: Candidate, root: Binary) -> Iterator[Problem]:
             numpy
             and numpy.distribution.release >= (2,)
             and candidate.may_be_for_numpy_1
+            and (file is root or "python" in file.name)
             and (use := file.numpy_1_use)
         ):
             yield Problem(

@@ -48,13 +48,19 @@ class Tools:
         jit = self._jit
         found = [*self._compiler(), *self._ptxas(), *self._nvcc(), *self._nvvm()]
         found += [problem for each in jit.caches for problem in self._cache(each)]
-        found += [Problem(kind="no-program", subject=name) for name in jit.programs if not self._which(name)]
+        found += self._programs()
         name = self._candidate.listing.name
         return [replace(each, feature=name) if jit.optional else each for each in found]
 
     def _which(self, name: str) -> str | None:
         """The job runs with its environment's own programs on PATH, whether or not we do."""
         return shutil.which(name) or shutil.which(name, path=f"{self._python.prefix}/bin")
+
+    def _programs(self) -> Iterator[Problem]:
+        """Requirements that it runs, and that the system may supply in their place."""
+        for name in self._jit.programs:
+            if f"Requires-Dist: {name}" in self._candidate.listing.header and not self._which(name):
+                yield Problem(kind="no-program", subject=name)
 
     def _compiler(self) -> Iterator[Problem]:
         jit = self._jit
@@ -73,9 +79,9 @@ class Tools:
         # A project's own environment is read, never run.
         if not self._python.may_start and compiler.startswith(f"{self._python.prefix}/"):
             return
-        error = _preprocess(
-            compiler, "Python.h" if jit.python_headers else "stdlib.h", folder, self._deadline
-        )
+        # The compiler may have Python's headers on a path of its own. They take long to read.
+        in_doubt = jit.python_headers and not os.path.isfile(f"{folder}/Python.h")
+        error = _preprocess(compiler, "Python.h" if in_doubt else "stdlib.h", folder, self._deadline)
         if re.search(r"\b(Python|pyconfig)\.h", error):
             yield Problem(kind="no-python-headers", subject=folder, found=error)
         elif error:
@@ -113,7 +119,7 @@ class Tools:
                 file = self._candidate.site.binary(own)
                 if why := file.problem or ("" if os.access(own, os.X_OK) else "it is not executable"):
                     yield Problem(kind="no-ptxas", subject=own, found=why, certain=not each.first_sm)
-                elif version := file.release:
+                elif self._python.may_start and (version := _release(own, self._deadline)):
                     self.assemblers.append(Assembler(own, version, each.first_sm))
 
     def _nvcc(self) -> Iterator[Problem]:

@@ -66,7 +66,7 @@ class Linker:
 
     def link(self, candidate: Candidate, root: Binary) -> Linked:
         files = candidate.closure(root)
-        if damaged := next((each for each in files if each.elf is None), None):
+        if damaged := next((each for each in files if each.problem), None):
             return Linked(
                 root, problems=(Problem(kind="damaged", subject=damaged.path, found=damaged.problem),)
             )
@@ -91,13 +91,25 @@ class Linker:
         problems = () if _is_incomplete(load) else tuple(undefined.problems(candidate, root, load, session))
         return Linked(root, tuple(session.faults.values()), problems, _ptx_compiler(files, session))
 
-    def cure(self, candidate: Candidate, root: Binary) -> tuple[EnvChange, ...]:
+    def lacks_other_library(self, file: Binary) -> bool:
+        """A quick way to rule out an alternative: it names a library, other than CUDA's, that is nowhere."""
+        names = (
+            name
+            for name in file.needed
+            if name not in DRIVER_LIBRARIES and not inventory.is_cuda_library(name)
+        )
+        unheld = (name for name in names if name not in self._site.holders and name not in TORCH_LIBRARIES)
+        return any(self._start.find(name, file.path).path is None for name in unheld)
+
+    def cure(self, candidate: Candidate, broken: Linked) -> tuple[EnvChange, ...]:
         """Changes to variables after which the file loads."""
+        if not any(each.picked or self._known.holding(each.library) for each in broken.faults):
+            return ()
         uses_torch = preloads.imports_torch(candidate)
 
         def simulate(process: Process) -> Session:
             base = self._import_torch(process) if uses_torch else Session(process, self._site.python.path)
-            return _load(base, candidate, root)[0]
+            return _load(base, candidate, broken.root)[0]
 
         others = [self._import_torch] if self._site.torch else []
         return env_fix.find(self._start, simulate, simulate(self._start.copy()), others, self._known)

@@ -71,9 +71,11 @@ class Listing:
     @cached_property
     def modules(self) -> tuple[str, ...]:
         """What a user imports: its outermost packages, those that are named like it if there are any."""
+        plain = self.name.replace("-", "_")
+        if os.path.isfile(f"{self.distribution.location}/{plain}/__init__.py"):
+            return (plain,)
         found = list(self.folders) or self._outermost()
         found = [each for each in found if each not in _NOT_THE_PACKAGE]
-        plain = self.name.replace("-", "_")
         alike = [each for each in found if plain.startswith(each.lower().replace(".", "_"))]
         holders = [
             each
@@ -93,8 +95,10 @@ class Listing:
             names.add(path.replace("/", "."))
         names.discard("nvidia")  # Some of NVIDIA's wheels share an empty one.
         depth = min((each.count(".") for each in names), default=0)
-        single = re.findall(r"\n([A-Za-z]\w*)(?:\.py|(?:\.cpython-[\w-]+|\.abi3)\.so),", rows)
-        return sorted(each for each in names if each.count(".") == depth) or sorted(set(single))
+        single = (
+            [] if names else re.findall(r"\n([A-Za-z]\w*)(?:\.py|(?:\.cpython-[\w-]+|\.abi3)\.so),", rows)
+        )
+        return sorted({*single, *(each for each in names if each.count(".") == depth)})
 
 
 def _libraries_in(rows: str) -> Iterator[tuple[str, str]]:

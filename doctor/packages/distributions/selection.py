@@ -25,9 +25,12 @@ class Selection:
             each.listing.name: each for each in every if each.record.jit and each.record.optional
         }
         self.frameworks = {each.listing.name: each.record.name for each in every if each.record.framework}
-        self.found = {each.listing.name: each for each in every if self._is_gpu_package(each)}
-        for name in list(self._for_other_cuda()):
-            del self.found[name]
+        others = {*self._for_other_cuda(every)}
+        self.found = {
+            each.listing.name: each
+            for each in every
+            if each.listing.name not in others and self._is_gpu_package(each)
+        }
 
     def record_of(self, name: str, version: str = "") -> Record | None:
         return package_records.find(self._records, name, version)
@@ -85,7 +88,11 @@ class Selection:
 
     def may_be_for_cpu(self, candidate: Candidate) -> bool:
         """Whether it is listed only because its files cannot be asked, and nothing else speaks of a GPU."""
-        if candidate.has_record or candidate.gpu_groups or all(each.elf for each in candidate.binaries):
+        if (
+            candidate.has_record
+            or candidate.gpu_groups
+            or not any(each.problem for each in candidate.binaries)
+        ):
             return False
         return not (
             candidate.speaks_of_gpu
@@ -93,10 +100,11 @@ class Selection:
             or any(each.remains_name_gpu for each in candidate.binaries)
         )
 
-    def _for_other_cuda(self) -> Iterator[str]:
+    def _for_other_cuda(self, every: list[Candidate]) -> Iterator[str]:
         """Of distributions that differ only in their CUDA, all but torch's, or else the newest."""
         families: dict[str, dict[int, str]] = {}
-        for name, each in self.found.items():
+        for each in every:
+            name = each.listing.name
             if (match := _CUDA_IN_NAME.search(name)) and not each.record.framework:
                 families.setdefault(_CUDA_IN_NAME.sub("", name), {})[int(match[1])] = name
         torch = self._site.torch

@@ -5,7 +5,7 @@ import platform
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from gpudoctor.binaries.elf import Elf
@@ -20,8 +20,9 @@ from gpudoctor.packages.distributions.listing import Listing, listings
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-_REQUIRES = re.compile(r"^Requires-Dist: *(([\w.-]+) *(?:\[([^\]\n]*)\])?.*)", re.MULTILINE)
+_REQUIRES = re.compile(r"\nRequires-Dist: *(([\w.-]+) *(?:\[([^\]\n]*)\])?.*)")
 _EXTRA = re.compile(r"""extra *== *["']([^"']+)""")
+_canonical = lru_cache(maxsize=4096)(canonical)
 
 
 class Site:
@@ -93,10 +94,11 @@ class Site:
         if (name, extra) not in self._edges:
             edges = self._edges[name, extra] = []
             for line, other, extras in _REQUIRES.findall(self.listings[name].header):
-                if (other := canonical(other)) in self.listings and (
-                    extra == "*" or extra in map(canonical, _EXTRA.findall(line) or [""])
-                ):
-                    edges += [(other, canonical(each.strip())) for each in {"", *extras.split(",")}]
+                asked = [_canonical(each) for each in _EXTRA.findall(line)] if "extra" in line else []
+                if (extra == "*" or extra in (asked or [""])) and (
+                    other := _canonical(other)
+                ) in self.listings:
+                    edges += [(other, _canonical(each.strip())) for each in {"", *extras.split(",")}]
         return self._edges[name, extra]
 
     def required_by(self, name: str) -> set[str]:

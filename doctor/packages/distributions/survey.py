@@ -12,7 +12,7 @@ from gpudoctor.facts.packages import Package, Packages, Problem
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.packages.distributions import requirements
 from gpudoctor.packages.distributions.candidate import Candidate
-from gpudoctor.packages.distributions.files import GROUPS_LINKED, Files, unsuited
+from gpudoctor.packages.distributions.files import MOST_FILES, Files, unsuited
 from gpudoctor.packages.distributions.jit import Tools
 from gpudoctor.packages.distributions.linking import Linker
 from gpudoctor.packages.distributions.selection import Selection
@@ -85,9 +85,7 @@ class _Reader:
         yield from unmet
         if any(each.kind == "no-requirement" and not each.feature for each in unmet):
             yield from (each for each in requirements.unimportable(candidate) if each.kind == "no-module")
-        roots = [
-            root for group in candidate.groups[:GROUPS_LINKED] for root in group if ".so." not in root.name
-        ]
+        roots = [root for group in candidate.groups[:MOST_FILES] for root in group if ".so." not in root.name]
         for root in roots:
             for each in unsuited(candidate, root):
                 yield replace(each, certain=each.certain and candidate.is_loaded((root,)))

@@ -64,7 +64,7 @@ def problems(candidate: Candidate, root: Binary, load: Load, session: Session) -
     """What another distribution's library lacks is added to the session's faults."""
     torch = candidate.site.torch_libraries
     for file in candidate.closure(root):
-        others = _borrowed(candidate, file, load)
+        others = _borrowed(candidate, file, load) if candidate.effort.borrowed_symbols else []
         is_alone = file is root and root.is_module and root.needs_cuda
         if file.elf is None or not (file.needs_torch or others or is_alone):
             continue
@@ -76,7 +76,13 @@ def problems(candidate: Candidate, root: Binary, load: Load, session: Session) -
             if theirs and torch:
                 yield _of_torch(file.elf, theirs, torch[0])
                 return
-            if not left or theirs or not load.ok or candidate.imports.mentions("RTLD_GLOBAL", "RTLD_LAZY"):
+            if (
+                not left
+                or theirs
+                or not candidate.effort.borrowed_symbols
+                or not load.ok
+                or candidate.imports.mentions("RTLD_GLOBAL", "RTLD_LAZY")
+            ):
                 continue
             if others:
                 session.add_fault("symbols", others[0], f"it lacks {left[0].name}", file.path)

@@ -111,7 +111,7 @@ def test_a_snapshot_is_judged_again_with_other_flags(venv, tmp_path):
     assert judged.ids("warn") == venv.check().ids("fail") != []
 
 
-def test_deep_shows_a_failed_trial_under_the_finding_that_foretold_it(venv):
+def test_deep_shows_a_failed_trial_under_the_finding_that_predicted_it(venv):
     alone = venv.check("--deep").finding("framework-trial-failed")
     assert "failed in a matrix product: AttributeError" in alone["summary"] and "caused_by" not in alone
     library(venv.wheel("nccl") / "libnccl.so.2")

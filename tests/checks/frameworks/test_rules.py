@@ -63,7 +63,7 @@ def test_kernels_are_what_most_files_of_a_library_were_built_for(tmp_path):
     data = "".join(f'.balign 8\n.incbin "{name}.fatbin"\n' for name in ("special", "a", "b"))
     (tmp_path / "all.s").write_text(f'.section .nv_fatbin,"a"\n{data}')
     subprocess.run(["gcc", "-shared", "-o", "lib.so", "all.s"], cwd=tmp_path, check=True, capture_output=True)
-    assert contents.kernels(str(tmp_path / "lib.so")) == (("sm_80", "compute_80"), (12, 4))
+    assert contents.kernels(str(tmp_path / "lib.so"))[:2] == (("sm_80", "compute_80"), (12, 4))
 
 
 @pytest.mark.parametrize(
@@ -164,3 +164,10 @@ def test_any_text_is_read_without_raising(text):
     assert all(option in "".join(text.split()) for option, _ in allocator_settings.problems(text, ()))
     assert all(word.startswith("-") for word in xla.flags(text))
     assert metadata.assigned(text, "cuda") in text
+
+
+def test_a_framework_that_has_only_ptx_for_this_gpu_is_noted():
+    torch = Framework(name="torch", cuda=(12, 4), code=("sm_80", "compute_80"), ptx_cuda=(12, 4))
+    for sm, found in ((80, []), (90, ["note"])):
+        facts = job(torch, target=Target(archs=(sm,), driver_cuda=(12, 8)))
+        assert statuses(architectures.ptx_at_start, facts) == found

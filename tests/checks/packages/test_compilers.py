@@ -1,0 +1,123 @@
+"""What packages compile with as they run, against the real gcc, linker and ptxas."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from support.cli import gpudoctor
+from support.tools import tool
+from support.wheels import Venv, machine
+
+
+def add_triton(venv, version="3.6.0"):
+    """As torch's dependency."""
+    venv.add_package("triton", version=version)
+    venv.register("torch", "2.5.1", "torch", requires=["triton"])
+
+
+def statuses(result):
+    return [(each["status"], each["id"]) for each in result.json["findings"]]
+
+
+def test_triton_is_optional_until_something_needs_it(venv):
+    add_triton(venv)
+    env = {"CC": "/no/compiler"}
+    assert venv.check().ids() == []
+    assert statuses(venv.check(env=env)) == [("warn", "jit-needs-c-compiler")]
+    assert venv.check("--require", "torch", env=env).code == 0
+    assert venv.check("--require", "triton", env=env).code == 1
+    venv.add_package("fused", "import triton", requires=["triton"])
+    assert statuses(venv.check(env=env)) == [("fail", "jit-needs-c-compiler")]
+
+
+def test_a_triton_that_torch_does_not_accept_is_tritons_finding(venv):
+    venv.add_package("triton", version="3.6.0")
+    venv.register("torch", "2.5.1", "torch", requires=["triton==3.1.0"])
+    assert statuses(venv.check()) == [("warn", "package-version-conflict")]
+    assert venv.check("--require", "triton").code == 1
+
+
+def test_a_compiler_without_the_c_librarys_headers(venv, tmp_path):
+    add_triton(venv)
+    (tmp_path / "cc").write_text('#!/bin/sh\nexec gcc -nostdinc "$@"\n')
+    (tmp_path / "cc").chmod(0o755)
+    finding = venv.check(env={"CC": tmp_path / "cc"}).finding("jit-needs-c-compiler")
+    assert "stdlib.h" in finding["evidence"][-1]["text"]
+
+
+def test_a_python_without_its_headers(tmp_path):
+    """A copy of our Python, less its include folder."""
+    base, stdlib = tmp_path / "base", Path(sysconfig.get_path("stdlib"))
+    (base / "bin").mkdir(parents=True)
+    (base / "lib").mkdir()
+    (base / "lib" / stdlib.name).symlink_to(stdlib)
+    python = shutil.copy(os.path.realpath(sys.executable), base / "bin/python")
+    subprocess.run([python, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    venv = Venv(tmp_path / "env")
+    venv.add_package("triton", version="3.6.0")
+    assert venv.check().ids("fail") == ["jit-needs-python-headers"]
+    assert venv.check(env={"CPATH": sysconfig.get_path("include")}).ids() == []
+
+
+@pytest.mark.parametrize(
+    ("version", "toolkit", "sm", "cuda", "usable"),
+    [
+        ("3.4.0", "cuda-12.4", 90, 12040, True),
+        ("3.4.0", "cuda-12.4", 120, 13000, False),
+        ("3.4.0", "cuda-13", 90, 13000, False),
+        ("3.6.0", "cuda-13", 90, 13000, True),
+        ("3.6.0", "cuda-13", 90, 12040, False),
+    ],
+)
+def test_ptxas_against_the_package_the_card_and_the_driver(bare, version, toolkit, sm, cuda, usable):
+    bare.add_package("triton", version=version)
+    env = {"TRITON_PTXAS_PATH": tool(toolkit) / "bin/ptxas", "FAKE_SM": sm, "FAKE_CUDA": cuda}
+    assert bare.check(env=env).ids() == ([] if usable else ["jit-ptxas-unusable"])
+
+
+def test_its_own_ptxas_that_lost_its_mode(bare):
+    ptxas = bare.write("triton/backends/nvidia/bin/ptxas")
+    shutil.copy(tool("cuda-12.4") / "bin/ptxas", ptxas)
+    bare.add_package("triton", version="3.6.0")
+    assert bare.check().ids() == []
+    ptxas.chmod(0o644)
+    assert bare.check().ids() == ["jit-ptxas-unusable"]
+
+
+def test_a_cache_that_cannot_be_made(bare):
+    bare.add_package("triton", version="3.6.0")
+    for folder in ("/proc/triton", bare.python / "cache"):
+        with pytest.raises(OSError):
+            os.makedirs(folder)
+        assert bare.check(env={"TRITON_CACHE_DIR": folder}).ids() == ["kernel-cache-unwritable"]
+
+
+def run_check(venv, env, *args):
+    return gpudoctor(
+        "check", "--for", "run", "--format", "json", "--python", venv.python, *args, env=machine(env)
+    )
+
+
+def test_older_triton_links_the_unversioned_libcuda(bare, tmp_path):
+    bare.add_package("triton", version="3.4.0")
+    env = {"TRITON_LIBCUDA_PATH": tmp_path, "LIBRARY_PATH": None}
+    if "ld-missing-libcuda" not in run_check(bare, env).ids("fail"):
+        pytest.skip("the linker has a libcuda.so of this machine's")
+    (tmp_path / "libcuda.so").symlink_to(f"{machine()['LD_LIBRARY_PATH']}/libcuda.so.1")
+    assert "ld-missing-libcuda" not in run_check(bare, env).ids()
+
+
+def test_deepspeed_needs_torchs_nvcc(venv):
+    venv.add_package("deepspeed", version="0.18.0")
+    (venv.root / "bin/ninja").touch(0o755)
+    select = ("--select", "cuda-home-not-set,torch-cuda-version-mismatch")
+    assert run_check(venv, {"CUDA_HOME": tool("cuda-12.4")}, *select).ids() == []
+    assert statuses(run_check(venv, {"CUDA_HOME": venv.root}, *select)) == [("fail", "cuda-home-not-set")]
+    other = {"CUDA_HOME": tool("cuda-13")}
+    assert statuses(run_check(venv, other, *select)) == [("warn", "torch-cuda-version-mismatch")]
+    assert run_check(venv, other, "--select", "driver", "--require", "deepspeed").code == 1

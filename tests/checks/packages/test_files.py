@@ -1,0 +1,209 @@
+"""Packages that no record describes, built with gcc and nvcc. The real import is the truth."""
+
+import subprocess
+
+import pytest
+
+from support.elves import library, runpath
+from support.tools import tool
+from support.wheels import function
+
+LOAD = "import ctypes\nctypes.CDLL(__path__[0] + '/libops.so')\n"
+
+
+def needing(venv, path, soname):
+    """A library that needs one which is then nowhere."""
+    absent = library(venv.root / "gone" / soname)
+    built = library(venv.site / path, "", absent)
+    absent.unlink()
+    return built
+
+
+def only(result):
+    (finding,) = result.json["findings"]
+    return finding["status"], finding["id"], finding["summary"]
+
+
+@pytest.mark.parametrize("imports_torch", [True, False])
+def test_libraries_resolve_after_what_it_imports_first(venv, imports_torch):
+    library(venv.site / "acme/libops.so", "", venv.wheel("cuda_runtime") / "libcudart.so.12")
+    venv.add_package("acme", "import torch\n" * imports_torch + LOAD)
+    assert venv.runs("import acme") == imports_torch
+    result = venv.check()
+    assert result.ids() == ([] if imports_torch else ["pip-cuda-libs-not-on-loader-path"])
+    assert imports_torch or venv.runs("import acme", after=venv.cure(None))
+
+
+def test_a_library_that_it_loads_from_a_required_wheel_counts(venv):
+    blas = venv.wheel("cublas") / "libcublas.so.12"
+    library(venv.site / "acme/libops.so", "", blas)
+    venv.add_package(
+        "acme", f"import ctypes\nctypes.CDLL({str(blas)!r})\n{LOAD}", requires=["nvidia-cublas-cu12"]
+    )
+    assert venv.runs("import acme") and venv.check().ids() == []
+
+
+def test_another_major_of_cuda_is_one_finding_that_names_the_package(venv):
+    for name in ("libops.so", "libmore.so"):
+        needing(venv, f"acme_kernels/{name}", "libcudart.so.11.0")
+    venv.add_package("acme-kernels", "import torch\n" + LOAD)
+    assert not venv.runs("import acme_kernels")
+    status, id, summary = only(venv.check())
+    assert (status, id) == ("fail", "cuda-major-mismatch") and "acme-kernels 1.0" in summary
+    assert venv.check("--require", "torch").code == 0
+
+
+def test_a_library_that_is_opened_by_name(venv):
+    source = '#include <dlfcn.h>\nint run(void) { return !dlopen("libcublas.so.11", RTLD_NOW); }'
+    library(venv.site / "acme/libops.so", source)
+    venv.add_package("acme", LOAD.replace("ctypes.CDLL", "lib = ctypes.CDLL"))
+    assert venv.runs("import acme") and not venv.runs("import acme; assert not acme.lib.run()")
+    assert only(venv.check())[:2] == ("fail", "cuda-major-mismatch")
+
+
+def test_a_broken_file_that_is_not_known_to_be_loaded_warns(venv):
+    library(venv.site / "acme/libops.so", "", venv.wheel("cuda_runtime") / "libcudart.so.12")
+    needing(venv, "acme/libextra.so", "libcufft.so.10")
+    venv.add_package("acme", "import torch\n" + LOAD)
+    result = venv.check()
+    assert venv.runs("import acme") and (result.code, only(result)[0]) == (0, "warn")
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_alternatives_are_broken_only_when_none_fits(venv, fits):
+    needing(venv, "acme/libops_cu102.so", "libcudart.so.10.2")
+    needing(venv, "acme/libops_cu118.so", "libcudart.so.11.0")
+    if fits:
+        library(venv.site / "acme/libops_cu124.so", "", venv.wheel("cuda_runtime") / "libcudart.so.12")
+    venv.add_package("acme", "import torch\n")
+    assert venv.check().ids() == ([] if fits else ["no-binary-for-cuda"])
+
+
+@pytest.mark.parametrize(
+    ("symbol", "fits"), [("_ZN3c103oldEv", True), ("_ZN3c103newEv", False), ("torch_from_blob", False)]
+)
+def test_symbols_of_torch(venv, symbol, fits):
+    torch = venv.site / "torch/lib"
+    source = f"int {symbol}(void); " + function("run", f"{symbol}()")
+    library(venv.site / "acme/libops.so", source, torch / "libtorch_cpu.so", runpath("$ORIGIN/../torch/lib"))
+    venv.add_package("acme", "import torch\n" + LOAD)
+    assert venv.runs("import acme") == fits
+    assert venv.check().ids() == ([] if fits else ["cxx-abi-mismatch"])
+
+
+def test_symbols_of_another_package(venv):
+    core = library(
+        venv.site / "base/libbase.so",
+        function("_Z3oldv"),
+        venv.wheel("cuda_runtime") / "libcudart.so.12",
+        runpath("$ORIGIN/../nvidia/cuda_runtime/lib"),
+    )
+    venv.add_package("base")
+    library(
+        venv.site / "acme/libops.so",
+        "int _Z3newv(void); " + function("run", "_Z3newv()"),
+        core,
+        runpath("$ORIGIN/../base"),
+    )
+    venv.add_package("acme", LOAD)
+    assert not venv.runs("import acme")
+    assert only(venv.check())[:2] == ("fail", "library-too-old")
+
+
+def compile_kernel(venv, toolkit, *flags):
+    source = venv.write("acme/ops.cu", "__global__ void kernel() {}")
+    command = [
+        tool(toolkit) / "bin/nvcc",
+        "-shared",
+        "-Xcompiler=-fPIC",
+        source,
+        "-o",
+        source.with_name("libops.so"),
+    ]
+    subprocess.run([*command, *flags], check=True)
+    venv.add_package("acme", LOAD)
+
+
+def test_code_for_the_card(bare):
+    compile_kernel(bare, "cuda-12.4", "-gencode=arch=compute_80,code=sm_80")
+    assert bare.check(env={"FAKE_SM": 86}).ids() == []
+    assert only(bare.check(env={"FAKE_SM": 90})) == (
+        "fail",
+        "gpu-arch-not-in-build",
+        "acme 1.0 has no code for this GPU, sm_90",
+    )
+
+
+def test_machine_code_alone_shows_that_it_needs_cuda_13(bare):
+    compile_kernel(bare, "cuda-13", "-gencode=arch=compute_90,code=sm_90")
+    assert bare.check(env={"FAKE_SM": 90, "FAKE_CUDA": 13000}).ids() == []
+    assert bare.check(env={"FAKE_SM": 90, "FAKE_CUDA": 12020}).ids() == ["driver-too-old"]
+
+
+def test_ptx_from_an_nvrtc_that_is_newer_than_the_driver(bare):
+    nvrtc = library(bare.site / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12", function("nvrtcGetPTX"))
+    bare.register("nvidia-cuda-nvrtc-cu12", "12.8.93", "nvidia/cuda_nvrtc")
+    source = "int nvrtcGetPTX(void); " + function("run", "nvrtcGetPTX()")
+    library(bare.site / "acme/libops.so", source, nvrtc, runpath("$ORIGIN/../nvidia/cuda_nvrtc/lib"))
+    bare.add_package("acme", LOAD)
+    assert bare.check(env={"FAKE_CUDA": 12080}).ids() == []
+    assert bare.check(env={"FAKE_CUDA": 12040}).ids() == ["ptx-newer-than-driver"]
+
+
+def test_an_extension_that_left_out_its_cuda_code(venv):
+    source = 'const char *run(void) { return "Not compiled with GPU support"; }'
+    library(venv.site / "acme/libops.so", source, venv.site / "torch/lib/libtorch_cpu.so")
+    venv.add_package("acme", "import torch\n")
+    assert only(venv.check()) == ("fail", "extension-built-without-cuda", "acme 1.0 was built without CUDA")
+
+
+def test_a_source_install_that_built_no_extension(venv):
+    venv.add_package("ninja")
+    venv.add_package("acme", "import torch\nimport acme_cuda\n", requires=["torch", "ninja"])
+    assert not venv.runs("import acme")
+    assert venv.check().ids() == ["extension-built-without-cuda"]
+
+
+def test_an_editable_install_is_read_in_its_own_folder(venv, tmp_path):
+    project = tmp_path / "project"
+    needing(venv, project / "acme/libops.so", "libcudart.so.11.0")
+    (project / "acme/__init__.py").write_text(LOAD)
+    venv.write("__editable__.acme-1.0.pth", f"{project}\n")
+    venv.register("acme", "1.0", "__editable__.acme-1.0.pth")
+    assert not venv.runs("import acme")
+    assert only(venv.check())[1] == "cuda-major-mismatch"
+
+
+def test_damage_is_its_own_finding_and_the_others_are_still_judged(venv):
+    cudart = venv.wheel("cuda_runtime") / "libcudart.so.12"
+    for name in ("cut", "unlisted"):
+        library(venv.site / name / "libops.so", "", cudart)
+    needing(venv, "acme/libops.so", "libcudart.so.11.0")
+    for name in ("cut", "unlisted", "acme"):
+        venv.add_package(name, "import torch\n" + LOAD)
+    venv.write("cut/libops.so", (venv.site / "cut/libops.so").read_bytes()[:4000])
+    venv.write("unlisted-1.0.dist-info/RECORD", b"\0\xff" * 99)
+    found = {
+        (each["summary"].split()[0], each["id"], each["status"]) for each in venv.check().json["findings"]
+    }
+    assert found == {
+        ("acme", "cuda-major-mismatch", "fail"),
+        ("cut", "package-damaged", "fail"),
+        ("unlisted", "package-damaged", "warn"),
+    }
+
+
+def test_a_wheel_for_the_cpu_that_overwrote_it(venv):
+    library(venv.site / "acme/libops.so", "", venv.wheel("cuda_runtime") / "libcudart.so.12")
+    venv.write("acme/__init__.py", "import torch\n" + LOAD)
+    venv.register("acme-gpu", "1.0", "acme")
+    library(venv.site / "acme/libops.so", function("on_the_cpu"))
+    venv.register("acme-cpu", "1.0", "acme")
+    assert only(venv.check())[:2] == ("fail", "cpu-only-build")
+
+
+def test_a_second_finding_is_shown_when_the_first_is_ignored(venv):
+    needing(venv, "acme/libops.so", "libcudart.so.11.0")
+    venv.add_package("acme", LOAD + "import absent\n")
+    assert venv.check().ids() == ["cuda-major-mismatch"]
+    assert venv.check("--ignore", "cuda-major-mismatch").ids() == ["package-dependency-missing"]

@@ -1,0 +1,100 @@
+"""What packages need of each other, and what `--require`, `init` and snapshots make of them."""
+
+import json
+import tomllib
+
+import pytest
+
+from support.cli import gpudoctor
+from support.elves import library, runpath
+from support.wheels import machine
+
+
+def add_gpu_package(venv, name, source="", **details):
+    cudart = venv.wheel("cuda_runtime") / "libcudart.so.12"
+    library(venv.site / name / "libops.so", "", cudart, runpath("$ORIGIN/../nvidia/cuda_runtime/lib"))
+    venv.add_package(name, source, **details)
+
+
+@pytest.mark.parametrize(
+    ("source", "requires", "found"),
+    [
+        ("import einops", ["einops"], [("fail", "package-dependency-missing")]),
+        (
+            "try:\n    import einops\nexcept ImportError:\n    pass",
+            ["einops"],
+            [("warn", "package-dependency-missing")],
+        ),
+        ('"""\nimport einops\n"""', ['einops; extra == "all"', 'colorama; os_name == "nt"'], []),
+        ("from hub import cached_download", ["hub"], [("fail", "package-version-conflict")]),
+        ("import hub.legacy", ["hub"], [("fail", "package-version-conflict")]),
+        ("from hub import download", ["hub>=1"], []),
+        ("from hub import download", ["hub==1.0.1"], [("warn", "package-version-conflict")]),
+    ],
+)
+def test_it_fails_exactly_when_the_import_does(venv, source, requires, found):
+    venv.add_package("hub", "def download(): pass")
+    add_gpu_package(venv, "acme", source, requires=requires)
+    result = venv.check()
+    assert [(each["status"], each["id"]) for each in result.json["findings"]] == found
+    assert venv.runs("import acme") == (result.code == 0)
+
+
+def test_a_framework_under_a_numpy_that_it_does_not_accept(venv):
+    venv.add_package("numpy", version="1.26.4")
+    venv.register("torch", "2.5.1", "torch", requires=["numpy>=2.0"])
+    assert "torch 2.5.1 requires numpy>=2.0" in venv.check().finding("package-version-conflict")["summary"]
+
+
+def test_require_takes_any_distribution_and_covers_what_it_needs(venv):
+    add_gpu_package(venv, "acme", "import absent")
+    venv.add_package("server", requires=["Acme"])
+    venv.add_package("other")
+    assert venv.check("--require", "Server").ids("fail") == ["package-dependency-missing"]
+    assert venv.check("--require", "other").ids("fail") == []
+    missing = venv.check("--require", "acmee")
+    assert (
+        missing.code == 1 and "did you mean 'acme'" in missing.finding("framework-not-installed")["summary"]
+    )
+
+
+def test_the_report_says_what_it_read_and_init_requires_what_works(venv, tmp_path):
+    add_gpu_package(venv, "acme")
+    venv.add_package("triton", version="3.6.0")
+    venv.register("torch", "2.5.1", "torch", requires=["triton"])
+    env = machine({"CC": "/no/compiler"})
+    report = gpudoctor("check", "--python", venv.python, "--select", "packages", env=env)
+    assert "read acme, nccl, triton; only --deep runs them" in report.out
+    settings = gpudoctor("init", "--python", venv.python, "-o", "-", env=env, cwd=tmp_path)
+    assert tomllib.loads(settings.out)["require"] == ["torch", "acme", "nccl"]
+
+
+def test_snapshots_carry_the_packages(venv, tmp_path):
+    add_gpu_package(venv, "acme")
+    gpudoctor("snapshot", "--python", venv.python, "-o", tmp_path / "good.json", env=machine())
+    (venv.site / "acme-1.0.dist-info").rename(tmp_path / "old")
+    add_gpu_package(venv, "acme", "import absent", version="2.0")
+    gpudoctor("snapshot", "--python", venv.python, "-o", tmp_path / "bad.json", env=machine())
+    judged = gpudoctor("check", "--from", tmp_path / "bad.json", "--require", "acme", "--format", "json")
+    assert judged.ids("fail") == ["package-dependency-missing"]
+    difference = json.dumps(
+        gpudoctor("diff", tmp_path / "good.json", tmp_path / "bad.json", "--format", "json").json
+    )
+    assert '"name": "acme", "before": "1.0", "after": "2.0"' in difference
+
+
+def test_a_plugin_adds_a_record(venv, tmp_path):
+    site = tmp_path / "plugins"
+    for name, text in {
+        "rules/__init__.py": "",
+        "rules/packages/acme.toml": "\ufeff[acme]\r\nleast-sm = 100\r\n",
+        "rules-1.dist-info/METADATA": "Name: rules\nVersion: 1\n",
+        "rules-1.dist-info/entry_points.txt": "[gpudoctor.checks]\nrules = rules\n",
+    }.items():
+        (site / name).parent.mkdir(parents=True, exist_ok=True)
+        (site / name).write_text(text, encoding="utf-8")
+    venv.add_package("acme")
+    assert venv.check(env={"PYTHONPATH": site}).ids() == ["gpu-lacks-feature"]
+    (site / "rules/packages/acme.toml").write_text("[acme]\nleast_sm = 100\n")
+    result = venv.check(env={"PYTHONPATH": site})
+    assert result.code == 3 and "[acme]: Object contains unknown field `least_sm`" in result.out

@@ -1,0 +1,53 @@
+"""`--deep` on packages whose faults their files do not show."""
+
+import pytest
+
+from support.elves import library, runpath
+from support.wheels import function
+
+
+def add(venv, name, source):
+    cudart = library(venv.site / name / "libcudart.so.12", function("cudaMalloc"))
+    library(venv.site / name / "libops.so", "", cudart, runpath("$ORIGIN"))
+    venv.add_package(name, source)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("if True:\n    import absent", "package-dependency-missing"),
+        ("import os\nos.removed", "package-version-conflict"),
+        ("raise RuntimeError('Failed to find C compiler. Please specify via CC')", "jit-needs-c-compiler"),
+        (
+            "try:\n    raise OSError('_ARRAY_API not found')\nexcept OSError:\n    raise ImportError('no')",
+            "numpy-abi-mismatch",
+        ),
+    ],
+)
+def test_a_failed_trial_is_explained(bare, source, cause):
+    add(bare, "acme", source)
+    add(bare, "sound", "")
+    assert bare.check().ids() == []
+    result = bare.check("--deep")
+    root, effect = result.json["findings"]
+    assert (root["id"], root["status"], effect["caused_by"]) == (cause, "fail", cause)
+    assert "acme 1.0" in root["summary"] and root["fixes"]
+    assert "imported sound" in result.out
+
+
+def test_a_failure_with_no_known_cause_stands_alone(bare):
+    add(bare, "acme", "raise RuntimeError('a surprise')")
+    result = bare.check("--deep")
+    assert result.ids("fail") == ["framework-trial-failed"] and "a surprise" in result.out
+
+
+def test_no_more_than_six_run_at_once(bare, tmp_path):
+    log = tmp_path / "log"
+    source = f"import time\nlog = open({str(log)!r}, 'a', 1)\n"
+    source += "print('+', file=log); time.sleep(0.2); print('-', file=log)"
+    for number in range(9):
+        add(bare, f"acme{number}", source)
+    assert bare.check("--deep").code == 0
+    marks = log.read_text().split()
+    assert marks.count("+") == 9
+    assert max(marks[:end].count("+") - marks[:end].count("-") for end in range(len(marks))) <= 6

@@ -1,0 +1,88 @@
+"""Property tests of what reads a distribution's files."""
+
+import ast
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpudoctor.data import package_records
+from gpudoctor.facts.frameworks import CudaLibraries, Frameworks
+from gpudoctor.facts.python import PythonEnvironment
+from gpudoctor.packages.distributions.binary import Binary
+from gpudoctor.packages.distributions.imports import statements
+from gpudoctor.packages.distributions.survey import survey
+from gpudoctor.system.children import Deadline
+from support.elves import library
+
+NAMES = st.from_regex(r"m[a-z_]{0,3}", fullmatch=True)
+DOTTED = st.lists(NAMES, min_size=1, max_size=3).map(".".join)
+SOME = st.lists(NAMES, min_size=1, max_size=3)
+STATEMENT = st.one_of(
+    st.builds("import {} as x  # a, b".format, DOTTED),
+    st.builds(lambda module, names: f"from {module} import {', '.join(names)}", DOTTED, SOME),
+    st.builds(
+        lambda module, names: f"from {module} import (\n    " + ",  # c\n    ".join(names) + ",\n)",
+        DOTTED,
+        SOME,
+    ),
+    st.builds("if x:\n    import {}".format, DOTTED),
+)
+
+
+@given(st.lists(STATEMENT, max_size=6).map("\n".join))
+def test_import_statements_are_read_as_python_reads_them(source):
+    expected = [
+        (node.module, [each.name for each in node.names])
+        if isinstance(node, ast.ImportFrom)
+        else (node.names[0].name, [])
+        for node in ast.parse(source).body
+        if not isinstance(node, ast.If)
+    ]
+    assert list(statements("\n" + source, "package")) == expected
+
+
+PIECES = st.sampled_from(
+    ["Name: acme", "\nRequires-Dist: ", "torch", ">=", "1.0", ";", "extra == '", "[", "]", '"', ",",
+     "\n", "\r\n", "\0", "acme/x.so", "../", "\nimport ", "\nfrom . import _C", "é"]
+)  # fmt: skip
+TEXT = st.lists(PIECES, max_size=12).map("".join).map(str.encode) | st.binary(max_size=40)
+
+
+@given(TEXT, TEXT, TEXT)
+def test_any_metadata_and_source_give_a_package(tmp_path_factory, metadata, record, source):
+    site = tmp_path_factory.mktemp("site")
+    files = {
+        "vllm-1.dist-info/METADATA": metadata,
+        "vllm-1.dist-info/RECORD": record,
+        "vllm/__init__.py": source,
+    }
+    for name, content in files.items():
+        (site / name).parent.mkdir(exist_ok=True)
+        (site / name).write_bytes(content)
+    python = PythonEnvironment(executable="python", version=(3, 11), path=(str(site),))
+    found = survey(python, Frameworks(), CudaLibraries(), package_records.load(), (), Deadline.after(60))
+    assert [each.name for each in found.installed] == ["vllm"]
+
+
+def test_a_damaged_binary_is_read_or_has_a_problem(tmp_path):
+    whole = library(
+        tmp_path / "x.so", '#include <dlfcn.h>\nvoid f(void) { dlopen("libcublas.so.12", 2); }'
+    ).read_bytes()
+    assert Binary(str(tmp_path / "x.so")).opens == {"cublas": ["libcublas.so.12"]}
+
+    @given(
+        st.dictionaries(
+            st.integers(0, 1200) | st.integers(len(whole) - 2000, len(whole) - 1),
+            st.integers(0, 255),
+            max_size=8,
+        )
+    )
+    def holds(changes):
+        (tmp_path / "y.so").write_bytes(bytes(changes.get(at, byte) for at, byte in enumerate(whole)))
+        file = Binary(str(tmp_path / "y.so"))
+        assert file.problem or file.machine
+        assert set(file.opens) <= {"cublas"} and not (
+            file.numpy_1_use or file.refuses_gpu or file.compiled_by
+        )
+
+    holds()
