@@ -9,6 +9,7 @@ import pytest
 from support.cli import environment, gpudoctor
 from support.driver import check_machine, fake_driver, fake_driver_folder
 from support.tools import program, tool
+from support.wheels import Venv
 
 HAS_GPU = any(Path("/dev").glob("nvidia[0-9]*"))
 without_gpu = pytest.mark.skipif(HAS_GPU, reason="describes a machine without a GPU")
@@ -125,6 +126,24 @@ def test_the_nvml_stub_only_warns(tmp_path):
     assert_cured_by_env(first_on_path(tmp_path), "stub-nvml-loaded", "warn")
 
 
+def test_no_nvml_fails_where_jax_or_several_ranks_need_it(tmp_path):
+    venv, broken = Venv.create(tmp_path), fake_driver(nvmlInitWithFlags=9)
+
+    def status(env, *flags):
+        return check_machine(env, "--python", venv.python, *flags).finding("nvml-missing")["status"]
+
+    assert (status(broken), status(broken | {"WORLD_SIZE": "2"})) == ("warn", "fail")
+    venv.register("jax-cuda13-plugin", "0.8.0")
+    assert (status(broken), status(broken, "--require", "torch")) == ("fail", "warn")
+
+
+def test_a_damaged_nvml_does_not_cost_the_drivers_only_folder(tmp_path):
+    shutil.copy(fake_driver_folder() / "libcuda.so.1", tmp_path)
+    (tmp_path / "libnvidia-ml.so.1").write_bytes(b"\x7fELF")
+    found = check_machine(fake_driver() | {"LD_LIBRARY_PATH": str(tmp_path)}).finding("nvml-missing")
+    assert found["fixes"] and not any(fix["env"] for fix in found["fixes"])
+
+
 @pytest.mark.parametrize("size", [0, 10, 3000])
 def test_a_damaged_library(tmp_path, size):
     (tmp_path / "libcuda.so.1").write_bytes((fake_driver_folder() / "libcuda.so.1").read_bytes()[:size])
@@ -191,6 +210,7 @@ def test_values_that_are_cut_short(value):
         ({"CUDA_LAUNCH_BLOCKING": "1"}, "debug-variable-slows-gpu", "warn"),
         ({"LD_PRELOAD": "/no/such.so"}, "ld-preload-missing", "warn"),
         ({"NCCL_SOCKET_IFNAME": "nosuch0"}, "nccl-interface-missing", "warn"),
+        ({"NCCL_SOCKET_IFNAME": "nosuch0", "WORLD_SIZE": "2"}, "nccl-interface-missing", "fail"),
     ],
 )
 def test_faults_that_the_environment_cures(variables, id, status):

@@ -4,14 +4,15 @@ import subprocess
 import sys
 
 from support.cli import Result, environment
+from support.driver import fake_driver
 
 ID = "open-files-limit-low"
 
 
-def check(limit):
-    command = [sys.executable, "-m", "gpudoctor", "check", "--select", ID, "--format", "json"]
+def check(limit, env=None, select=ID):
+    command = [sys.executable, "-m", "gpudoctor", "check", "--select", select, "--format", "json"]
     limited = ["sh", "-c", f'ulimit {limit} && exec "$@"', "sh", *command]
-    done = subprocess.run(limited, env=environment(), capture_output=True, text=True)
+    done = subprocess.run(limited, env=environment(env), capture_output=True, text=True)
     return Result(done.returncode, done.stdout, done.stderr)
 
 
@@ -27,3 +28,8 @@ def test_a_low_hard_limit_gets_only_advice():
 
 def test_the_usual_limit_passes():
     assert [each["status"] for each in check("-S -n 1024").json["checks"]] == ["pass"]
+
+
+def test_too_few_for_a_context_is_no_fault_of_the_card():
+    result = check("-S -n 64", fake_driver(cuDevicePrimaryCtxRetain=999), f"driver,devices,{ID}")
+    assert (result.code, result.ids("fail")) == (1, [ID])

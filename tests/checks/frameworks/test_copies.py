@@ -94,6 +94,17 @@ def test_torchvision_must_go_with_torch(venv, version, pin, symbol, statuses):
     ]
 
 
+@pytest.mark.parametrize(
+    ("source", "ids"), [("", []), ("if ta_version != t_version:", ["torch-torchvision-mismatch"])]
+)
+def test_torchaudio_may_want_torchs_minor_version_of_cuda(venv, source, ids):
+    venv.write("torchaudio/__init__.py")
+    venv.write("torchaudio/version.py", "__version__ = '2.5.1+cu121'\n")
+    venv.write("torchaudio/_extension/utils.py", source)
+    venv.register("torchaudio", "2.5.1", "torchaudio", requires=["torch==2.5.1"])
+    assert venv.check().ids() == ids
+
+
 def test_a_broken_interpreter_is_a_finding(empty):
     empty.python.unlink()
     empty.python.symlink_to("/gone/python3")

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from gpudoctor.checks.frameworks import architectures, installs
 from gpudoctor.checks.frameworks import framework_settings as variables
 from gpudoctor.checks.libraries import loading
+from gpudoctor.checks.libraries.driver_version import driver_evidence
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.data import allocator_settings
 from gpudoctor.facts.frameworks import Fault, Framework, Frameworks
@@ -74,6 +75,9 @@ def test_kernels_are_what_most_files_of_a_library_were_built_for(tmp_path):
         ("torch", "PYTORCH_CUDA_ALLOC_CONF", "expandable_segments=True", ""),
         ("torch", "PYTORCH_ALLOC_CONF", "expandable_segments:true,backend:native", "backend:native"),
         ("torch", "PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:10,gone:1", ""),
+        ("torch", "PYTORCH_CUDA_ALLOC_CONF", "expandable_segment:True", ""),
+        ("torch", "PYTORCH_CUDA_ALLOC_CONF", "roundup_power2_divisions:3", ""),
+        ("torch", "PYTORCH_CUDA_ALLOC_CONF", "large_segment_size_mb:12,max_split_size_mb:16", None),
         ("jax", "XLA_FLAGS", "--gone=1 --xla_dump_to='/a b'", "--xla_dump_to='/a b'"),
         ("jax", "JAX_PLATFORMS", "gpu", "cuda,cpu"),
         ("jax", "JAX_PLATFORMS", "cuda,cpu", None),
@@ -83,6 +87,7 @@ def test_kernels_are_what_most_files_of_a_library_were_built_for(tmp_path):
         ("cupy", "CUPY_GPU_MEMORY_LIMIT", "8GB", ""),
         ("cupy", "CUPY_GPU_MEMORY_LIMIT", "50%", None),
         ("cupy", "CUPY_ACCELERATORS", "cub,cutensor", None),
+        ("cupy", "CUPY_ACCELERATORS", "cub,nvmath", None),
         ("cupy", "XLA_FLAGS", "rubbish", None),
     ],
 )
@@ -91,6 +96,17 @@ def test_the_fix_of_a_bad_value_keeps_its_good_parts(name, variable, value, cure
     framework = Framework(name=name, version="2.11", unknown_options=unknown)
     found = run_check(variables.variable_invalid, job(framework, env={variable: value}))
     assert [each.fixes[0].env[0].value for each in found] == ([] if cured is None else [cured])
+
+
+def test_an_allocator_option_that_came_with_a_later_torch():
+    torch = Framework(name="torch", version="2.0.1", unknown_options=("expandable_segments",))
+    facts = job(torch, env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
+    [found] = run_check(variables.variable_invalid, facts)
+    assert "it came with torch 2.1" in str(found)
+
+
+def test_the_drivers_version_is_written_as_nvidia_writes_it():
+    assert "575.64.03," in driver_evidence(Target(driver=(575, 64, 3), driver_cuda=(12, 9)))[1]
 
 
 def test_variables_that_keep_a_gpu_build_off_the_gpu_fail():

@@ -110,6 +110,14 @@ def test_symbols_of_another_package(venv):
     assert only(venv.check())[:2] == ("fail", "library-too-old")
 
 
+def test_a_module_that_was_linked_without_its_kernels(venv):
+    source = "int _Z6launchv(void); " + function("PyInit_ops", "_Z6launchv()")
+    library(venv.site / "acme/ops.abi3.so", source, venv.wheel("cuda_runtime") / "libcudart.so.12")
+    venv.add_package("acme", "import torch\nfrom . import ops\n")
+    assert not venv.runs("import acme")
+    assert only(venv.check())[:2] == ("fail", "extension-built-without-cuda")
+
+
 def compile_kernel(venv, toolkit, *flags):
     source = venv.write("acme/ops.cu", "__global__ void kernel() {}")
     command = [
