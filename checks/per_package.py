@@ -5,7 +5,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from gpudoctor.checks.severity import fails_the_job, status_of, with_severity
+from gpudoctor.checks.severity import ABOUT_A_COMPANION, fails_the_job, status_of, with_severity
 from gpudoctor.core.declare import Check, check
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import SEVERITY, EnvChange, Evidence, Finding, Fix, fail
@@ -90,15 +90,25 @@ def _ids_in_run(job: Job) -> list[str]:
 
 def _failed_beneath(job: Job, framework: Framework) -> Framework | None:
     """What it needs, whose own trial failed too."""
-    needed = {*job.packages.brings.get(framework.name, ())}
+    needed, own = {*job.packages.brings.get(framework.name, ())}, job.trial(framework)
     for each in job.judged:
         trial, is_optional = (
             job.trial(each),
             isinstance(each, Package) and (each.optional or each.tries_a_feature),
         )
         is_needed = isinstance(framework, Package) and each.name in framework.needs
-        if each.name in needed and trial and trial.error and (is_needed or not is_optional):
+        is_same = own is not None and trial is not None and own.error == trial.error
+        if each.name in needed and trial and trial.error and (is_needed or is_same or not is_optional):
             return each
+    return None
+
+
+def _told_by_framework(job: Job, package: Framework) -> str | None:
+    """The check of a framework that fails for this companion of it."""
+    ids = [id for id in _ids_in_run(job) if id in ABOUT_A_COMPANION]
+    for each in job.frameworks.installed:
+        if any(one.name == package.name and one.mismatch and one.fatal for one in each.companions):
+            return predicted_by(job, each, ids)
     return None
 
 
@@ -108,7 +118,11 @@ def _from_trial(job: Job, framework: Framework) -> Finding | None:
     if not trial or not trial.error or trial.timed_out or framework.name not in job.causes.causes:
         return None
     ids = _ids_in_run(job)
-    if predicted_by(job, framework, ids) or _failed_beneath(job, framework):
+    if (
+        predicted_by(job, framework, ids)
+        or _told_by_framework(job, framework)
+        or _failed_beneath(job, framework)
+    ):
         return None
     causes = job.causes.causes[framework.name]
     warnings = [each for id in ids for each in _found(job, framework, id) if each.status == "warn"]
@@ -153,6 +167,8 @@ def ids_about(job: Job, packages: Iterable[Package]) -> list[str]:
 
 def cause_of_trial(job: Job, framework: Framework) -> str | None:
     """The id of the finding that explains its failed trial, or that of something that it needs."""
+    if told := _told_by_framework(job, framework):
+        return told
     ids = _ids_in_run(job)
     if isinstance(framework, Package):
         found = [each for id in ids for each in _first_of(job, framework, id)]

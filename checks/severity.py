@@ -20,7 +20,7 @@ _ABOUT_THE_GPU = (
     "gpu-lacks-feature",
 )
 # A framework's trial does not use these.
-_ABOUT_A_COMPANION = ("torch-torchvision-mismatch", "jax-plugin-mismatch")
+ABOUT_A_COMPANION = ("torch-torchvision-mismatch", "jax-plugin-mismatch")
 _RANK_COUNTS = (
     "WORLD_SIZE",
     "LOCAL_WORLD_SIZE",
@@ -81,7 +81,7 @@ def with_severity(job: Job, framework: Framework, id: str, finding: Finding) -> 
     """A failure only warns if others are required, the GPU was never asked for, or a trial passed."""
     if finding.status != "fail":
         return finding
-    if job.trial(framework) and job.ran(framework.name) and id not in _ABOUT_A_COMPANION:
+    if job.trial(framework) and job.ran(framework.name) and id not in ABOUT_A_COMPANION:
         passed = Evidence("trial", f"{framework.name} ran on the GPU all the same")
         return replace(finding, status="warn", evidence=(*finding.evidence, passed))
     if isinstance(framework, Package) and not framework.gpu_by_choice and id in _ABOUT_THE_GPU:

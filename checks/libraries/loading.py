@@ -9,7 +9,7 @@ from gpudoctor.checks.libraries import library_faults as library
 from gpudoctor.checks.libraries.old_libstdcxx import old_libstdcxx
 from gpudoctor.checks.per_package import findings, framework_check, framework_rule
 from gpudoctor.checks.remedies import wheels
-from gpudoctor.checks.remedies.system_packages import update_libstdcxx
+from gpudoctor.checks.remedies.system_packages import install_library, update_libstdcxx
 from gpudoctor.core.declare import check, summary
 from gpudoctor.core.findings import Evidence, Finding, Fix, finding
 from gpudoctor.core.units import format_version, parse_version
@@ -236,9 +236,10 @@ def missing(job: Job, framework: Framework) -> Iterator[Finding]:
     system libraries such as libgomp. One that only some operations load is a warning.
     """
     if faults := library.of("library-missing", job, framework):
-        text = f"{framework} needs {library.names(faults)}, which is not installed"
+        verb = "are" if len({each.library for each in faults}) > 1 else "is"
+        text = f"{framework} needs {library.names(faults)}, which {verb} not installed"
         fixes = library.install_wheels(job, framework, faults)
-        advice = Fix(f"Install the system package that holds {faults[0].library}")
+        advice = install_library(job.host, faults[0].library)
         yield library.report(job, framework, faults, text, *(fixes or [advice]))
 
 

@@ -7,7 +7,7 @@ from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package, Problem
 
 
-@package_check("package-dependency-missing", "no-module", "no-requirement", "no-program")
+@package_check("package-dependency-missing", "no-module", "no-requirement", "no-program", "placeholder")
 def dependency_missing(job: Job, package: Package, problem: Problem) -> Finding:
     """A GPU package needs one that is not installed.
 
@@ -18,6 +18,11 @@ def dependency_missing(job: Job, package: Package, problem: Problem) -> Finding:
         wanted = problem.subject + problem.wanted
         fix = Fix(f"Install {wanted}", "unsafe", commands=wheels.install(job.python, wanted))
         return fail(f"{package} requires {problem.subject}, which is not installed", fixes=[fix])
+    if problem.kind == "placeholder":
+        return fail(
+            f"{package} requires {problem.subject}, and only an empty placeholder of it is installed",
+            fixes=[Fix(f"Install {problem.subject} from its makers' own index, with --upgrade")],
+        )
     if problem.kind == "no-program":
         fix = Fix(f"Install {problem.subject}", "safe", commands=wheels.install(job.python, problem.subject))
         return fail(f"{package} runs {problem.subject} as it compiles, which is not installed", fixes=[fix])

@@ -1,6 +1,7 @@
 """Commands for the system's package manager, and for conda."""
 
 from gpudoctor.core.findings import Command, Fix
+from gpudoctor.data import table
 from gpudoctor.facts.host import Host
 
 _INSTALL = {
@@ -18,6 +19,15 @@ def system_install(host: Host | None, **packages: str) -> tuple[Command, ...]:
         return ()
     refresh = [Command(("apt-get", "update"), root=True)] if manager == "apt" else []
     return (*refresh, Command((*_INSTALL[manager], *packages[manager].split()), root=True))
+
+
+def install_library(host: Host | None, soname: str) -> Fix:
+    known = table("system_libraries").get(soname.partition(".so")[0])
+    if known is None:
+        return Fix(f"Install the system package that holds {soname}")
+    commands = system_install(host, apt=known["apt"])
+    # The system's release of it may have another soname.
+    return Fix(f"Install {known['what']}", "unsafe" if commands else "manual", commands=commands)
 
 
 def conda_install(prefix: str, *specs: str) -> tuple[Command, ...]:

@@ -27,6 +27,7 @@ class Effort(NamedTuple):
 # An engine brings dozens of packages, and the files of one package were built together.
 _IN_FULL, _FOR_A_DEPENDENCY = Effort(100, 16, True), Effort(12, 3, False)
 _SMALL = MIB
+_CUDA_SUFFIX = re.compile(r"_cu(da)?\d+")
 _SIGN_OF_GPU = re.compile("cuda|nvidia|gpu", re.IGNORECASE)
 
 Group = tuple[Binary, ...]
@@ -42,17 +43,21 @@ class Candidate:
     def __init__(self, listing: Listing, record: Record | None, site: Site) -> None:
         self.listing, self.site = listing, site
         self.has_record, self.record = record is not None, record or Record()
+        self.is_required = listing.name in site.required
         self._closures: dict[Binary, list[Binary]] = {}
 
     def matches(self, path: str, patterns: tuple[str, ...]) -> bool:
         return any(fnmatchcase(self.listing.relative(path), each) for each in patterns)
 
     @cached_property
+    def libraries(self) -> list[str]:
+        return [path for path in self.listing.libraries if not self.matches(path, self.record.unused)]
+
+    @cached_property
     def binaries(self) -> list[Binary]:
         """Those that are meant for this Python and this processor."""
         version, machine = self.site.python.version[:2], os.uname().machine
-        paths = [path for path in self.listing.libraries if not self.matches(path, self.record.unused)]
-        found = [self.site.binary(path) for path in paths if built_for_python(path) in ((), version)]
+        found = [self.site.binary(path) for path in self.libraries if built_for_python(path) in ((), version)]
         native = [each for each in found if each.problem or each.machine == machine]
         return [each for each in native if not each.problem or self._should_be_binary(each)]
 
@@ -125,6 +130,12 @@ class Candidate:
     def has_kernels(self, group: Group) -> bool:
         return any(each.has_kernels for root in group for each in self.closure(root))
 
+    def _pattern(self, file: Binary) -> str:
+        """What alternatives share. An `ops.so` for CUDA is one more beside `ops_cu12.so`."""
+        path = re.sub(r"\d+(\.\d+)*", "#", self.listing.relative(file.path))
+        plain = self._by_name.get(_CUDA_SUFFIX.sub("", file.name))
+        return re.sub(r"_cu(da)?#", "", path) if plain and plain.needs_cuda else path
+
     @cached_property
     def groups(self) -> list[Group]:
         """The files that no other needs, or that the record names."""
@@ -135,9 +146,7 @@ class Candidate:
             is_needed = each in needed or each.soname in sonames
             is_copied = plain_name(each.name) != each.name or inventory.is_cuda_library(each.name)
             if self.matches(each.path, self.record.main) or not (is_needed or is_copied):
-                groups.setdefault(re.sub(r"\d+(\.\d+)*", "#", self.listing.relative(each.path)), []).append(
-                    each
-                )
+                groups.setdefault(self._pattern(each), []).append(each)
         return [tuple(each) for each in groups.values()]
 
     @cached_property
@@ -165,7 +174,8 @@ class Candidate:
 
     @property
     def effort(self) -> Effort:
-        return _FOR_A_DEPENDENCY if self.listing.name in self.site.dependencies else _IN_FULL
+        is_dependency = self.listing.name in self.site.dependencies and not self.is_required
+        return _FOR_A_DEPENDENCY if is_dependency else _IN_FULL
 
     def is_imported(self, group: Group) -> bool:
         return any(stem(each.path) in self.imports.compiled for each in group)

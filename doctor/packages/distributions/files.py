@@ -21,6 +21,9 @@ from gpudoctor.packages.distributions.linking import Linked, Linker
 
 MOST_FILES = 16
 """Of a package's files, or of alternatives, that are read for one question."""
+_OTHER_BUILD = (
+    "Install a build of {} for CUDA, which may have another name, or build it from source with CUDA"
+)
 
 
 def _cuda_of(digits: str) -> Version:
@@ -163,7 +166,7 @@ class Files:
         yield from self._without_cuda()
 
     def _for_other_python(self) -> Iterator[Problem]:
-        built = {built_for_python(path): path for path in self._candidate.listing.libraries}
+        built = {built_for_python(path): path for path in self._candidate.libraries}
         built.pop((), None)
         own = self._candidate.site.python.version[:2]
         candidate = self._candidate
@@ -195,11 +198,16 @@ class Files:
                 wanted=self._record.cpu_build,
                 feature=name,
             )
+        elif candidate.is_required and not candidate.gpu_groups:
+            if refusing := next((each for each in candidate.binaries[:MOST_FILES] if each.refuses_gpu), None):
+                yield Problem(
+                    kind="no-cuda", subject=refusing.path, wanted=_OTHER_BUILD.format(name), feature=name
+                )
         elif self._torch and self._torch.cuda:
             extensions = [each for each in candidate.binaries if each.needs_torch][:MOST_FILES]
             if refusing := next((each for each in extensions if each.refuses_gpu), None):
                 yield Problem(kind="no-cuda", subject=refusing.path)
-            elif extensions and candidate.listing.has_cuda_source:
+            elif extensions and candidate.listing.has_cuda_source and not candidate.listing.is_published:
                 yield Problem(kind="no-cuda", subject=extensions[0].path, certain=False)
 
     def _with_kernels(self, root: Binary) -> list[Binary]:

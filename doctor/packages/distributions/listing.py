@@ -62,6 +62,16 @@ class Listing:
     def has_cuda_source(self) -> bool:
         return ".cu," in self.rows()
 
+    @property
+    def is_published(self) -> bool:
+        """Whether its makers built the wheel. One that pip builds from source is not tagged manylinux."""
+        return "manylinux" in text_files.read(f"{self.distribution.info}/WHEEL")
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether it only holds a name on PyPI, for a package that is on another index."""
+        return self.distribution.version == "0.0.0" and not self.is_from_source and not self.modules
+
     @cached_property
     def has_cuda_setup(self) -> bool:
         """For an editable install: whether the setup.py beside it builds an extension for CUDA."""

@@ -21,13 +21,12 @@ def imports_torch(candidate: Candidate) -> bool:
 
 
 def _is_known(candidate: Candidate, name: str, holder: Listing) -> bool:
-    imports = candidate.imports
+    imports, own = candidate.imports, candidate.listing.name
     # A wheel of libraries alone is loaded by another package, which knows where everything lies.
     if holder is candidate.listing or not (candidate.modules or imports.sources):
         return True
-    if imports.mentions(*_LOADING) and holder.name in candidate.site.brings(
-        candidate.listing.name, extras=True
-    ):
+    loads = imports.mentions(*_LOADING) or "cuda-pathfinder" in candidate.site.required_by(own)
+    if loads and holder.name in candidate.site.brings(own, extras=True):
         return True
     imported = (f"{verb} {module}" for module in holder.modules for verb in ("import", "from"))
     named = imports.mentions(name.partition(".so")[0], "pathfinder") and imports.mentions(*_LOADING)

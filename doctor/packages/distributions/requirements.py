@@ -87,6 +87,8 @@ def _unmet(
             yield Problem(
                 kind="no-requirement", subject=name, wanted=specifier, certain=bool(feature), feature=feature
             )
+    elif other.is_placeholder:
+        yield Problem(kind="placeholder", subject=name, feature=candidate.listing.name)
     elif specifier and (version := other.distribution.version) and not _accepts(wanted, version):
         yield _conflict(candidate, specifier, other, gpu, record_of(name))
 

@@ -13,7 +13,10 @@ _CUDA_IN_NAME = re.compile(r"-cu(?:da)?(1\d)x?(?=-|$)")
 
 
 class Selection:
-    """`found` has the GPU packages by name, and `frameworks` the framework of each distribution of one."""
+    """`found` has the GPU packages by name, and `frameworks` the framework of each distribution of one.
+
+    `judged` adds the other distributions that the user requires.
+    """
 
     def __init__(self, site: Site, records: Sequence[Entry]) -> None:
         self._site, self._records = site, records
@@ -31,6 +34,8 @@ class Selection:
             for each in every
             if each.listing.name not in others and self._is_gpu_package(each)
         }
+        asked = (each for each in every if each.is_required and not (each.has_record or each.is_cuda_runtime))
+        self.judged = self.found | {each.listing.name: each for each in asked}
 
     def record_of(self, name: str, version: str = "") -> Record | None:
         return package_records.find(self._records, name, version)

@@ -3,7 +3,7 @@
 import os
 import platform
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
@@ -26,7 +26,8 @@ _canonical = lru_cache(maxsize=4096)(canonical)
 
 
 class Site:
-    def __init__(self, python: PythonEnvironment, frameworks: Frameworks) -> None:
+    def __init__(self, python: PythonEnvironment, frameworks: Frameworks, required: Sequence[str]) -> None:
+        self.required = required
         self.python, self.frameworks = python, {each.name: each for each in frameworks.installed}
         self.listings = listings(python)
         mapped = {name: place for each in self.listings.values() for name, place in each.folders.items()}

@@ -152,11 +152,11 @@ def survey(
     required: Sequence[str],
     deadline: Deadline,
 ) -> Packages:
-    site = Site(python, frameworks)
+    site = Site(python, frameworks, required)
     selection = Selection(site, records)
     reader = _Reader(site, selection, known, deadline)
     names = dict.fromkeys((*selection.found, *(name for name in required if name in site.listings)))
-    packages = _with_conflicts_moved(list(map(reader.read, selection.found.values())))
+    packages = _with_conflicts_moved(list(map(reader.read, selection.judged.values())))
     return Packages(tuple(packages), {name: selection.brings(name) for name in names})
 
 

@@ -215,3 +215,33 @@ def test_a_second_finding_is_shown_when_the_first_is_ignored(venv):
     venv.add_package("acme", LOAD + "import absent\n")
     assert venv.check().ids() == ["cuda-major-mismatch"]
     assert venv.check("--ignore", "cuda-major-mismatch").ids() == ["package-dependency-missing"]
+
+
+def test_a_file_without_a_number_is_one_of_the_alternatives(venv):
+    library(venv.site / "acme/libops_cu12.so", "", venv.wheel("cuda_runtime") / "libcudart.so.12")
+    for name in ("libops.so", "libops_cu11.so"):
+        needing(venv, f"acme/{name}", "libcudart.so.11.0")
+    venv.add_package("acme", "import torch\n" + LOAD.replace("libops", "libops_cu12"))
+    assert venv.runs("import acme") and venv.check().ids() == []
+
+
+def test_a_package_that_requires_pathfinder_finds_the_wheels_that_it_requires(venv):
+    library(venv.site / "acme/libops.so", "", venv.wheel("nccl") / "libnccl.so.2")
+    venv.add_package("cuda-pathfinder")
+    venv.add_package("acme", requires=["nvidia-nccl-cu12"])
+    assert venv.check().ids() == ["pip-cuda-libs-not-on-loader-path"]
+    venv.add_package("acme", requires=["nvidia-nccl-cu12", "cuda.pathfinder"])
+    assert venv.check().ids() == []
+
+
+def test_an_unused_file_for_another_python_is_no_fault(venv):
+    library(venv.site / "torchao/_C.cpython-39-x86_64-linux-gnu.so")
+    venv.add_package("torchao")
+    assert venv.check().ids() == []
+
+
+def test_a_missing_system_library_is_named_by_its_package(venv):
+    cudart, numa = venv.wheel("cuda_runtime") / "libcudart.so.12", library(venv.root / "libnuma.so.99")
+    library(venv.site / "acme/libops.so", "", cudart, numa)
+    venv.add_package("acme", "import torch\n" + LOAD)
+    assert venv.check().finding("library-missing")["fixes"][0]["summary"] == "Install libnuma"

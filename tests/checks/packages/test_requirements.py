@@ -98,3 +98,19 @@ def test_a_plugin_adds_a_record(venv, tmp_path):
     (site / "rules/packages/acme.toml").write_text("[acme]\nleast_sm = 100\n")
     result = venv.check(env={"PYTHONPATH": site})
     assert result.code == 3 and "[acme]: Object contains unknown field `least_sm`" in result.out
+
+
+def test_a_required_distribution_is_judged_though_it_holds_no_gpu_code(bare):
+    library(bare.site / "boost/libboost.so", 'const char *why = "CUDA was not enabled in this build.";')
+    bare.add_package("boost")
+    bare.add_package("tuner", "import absent")
+    assert bare.check().ids() == []
+    assert bare.check("--require", "boost").ids("fail") == ["extension-built-without-cuda"]
+    assert bare.check("--require", "tuner").ids("fail") == ["package-dependency-missing"]
+
+
+def test_a_placeholder_from_pypi_does_not_meet_a_requirement(venv):
+    add_gpu_package(venv, "acme", "", requires=["kernels"])
+    venv.register("kernels", "0.0.0", "kernels-0.0.0.dist-info")
+    assert venv.check().ids("warn") == ["package-dependency-missing"]
+    assert venv.check("--require", "acme").code == 1

@@ -51,3 +51,10 @@ def test_no_more_than_six_run_at_once(bare, tmp_path):
     marks = log.read_text().split()
     assert marks.count("+") == 9
     assert max(marks[:end].count("+") - marks[:end].count("-") for end in range(len(marks))) <= 6
+
+
+def test_a_companion_of_another_release_is_one_cause(venv):
+    venv.write("torchvision/version.py", "__version__ = '0.15.2'\n")
+    venv.add_package("torchvision", "import os\nos.removed", version="0.15.2", requires=["torch==2.0.1"])
+    found = [each for each in venv.check("--deep").json["findings"] if "torchvision" in each["summary"]]
+    assert [each.get("caused_by") or each["id"] for each in found] == ["torch-torchvision-mismatch"] * 2
