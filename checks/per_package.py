@@ -97,7 +97,7 @@ def _failed_beneath(job: Job, framework: Framework) -> Framework | None:
             isinstance(each, Package) and (each.optional or each.tries_a_feature),
         )
         is_needed = isinstance(framework, Package) and each.name in framework.needs
-        is_same = own is not None and trial is not None and own.error == trial.error
+        is_same = isinstance(framework, Package) and own and trial and own.error == trial.error
         if each.name in needed and trial and trial.error and (is_needed or is_same or not is_optional):
             return each
     return None

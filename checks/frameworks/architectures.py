@@ -9,13 +9,14 @@ from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.archs import Code, serves
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
-from gpudoctor.core.findings import Finding, Fix, fail, note
+from gpudoctor.core.findings import EnvChange, Finding, Fix, fail, finding, note
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
-from gpudoctor.data import cuda
+from gpudoctor.data import arch_lists, cuda
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.job import Job
+from gpudoctor.facts.packages import Package
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import ProjectBuild
 from gpudoctor.facts.target import Target
@@ -68,6 +69,30 @@ def without_code(job: Job, framework: Framework) -> Iterator[Finding]:
         yield fail(
             f"The cuDNN that {framework} gets, {format_version(cudnn)}, has no code for {gpus(old)}",
             fixes=[replacement, Fix("Install a cuDNN from before 9.11", commands=commands)],
+        )
+
+
+@framework_rule("gpu-arch-not-in-build", topic="frameworks")
+def _compiles_for_other_gpus(job: Job, framework: Framework) -> Iterator[Finding]:
+    """For what torch's `cpp_extension` compiles as the job runs."""
+    is_builder = isinstance(framework, Package) and framework.builds_extensions
+    if not is_builder and (framework.name, framework.build) != ("torch", "cuda"):
+        return
+    value = job.environment.variables.get(arch_lists.TORCH, "")
+    entries = arch_lists.torch_entries(value, None).values()
+    left = [sm for sm in job.target.archs if not any(serves(each, sm) for each in entries)]
+    if entries and all(entries) and left and not job.for_build:
+        yield finding(
+            "fail" if is_builder and framework.name in job.required else "warn",
+            f"{framework} compiles extensions for {arch_lists.TORCH}, which lacks {gpus(left)}",
+            evidence=[("set", f"{arch_lists.TORCH}={value}")],
+            fixes=[
+                Fix(
+                    f"Unset {arch_lists.TORCH}, unless you build for other machines",
+                    "unsafe",
+                    env=(EnvChange("unset", arch_lists.TORCH),),
+                )
+            ],
         )
 
 

@@ -56,6 +56,8 @@ class Package(Framework, frozen=True, kw_only=True):
     """True where the package is mostly used on the CPU, so that nothing shows that its GPU part is wanted."""
     needs: tuple[str, ...] = ()
     """The optional features that it cannot work without."""
+    builds_extensions: bool = False
+    """True where it has torch compile its CUDA source as it runs."""
     least_sm: int = 0
     assemblers: tuple[Assembler, ...] = ()
     nvrtc: Picked | None = None

@@ -17,6 +17,7 @@ from gpudoctor.facts.frameworks import CudaLibraries, Framework, Frameworks, Oth
 from gpudoctor.facts.python import Distribution, PythonEnvironment
 from gpudoctor.packages import cupy, env_fix, jax, metadata, onnxruntime, package, paddle, tensorflow, torch
 from gpudoctor.packages.session import Session, picked
+from gpudoctor.system import text_files
 
 READERS = {
     "torch": torch.READER,
@@ -123,7 +124,12 @@ def _without_files(name: str, distribution: Distribution | None) -> Framework | 
         return None
     listed = Framework(name=name, version=distribution.version, location=f"{distribution.location}/{name}")
     found = package.with_lost_files(listed, distribution)
-    return found if found.problem else None
+    if not found.problem:
+        return None
+    fields = text_files.read(f"{distribution.info}/METADATA")
+    needs = re.findall(r"^Requires-Dist: ([\w-]+)(?!.*extra)", fields, re.MULTILINE)
+    named = re.search(r"-cu(?:da)?(1\d)", " ".join((distribution.name, *needs)))
+    return replace(found, cuda=(int(named[1]),) if named else ())
 
 
 def _unhide(copies: tuple[str, ...], python: PythonEnvironment) -> tuple[EnvChange, ...]:

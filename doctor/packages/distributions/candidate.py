@@ -4,6 +4,7 @@ import os
 import re
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from gpudoctor.core.units import MIB
@@ -26,6 +27,11 @@ class Effort(NamedTuple):
 
 # An engine brings dozens of packages, and the files of one package were built together.
 _IN_FULL, _FOR_A_DEPENDENCY = Effort(100, 16, True), Effort(12, 3, False)
+_MOST_SOURCES = 600
+_COMPILES = re.compile(
+    r"cpp_extension(?:\.load| import[^\n]*(?:load|\(|jit))|nvrtc|Raw(?:Kernel|Module)|build\.ninja"
+)
+_OWN_EXTENSION = re.compile(r"""\(["']\.?(_ext|_C)["']|\nfrom (?!torch )[\w.]+ import (_ext|_C)\b""")
 _SMALL = MIB
 _CUDA_SUFFIX = re.compile(r"_cu(da)?\d+")
 _SIGN_OF_GPU = re.compile("cuda|nvidia|gpu", re.IGNORECASE)
@@ -171,6 +177,24 @@ class Candidate:
     @cached_property
     def imports(self) -> Imports:
         return Imports(self.site.finder, self.modules, self.effort.sources)
+
+    @cached_property
+    def all_imports(self) -> Imports:
+        """Slow, so only for a package that already shows a fault."""
+        return Imports(self.site.finder, self.modules, _MOST_SOURCES)
+
+    @cached_property
+    def unbuilt_module(self) -> str:
+        """The compiled module that its source names, where it ships CUDA source and nothing compiles that."""
+        if self.listing.libraries or not self.listing.has_cuda_source:
+            return ""
+        named = ""
+        for source in islice(self.listing.sources(), _MOST_SOURCES):
+            if _COMPILES.search(source):
+                return ""
+            if not named and (match := _OWN_EXTENSION.search(source)):
+                named = match[1] or match[2]
+        return named
 
     @property
     def effort(self) -> Effort:

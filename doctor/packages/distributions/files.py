@@ -187,6 +187,8 @@ class Files:
             yield Problem(kind="not-built", subject=stems[0])
         elif not candidate.listing.libraries and candidate.listing.has_cuda_setup:
             yield Problem(kind="not-built", subject="that its setup.py builds", feature=name)
+        elif not candidate.has_record and self._torch and candidate.unbuilt_module:
+            yield Problem(kind="not-built", subject=candidate.unbuilt_module, feature=name)
         if not candidate.binaries or any(
             each.has_kernels or each.needs_cuda or each.problem for each in candidate.binaries
         ):

@@ -33,7 +33,7 @@ class Listing:
         self.libraries: dict[str, str] = {}
         self.folders: dict[str, str] = {}
         """Where no list of files tells: the folder or file of each top-level module."""
-        self.record_is_damaged = False
+        self.record_is_damaged = self.has_cuda_source = False
         self.is_from_source = False
         """True for what came from a folder, a repository or a file, and from no index."""
 
@@ -58,9 +58,10 @@ class Listing:
         text = text_files.read(f"{info}/METADATA") or text_files.read(f"{info}/PKG-INFO") if info else ""
         return text.partition("\n\n")[0]
 
-    @cached_property
-    def has_cuda_source(self) -> bool:
-        return ".cu," in self.rows()
+    def sources(self) -> Iterator[str]:
+        """The text of each Python file that its RECORD lists."""
+        for path in re.findall(r"^([^,\n]+\.py),", self.rows(), re.MULTILINE):
+            yield text_files.read(f"{self.distribution.location}/{path}")
 
     @property
     def is_published(self) -> bool:
@@ -160,6 +161,7 @@ def _of_python(distribution: Distribution, python: PythonEnvironment) -> Listing
     is_wheel = distribution.info.endswith(".dist-info") and distribution.installer in ("pip", "uv")
     is_listed = "," in rows and "\0" not in rows
     listing.record_is_damaged = is_wheel and not is_listed
+    listing.has_cuda_source = ".cu," in rows
     listing.is_from_source = not is_listed or "direct_url.json," in rows
     for path, size in _libraries_in(rows):
         listing.libraries[os.path.normpath(f"{distribution.location}/{path}")] = size

@@ -37,7 +37,9 @@ def _admits_series(specifier: str, version: str, length: int) -> bool:
 
 
 def _is_imported(candidate: Candidate, other: Listing) -> bool:
-    return any(map(candidate.imports.is_certain, other.modules))
+    return any(map(candidate.imports.is_certain, other.modules)) or any(
+        map(candidate.all_imports.is_certain, other.modules)
+    )
 
 
 def _conflict(

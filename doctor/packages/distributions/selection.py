@@ -34,7 +34,8 @@ class Selection:
             for each in every
             if each.listing.name not in others and self._is_gpu_package(each)
         }
-        asked = (each for each in every if each.is_required and not (each.has_record or each.is_cuda_runtime))
+        asked = (each for each in every if each.is_required and each.listing.name not in site.frameworks)
+        asked = (each for each in asked if not (each.has_record or each.is_cuda_runtime))
         self.judged = self.found | {each.listing.name: each for each in asked}
 
     def record_of(self, name: str, version: str = "") -> Record | None:
@@ -82,6 +83,8 @@ class Selection:
     def _seems_unbuilt(self, candidate: Candidate) -> bool:
         """Whether it was installed from source for torch, and lacks the extension that it should have."""
         listing = candidate.listing
+        if self._site.torch is not None and candidate.unbuilt_module:
+            return True
         if listing.libraries or not (
             listing.is_from_source or "ninja" in self._site.required_by(listing.name)
         ):

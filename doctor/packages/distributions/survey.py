@@ -118,6 +118,7 @@ class _Reader:
             cure=files.cure,
             gpu_by_choice=not record.on_request and not self._selection.is_brought(candidate),
             needs=tuple(dict.fromkeys((*record.needs, *imported))),
+            builds_extensions=jit is _EXTENSION_BUILDER,
             nvrtc=files.nvrtc,
             least_sm=record.least_sm,
             assemblers=tuple(tools.assemblers),

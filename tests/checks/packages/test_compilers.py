@@ -121,3 +121,10 @@ def test_deepspeed_needs_torchs_nvcc(venv):
     other = {"CUDA_HOME": tool("cuda-13")}
     assert statuses(run_check(venv, other, *select)) == [("warn", "torch-cuda-version-mismatch")]
     assert run_check(venv, other, "--select", "driver", "--require", "deepspeed").code == 1
+
+
+@pytest.mark.parametrize(
+    ("archs", "ids"), [("7.5;8.0", ["gpu-arch-not-in-build"]), ("8.0+PTX", []), ("Hopper", [])]
+)
+def test_torchs_list_of_architectures_must_reach_the_card(venv, archs, ids):
+    assert venv.check(env={"TORCH_CUDA_ARCH_LIST": archs}).ids("warn") == ids

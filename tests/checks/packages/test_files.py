@@ -1,5 +1,6 @@
 """Packages that no record describes, built with gcc and nvcc. The real import is the truth."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -245,3 +246,23 @@ def test_a_missing_system_library_is_named_by_its_package(venv):
     library(venv.site / "acme/libops.so", "", cudart, numa)
     venv.add_package("acme", "import torch\n" + LOAD)
     assert venv.check().finding("library-missing")["fixes"][0]["summary"] == "Install libnuma"
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_cuda_source_that_nothing_compiled(venv, compiles):
+    venv.write("acme/csrc/ops.cu")
+    venv.write(
+        "acme/ops.py", "ext = load_ext('_ext')\n" + "from torch.utils.cpp_extension import load" * compiles
+    )
+    venv.add_package("acme")
+    assert venv.check("--require", "acme").ids("fail") == (
+        [] if compiles else ["extension-built-without-cuda"]
+    )
+
+
+def test_a_cuda_wheel_of_a_framework_that_lost_all_its_files_fails(bare):
+    library(bare.site / "cupy/_core/core.so")
+    bare.write("cupy/__init__.py")
+    bare.register("cupy-cuda12x", "13.6.0", "cupy")
+    shutil.rmtree(bare.site / "cupy")
+    assert bare.check().ids("fail") == ["framework-damaged"]

@@ -114,3 +114,12 @@ def test_a_placeholder_from_pypi_does_not_meet_a_requirement(venv):
     venv.register("kernels", "0.0.0", "kernels-0.0.0.dist-info")
     assert venv.check().ids("warn") == ["package-dependency-missing"]
     assert venv.check("--require", "acme").code == 1
+
+
+def test_a_far_conflict_is_followed_deep_into_the_source(venv):
+    for number in range(150):
+        venv.write(f"acme/m{number}.py", f"import acme.m{number + 1}")
+    venv.write("acme/m150.py", "import dtypes")
+    venv.add_package("dtypes", version="0.3")
+    add_gpu_package(venv, "acme", "import acme.m0", requires=["dtypes>=0.5"])
+    assert venv.check().ids("fail") == ["package-version-conflict"]

@@ -58,3 +58,14 @@ def test_a_companion_of_another_release_is_one_cause(venv):
     venv.add_package("torchvision", "import os\nos.removed", version="0.15.2", requires=["torch==2.0.1"])
     found = [each for each in venv.check("--deep").json["findings"] if "torchvision" in each["summary"]]
     assert [each.get("caused_by") or each["id"] for each in found] == ["torch-torchvision-mismatch"] * 2
+
+
+def test_what_fails_with_torch_is_shown_under_torchs_cause(venv):
+    (venv.wheel("nccl") / "libnccl.so.2").unlink()
+    venv.add_package("triton", version="3.6.0")
+    venv.register("torch", "2.5.1", "torch", requires=["triton"])
+    add(venv, "acme", "import torch")
+    venv.register("acme", "1.0", "acme", requires=["torch"])
+    found = venv.check("--deep").json["findings"]
+    assert [each["id"] for each in found if not each.get("caused_by")] == ["library-missing"]
+    assert len(found) > 2
