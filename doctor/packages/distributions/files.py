@@ -15,7 +15,7 @@ from gpudoctor.facts.frameworks import Fault, Picked
 from gpudoctor.facts.packages import Problem
 from gpudoctor.packages import inventory
 from gpudoctor.packages.contents import Kernels
-from gpudoctor.packages.distributions.binary import Binary, cuda_major
+from gpudoctor.packages.distributions.binary import Binary, cuda_major, plain_name
 from gpudoctor.packages.distributions.candidate import Candidate, Group, built_for_python
 from gpudoctor.packages.distributions.linking import Linked, Linker
 
@@ -201,7 +201,8 @@ class Files:
                 feature=name,
             )
         elif candidate.is_required and not candidate.gpu_groups:
-            if refusing := next((each for each in candidate.binaries[:MOST_FILES] if each.refuses_gpu), None):
+            own = [each for each in candidate.binaries if plain_name(each.name) == each.name]
+            if refusing := next((each for each in own[:MOST_FILES] if each.refuses_gpu), None):
                 yield Problem(
                     kind="no-cuda", subject=refusing.path, wanted=_OTHER_BUILD.format(name), feature=name
                 )

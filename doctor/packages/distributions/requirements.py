@@ -149,7 +149,9 @@ def unimportable(candidate: Candidate) -> Iterator[Problem]:
         if _is_own_extension(candidate, module, is_own):
             yield Problem(kind="not-built", subject=module)
         elif is_own:
-            yield Problem(kind="own-module", subject=module)
+            # One binary may hold many modules, of which only the stubs are files.
+            if not (candidate.binaries and f"{module.replace('.', '/')}.pyi," in candidate.listing.rows()):
+                yield Problem(kind="own-module", subject=module)
         elif owner:
             yield Problem(kind="no-name", subject=owner.name, wanted=module, found=owner.distribution.version)
         else:

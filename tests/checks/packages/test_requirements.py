@@ -123,3 +123,9 @@ def test_a_far_conflict_is_followed_deep_into_the_source(venv):
     venv.add_package("dtypes", version="0.3")
     add_gpu_package(venv, "acme", "import acme.m0", requires=["dtypes>=0.5"])
     assert venv.check().ids("fail") == ["package-version-conflict"]
+
+
+def test_modules_that_one_binary_supplies_are_not_lost(venv):
+    venv.write("acme/codec.pyi")
+    add_gpu_package(venv, "acme", "import acme.codec")
+    assert venv.check().ids() == []
