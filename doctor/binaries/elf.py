@@ -1,9 +1,11 @@
 """Reads what the loader reads of an ELF file, with a few small reads however large the file is."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import starmap, takewhile
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -38,7 +40,7 @@ class Kind(NamedTuple):
         return f"{self.bits}-bit {self.machine}"
 
 
-class Segment(NamedTuple):
+class Segment(Struct, frozen=True):
     type: int
     offset: int
     address: int
@@ -127,27 +129,28 @@ class Outline(NamedTuple):
     """Where the names of its dynamic symbols lie."""
 
 
-def read_outline(reader: Reader) -> Outline:
+def read_outline(reader: Reader, wanted: Container[str]) -> Outline:
     """Raises `BinaryError`. The loader needs no sections, so a file whose sections are damaged has none."""
     elf, sections = _parse(reader, "", versions=False), {}
     with suppress(BinaryError):
-        sections = _sections(reader, elf.kind)
+        sections = _sections(reader, elf.kind, wanted)
     names = Section(elf.table_offset(DT_STRTAB) or 0, elf.tags.get(DT_STRSZ, 0))
     return Outline(elf.kind, elf.soname, elf.needed, sections, names)
 
 
-def _sections(reader: Reader, kind: Kind) -> dict[str, Section]:
+def _sections(reader: Reader, kind: Kind, wanted: Container[str] | None = None) -> dict[str, Section]:
     header = _header(reader, kind)
     if not header.sections_at or header.section_names >= header.section_count:
         return {}
     layout = kind.order + ("II16xQQ24x" if kind.bits == 64 else "II8xII16x")
     rows = list(reader.table(layout, header.sections_at, header.section_count))
     names = reader.read(*rows[header.section_names][2:]).decode("latin-1")
-    return {
-        names[name : names.find("\0", name)]: Section(offset, size)
-        for name, type, offset, size in rows[1:]
-        if type != SHT_NOBITS
-    }
+    found = {}
+    for at, type, offset, size in rows[1:]:
+        name = names[at : names.find("\0", at)]
+        if type != SHT_NOBITS and (wanted is None or name in wanted):
+            found[name] = Section(offset, size)
+    return found
 
 
 def read_elf(path: str | os.PathLike[str]) -> Elf:
@@ -171,7 +174,7 @@ def _parse(reader: Reader, path: str, *, versions: bool) -> Elf:
     kind = _kind(reader)
     header = _header(reader, kind)
     layout = kind.order + ("I4xQQ8xQ16x" if kind.bits == 64 else "III4xI12x")
-    segments = tuple(map(Segment._make, reader.table(layout, header.segments_at, header.segment_count)))
+    segments = tuple(starmap(Segment, reader.table(layout, header.segments_at, header.segment_count)))
     end = max((s.offset + s.size for s in segments if s.type == PT_LOAD and s.size), default=0)
     if end > reader.size:
         raise BinaryError(f"truncated: it has {reader.size} bytes of at least {end}")
@@ -230,10 +233,8 @@ def _dynamic(
 ) -> Iterator[tuple[int, int]]:
     layout = kind.order + ("QQ" if kind.bits == 64 else "II")
     count = min(dynamic.size // (kind.bits // 4), ENTRY_LIMIT)
-    for tag, value in reader.table(layout, _offset(segments, dynamic.address), count):
-        if tag == 0:
-            return
-        yield tag, value
+    # The tag 0 ends the table.
+    return takewhile(itemgetter(0), reader.table(layout, _offset(segments, dynamic.address), count))
 
 
 class _Tables:

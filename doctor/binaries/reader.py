@@ -79,7 +79,7 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Reader]:
         mode = os.stat(path).st_mode
         if not stat.S_ISREG(mode):
             raise BinaryError("it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file")
-        with open(path, "rb", buffering=_BLOCK) as file:
+        with open(path, "rb", buffering=0) as file:
             yield Reader(file)
     except OSError as error:
         raise BinaryError(f"cannot read it: {error.strerror}") from None

@@ -123,9 +123,11 @@ class _Table:
         starts = prefixes if files or prefixes else (b"",)
         strings, ends = self._strings, self._strings + max(map(len, starts), default=0)
         for (name, info, section), entry in zip(rows, self._first_versions(count), strict=False):
+            if section or not name:
+                continue
             number = entry & VERSION_INDEX_MASK
             wanted = number in chosen or content[strings + name : ends + name].startswith(starts)
-            if wanted and name and not section and info >> 4 != STB_LOCAL:
+            if wanted and info >> 4 != STB_LOCAL:
                 text, weak, need = self._string(strings + name), info >> 4 == STB_WEAK, needs.get(number)
                 yield Symbol(text, need.version, need.file, weak) if need else Symbol(text, weak=weak)
 

@@ -1,6 +1,7 @@
 """Lookups in cuda.toml: driver versions, architectures, sonames and wheels."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from gpudoctor.core.units import Version, parse_version
 from gpudoctor.data import table
@@ -56,6 +57,7 @@ def soname(library: str, major: int) -> str:
     return f"lib{library}.so.{suffixes.get(str(major), guess)}"
 
 
+@lru_cache(maxsize=4096)
 def library_of(filename: str) -> str:
     """`cublasLt` for `libcublasLt.so.12`, and `cudnn` for each of cuDNN's parts."""
     name = filename.rpartition("/")[2].partition(".so")[0].removeprefix("lib")

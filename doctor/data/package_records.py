@@ -101,10 +101,13 @@ class Entry:
         self.record = msgspec.convert(self._entry, Record)
         for changes in self._versions.values():
             msgspec.convert(self._entry | changes, Record)
+        self._names = self.record.distributions or (self.record.name,)
+        self._starts = tuple(re.split(r"[*?[]", each)[0] for each in self._names)
 
     def matches(self, distribution: str) -> bool:
-        names = self.record.distributions or (self.record.name,)
-        return any(fnmatchcase(distribution, each) for each in names)
+        return distribution.startswith(self._starts) and any(
+            fnmatchcase(distribution, each) for each in self._names
+        )
 
     def for_version(self, version: str) -> Record:
         entry = self._entry

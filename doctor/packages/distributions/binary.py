@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 
 from gpudoctor.binaries import fatbin, symbols
@@ -21,6 +21,8 @@ SCANNED = 8 * MIB
 """Of a file's constant data. Compilers put strings before large tables."""
 TORCH_CUDA_LIBRARIES = ("libc10_cuda.so", "libtorch_cuda.so")
 TORCH_LIBRARIES = ("libc10.so", "libtorch_cpu.so", "libtorch_python.so", "libtorch.so", *TORCH_CUDA_LIBRARIES)
+_KERNELS, _CONSTANTS = {".nv_fatbin", "__nv_relfatbin"}, ".rodata"
+_SECTIONS = {*_KERNELS, _CONSTANTS}
 _CHUNK, _OVERLAP = 256 * KIB, 96
 _NAMES_SEARCHED = 128 * KIB
 _DLOPEN, _CAPSULE, _TORCH = _MARKS = b"dlopen", b"PyCapsule_GetPointer", b"_ZN3c10"
@@ -35,6 +37,7 @@ _NO_GPU = re.compile(
 _NUMBERED_BY_CUDA = ("cudart", "cublas", "cublasLt", "nvrtc", "nvJitLink")
 
 
+@lru_cache(maxsize=4096)
 def plain_name(soname: str) -> str:
     """`libcudart.so.12` for `libcudart-c64a25f3.so.12`, as auditwheel renames what it copies."""
     return re.sub(r"[-.][0-9a-f]{8}(?=\.so)", "", soname)
@@ -57,7 +60,7 @@ class Binary:
         self._small_marks: set[bytes] | None = None
         try:
             with opened(path) as reader:
-                kind, soname, self.needed, self._sections, names = read_outline(reader)
+                kind, soname, self.needed, self._sections, names = read_outline(reader, _SECTIONS)
                 if names.size <= _NAMES_SEARCHED:
                     text = reader.at_most(*names)
                     self._small_marks = {mark for mark in _MARKS if mark in text}
@@ -78,7 +81,7 @@ class Binary:
 
     @cached_property
     def has_kernels(self) -> bool:
-        return ".nv_fatbin" in self._sections or "__nv_relfatbin" in self._sections
+        return not _KERNELS.isdisjoint(self._sections)
 
     @cached_property
     def needs_torch(self) -> bool:
@@ -124,7 +127,7 @@ class Binary:
         return set()
 
     def _constants(self, most: int) -> Iterator[bytes]:
-        if section := self._sections.get(".rodata"):
+        if section := self._sections.get(_CONSTANTS):
             with suppress(BinaryError), opened(self.path) as reader:
                 for start in range(0, min(section.size, most), _CHUNK):
                     yield reader.at_most(section.offset + start, min(_CHUNK + _OVERLAP, section.size - start))
@@ -139,7 +142,7 @@ class Binary:
 
     @property
     def constants_size(self) -> int:
-        return self._sections.get(".rodata", Section(0, 0)).size
+        return self._sections.get(_CONSTANTS, Section(0, 0)).size
 
     @cached_property
     def _named(self) -> list[str]:

@@ -32,6 +32,7 @@ _COMPILES = re.compile(
     r"cpp_extension(?:\.load| import[^\n]*(?:load|\(|jit))|nvrtc|Raw(?:Kernel|Module)|build\.ninja"
 )
 _OWN_EXTENSION = re.compile(r"""\(["']\.?(_ext|_C)["']|\nfrom (?!torch )[\w.]+ import (_ext|_C)\b""")
+_PYTHON_TAG = re.compile(r"\.cpython-(\d)(\d+)")
 _SMALL = MIB
 _CUDA_SUFFIX = re.compile(r"_cu(da)?\d+")
 _SIGN_OF_GPU = re.compile("cuda|nvidia|gpu", re.IGNORECASE)
@@ -41,7 +42,7 @@ Group = tuple[Binary, ...]
 
 
 def built_for_python(path: str) -> tuple[int, ...]:
-    match = re.search(r"\.cpython-(\d)(\d+)", os.path.basename(path))
+    match = _PYTHON_TAG.search(path, path.rfind("/") + 1)
     return (int(match[1]), int(match[2])) if match else ()
 
 
@@ -124,7 +125,7 @@ class Candidate:
 
     @cached_property
     def speaks_of_gpu(self) -> bool:
-        fields = re.findall(r"^(?:Name|Summary|Keywords|Classifier):.*", self.listing.header, re.MULTILINE)
+        fields = re.findall(r"\n(?:Name|Summary|Keywords|Classifier):.*", f"\n{self.listing.header}")
         return any(map(_SIGN_OF_GPU.search, fields))
 
     def _opens_cuda(self, file: Binary) -> bool:

@@ -152,7 +152,7 @@ class Imports:
             if name and name not in self.modules:
                 self.modules[name] = importer
                 queue.append((name.rpartition(".")[0], importer))
-                queue.extend(each for each in self._follow(name) if each[0] not in self.modules)
+                queue.extend(self._follow(name))
 
     def _follow(self, name: str) -> Iterator[tuple[str, str]]:
         if not f"{name}.".startswith(self._own) and "." in name:

@@ -18,6 +18,7 @@ FOLDERS_WALKED = 2000
 """For a distribution that does not list its files, such as an editable one."""
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 _LIBRARY_ROW = re.compile(r'\.so[.\d]*"?,')
+_REQUIRES = re.compile(r"\nRequires-Dist: *(([\w.-]+) *(?:\[([^\]\n]*)\])?.*)")
 _NOT_THE_PACKAGE = {"test", "tests", "example", "examples", "benchmark", "benchmarks", "docs", "build"}
 
 
@@ -57,6 +58,11 @@ class Listing:
         info = self.distribution.info
         text = text_files.read(f"{info}/METADATA") or text_files.read(f"{info}/PKG-INFO") if info else ""
         return text.partition("\n\n")[0]
+
+    @cached_property
+    def requirements(self) -> list[tuple[str, str, str]]:
+        """Each one's whole text, its name and its extras."""
+        return _REQUIRES.findall(self.header)
 
     def sources(self) -> Iterator[str]:
         """The text of each Python file that its RECORD lists."""

@@ -20,7 +20,6 @@ from gpudoctor.packages.distributions.listing import Listing, listings
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-_REQUIRES = re.compile(r"\nRequires-Dist: *(([\w.-]+) *(?:\[([^\]\n]*)\])?.*)")
 _EXTRA = re.compile(r"""extra *== *["']([^"']+)""")
 _canonical = lru_cache(maxsize=4096)(canonical)
 
@@ -87,14 +86,14 @@ class Site:
 
     def requirements(self, listing: Listing) -> "list[Requirement]":
         """Without those of its extras."""
-        lines = (line for line, _, _ in _REQUIRES.findall(listing.header))
+        lines = (line for line, _, _ in listing.requirements)
         return list(self.applicable(line for line in lines if not _EXTRA.search(line)))
 
     def _required(self, name: str, extra: str) -> list[tuple[str, str]]:
         """The installed distributions and their extras that one extra asks for; `*` is every extra."""
         if (name, extra) not in self._edges:
             edges = self._edges[name, extra] = []
-            for line, other, extras in _REQUIRES.findall(self.listings[name].header):
+            for line, other, extras in self.listings[name].requirements:
                 asked = [_canonical(each) for each in _EXTRA.findall(line)] if "extra" in line else []
                 if (extra == "*" or extra in (asked or [""])) and (
                     other := _canonical(other)
