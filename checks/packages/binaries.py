@@ -138,13 +138,18 @@ def numpy_abi(job: Job, package: Package, problem: Problem) -> Finding:
 
     A module that was compiled with numpy 1 fails under numpy 2, with "_ARRAY_API not found" or
     "numpy.core.multiarray failed to import". One that was compiled with numpy 2 works under both. It warns
-    where the module asks for numpy only when it is given an array.
+    where the module asks for numpy only when it is given an array. The requirements that a GPU package
+    imports are read too.
     """
     older = Fix("Install numpy<2", "unsafe", commands=wheels.install(job.python, "numpy<2"))
+    built, newer = str(package), wheels.upgrade(package, job.python)
+    if other := problem.wanted:
+        built = f"{package} imports {other}, which"
+        newer = [Fix(f"Upgrade {other}", commands=wheels.install(job.python, "--upgrade", other))]
     return fail(
-        f"{package} was built for numpy 1, and {problem.found} is installed",
+        f"{built} was built for numpy 1, and {problem.found} is installed",
         evidence=[("file", problem.subject)],
-        fixes=[older, *wheels.upgrade(package, job.python)],
+        fixes=[older, *newer],
     )
 
 

@@ -262,19 +262,19 @@ class Files:
 _OF_FRAMEWORKS = ("libtorch_cuda.so",)
 
 
+def built_for_numpy_1(candidate: Candidate, file: Binary) -> Problem | None:
+    numpy = candidate.site.listings.get("numpy")
+    if numpy and candidate.may_be_for_numpy_1 and numpy.distribution.release >= (2,) and file.numpy_1_use:
+        return Problem(
+            kind="numpy-1", subject=file.path, found=str(numpy), certain=file.numpy_1_use == "import"
+        )
+    return None
+
+
 def unsuited(candidate: Candidate, root: Binary) -> Iterator[Problem]:
     """What in a file, or in those of the package's own that it needs, may not suit this numpy or glibc."""
-    numpy = candidate.site.listings.get("numpy")
     for file in candidate.closure(root):
         if file.wants_executable_stack:
             yield Problem(kind="executable-stack", subject=file.path)
-        if (
-            numpy
-            and numpy.distribution.release >= (2,)
-            and candidate.may_be_for_numpy_1
-            and (file is root or "python" in file.name)
-            and (use := file.numpy_1_use)
-        ):
-            yield Problem(
-                kind="numpy-1", subject=file.path, found=str(numpy), certain=use == "import" and file is root
-            )
+        if (file is root or "python" in file.name) and (found := built_for_numpy_1(candidate, file)):
+            yield replace(found, certain=found.certain and file is root)

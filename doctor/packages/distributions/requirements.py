@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
 RecordOf = Callable[[str], Record | None]
+_USUAL_CUDA = 12
 _ENDINGS = re.compile(r"-cu\d+$|-(headless|gpu|cpu|nightly)$")
 
 
@@ -108,7 +109,8 @@ def unmet(candidate: Candidate, gpu: set[str], record_of: RecordOf) -> Iterator[
     # conda resolves by its own metadata, which its maintainers correct after a release.
     declared = [] if listing.distribution.installer == "conda" else site.requirements(listing)
     own = listing.distribution.version.partition("+")[0]
-    for each in site.applicable(record.requires):
+    major = site.torch.cuda[0] if site.torch and site.torch.cuda else _USUAL_CUDA
+    for each in site.applicable(line.replace("{}", str(major)) for line in record.requires):
         yield from (replace(problem, certain=True) for problem in _unmet(candidate, each, gpu, record_of))
     for each in declared:
         yield from _unmet(candidate, each, gpu, record_of)

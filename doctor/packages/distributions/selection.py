@@ -24,6 +24,7 @@ class Selection:
             Candidate(each, self.record_of(name, each.distribution.version), site)
             for name, each in site.listings.items()
         ]
+        self._every = {each.listing.name: each for each in every}
         self._compilers = {
             each.listing.name: each for each in every if each.record.jit and each.record.optional
         }
@@ -67,6 +68,14 @@ class Selection:
             self._compilers[name]
             for name in self._site.required_by(candidate.listing.name) & self._compilers.keys()
         ]
+
+    def others_imported(self, candidate: Candidate) -> Iterator[Candidate]:
+        """The compiled distributions that use numpy, that it imports, and that are not judged themselves."""
+        for name in sorted(self._site.required_by(candidate.listing.name) - self.judged.keys()):
+            other = self._every[name]
+            uses_numpy = other.listing.libraries and "numpy" in self._site.required_by(name)
+            if uses_numpy and any(map(candidate.imports.is_certain, other.modules)):
+                yield other
 
     def builds_extensions(self, candidate: Candidate) -> bool:
         required = self._site.required_by(candidate.listing.name)

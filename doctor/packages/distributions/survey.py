@@ -12,7 +12,7 @@ from gpudoctor.facts.packages import Package, Packages, Problem
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.packages.distributions import requirements
 from gpudoctor.packages.distributions.candidate import Candidate
-from gpudoctor.packages.distributions.files import MOST_FILES, Files, unsuited
+from gpudoctor.packages.distributions.files import MOST_FILES, Files, built_for_numpy_1, unsuited
 from gpudoctor.packages.distributions.jit import Tools
 from gpudoctor.packages.distributions.linking import Linker
 from gpudoctor.packages.distributions.selection import Selection
@@ -98,6 +98,7 @@ class _Reader:
             *self._unmet(candidate),
             *requirements.overwritten(candidate, set(self._selection.found)),
             *_refused_variables(candidate),
+            *(one for other in self._selection.others_imported(candidate) for one in _for_numpy_1(other)),
         ]
         if self._companion(listing.name):
             problems = [each for each in problems if each.kind != "no-cuda"]
@@ -137,6 +138,16 @@ def _damaged_metadata(candidate: Candidate) -> Iterator[Problem]:
         and os.path.isdir(info)
     ):
         yield Problem(kind="metadata", subject=f"{info}/METADATA", feature=listing.name)
+
+
+def _for_numpy_1(other: Candidate) -> Iterator[Problem]:
+    """One module tells, since all of a wheel's were built with the same numpy."""
+    roots = (group[0] for group in other.groups[:MOST_FILES] if group[0].is_module)
+    for root in roots:
+        if found := built_for_numpy_1(other, root):
+            is_loaded = bool(other.all_imports.compiled)
+            yield replace(found, wanted=other.listing.name, certain=found.certain and is_loaded)
+            return
 
 
 def _refused_variables(candidate: Candidate) -> Iterator[Problem]:

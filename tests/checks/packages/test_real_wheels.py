@@ -87,3 +87,21 @@ def test_a_module_that_was_built_for_numpy_1(venv):
     assert venv.check().ids() == []
     (venv.site / "numpy-1.26.4.dist-info").rename(venv.site / "numpy-2.0.0.dist-info")
     assert venv.check().ids("fail") == ["numpy-abi-mismatch"]
+
+
+def test_an_imported_requirement_that_was_built_for_numpy_1(venv):
+    venv.add_real("numexpr")
+    venv.add_package("numpy", version="2.0.0")
+    venv.add_package("trainer", "try:\n    import numexpr\nfinally:\n    pass\n", requires=["numexpr"])
+    assert venv.check("--require", "trainer").ids() == []
+    venv.add_package("trainer", "import numexpr\n", requires=["numexpr"])
+    assert not venv.runs("import trainer", {"PYTHONPATH": sysconfig.get_path("purelib")})
+    result = venv.check("--require", "trainer")
+    assert result.ids("fail") == ["numpy-abi-mismatch"]
+    assert "trainer 1.0 imports numexpr, which was built for numpy 1" in said(result)[1]
+
+
+def test_an_undeclared_requirement_is_for_the_cuda_of_torch(venv):
+    venv.add_package("transformer-engine", version="2.5.0")
+    venv.write("torch/version.py", "__version__ = '2.5.1+cu130'\ncuda = '13.0'\n")
+    assert "requires transformer-engine-cu13" in said(venv.check("--ignore", "libraries,frameworks"))[1]
