@@ -4,8 +4,8 @@
 
 Each line of CASES is an environment: `name`, `python`, and `env`, the variables to set. A broken one also
 has `packages` and `causes`, any of which is right, and `require`. It is a hit if a failure that is no
-consequence has one of the causes as its id and one of the packages in its summary. In an environment that
-works, any failure is a false alarm.
+consequence has one of the causes as its id and one of the packages in its summary; a fault of the driver
+or the devices is no package's. In an environment that works, any failure is a false alarm.
 """
 
 import argparse
@@ -17,6 +17,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from gpudoctor.engine import registry
+
 WIDER = {
     "torch-torchvision-mismatch": "package-version-conflict",
     "jax-plugin-mismatch": "package-version-conflict",
@@ -24,6 +26,7 @@ WIDER = {
     "library-unusable": "package-damaged",
 }
 """Ids that are special cases of a label."""
+OF_THE_MACHINE = {id for id, check in registry.load().checks.items() if check.topic in ("driver", "devices")}
 
 
 def roots(case: dict[str, Any], flags: list[str]) -> list[dict[str, Any]]:
@@ -50,7 +53,10 @@ def is_hit(case: dict[str, Any], failures: list[dict[str, Any]]) -> bool:
     names = [re.sub(r"-(cuda\d+x|gpu)$", "", name.lower().replace("_", "-")) for name in case["packages"]]
     return any(
         {each["id"], WIDER.get(each["id"])} & {*case["causes"]}
-        and any(name in each["summary"].lower().replace("_", "-") for name in names)
+        and (
+            each["id"] in OF_THE_MACHINE
+            or any(name in each["summary"].lower().replace("_", "-") for name in names)
+        )
         for each in failures
     )
 

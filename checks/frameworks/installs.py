@@ -204,9 +204,9 @@ def cpu_only(job: Job, framework: Framework) -> Iterator[Finding]:
 
 @framework_check("framework-shadowed", topic="frameworks")
 def shadowed(job: Job, framework: Framework) -> Iterator[Finding]:
-    """Something earlier on the import path hides an installed framework.
+    """Something earlier on the import path hides an installed framework or GPU package.
 
-    A file or folder of the framework's name on PYTHONPATH, such as a source checkout that was never
+    A file or folder of its name on PYTHONPATH, such as a source checkout that was never
     built, is imported in its place. A second working copy, as in the user's site folder, is a note.
     """
     if framework.build == "impostor":

@@ -118,6 +118,23 @@ def _needs_cuda_torch(job: Job, package: Package, problem: Problem) -> Finding:
     )
 
 
+@problem_rule("cpu-only-build", "for-cpu", topic="frameworks")
+def _named_for_cpu(_: Job, package: Package, problem: Problem) -> Finding:
+    return fail(
+        f"{package} is built for the CPU alone",
+        fixes=[Fix(f"Uninstall {problem.subject}, and install its build for CUDA")],
+    )
+
+
+@problem_rule("framework-shadowed", "hidden", topic="frameworks")
+def _hidden(_: Job, package: Package, problem: Problem) -> Finding:
+    return fail(
+        f"{package} is hidden by {problem.subject}, which is imported in its place",
+        evidence=[("hides", package.location)],
+        fixes=[Fix(f"Rename {problem.subject}, or take its folder off the import path")],
+    )
+
+
 @problem_rule("cpu-only-build", "overwritten-for-cpu", topic="frameworks")
 @problem_rule("package-version-conflict", "overwritten")
 def _overwritten(job: Job, package: Package, problem: Problem) -> Finding:

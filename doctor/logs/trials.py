@@ -12,7 +12,8 @@ from gpudoctor.facts.job import Cause, Trial, TrialCauses, Trials
 # A trial's own code is right, so these mean more here than they do in a user's log.
 _BY_EXCEPTION = {
     r"No module named '\w+'|PackageNotFoundError": "package-dependency-missing",
-    r"No module named|cannot import name|has no attribute|unexpected keyword": "package-version-conflict",
+    r"No module named (?!.*is not a package)": "package-version-conflict",
+    r"cannot import name|has no attribute|unexpected keyword": "package-version-conflict",
     r"cannot open shared object file": "library-missing",
     r"undefined symbol": "library-too-old",
     r"killed by signal 7\b|file too short|invalid ELF header|SyntaxError": "package-damaged",

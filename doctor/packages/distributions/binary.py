@@ -32,7 +32,7 @@ _OPENED = re.compile(rb"lib(?:cu|nv)\w{2,32}\.so(?:\.\d[\d.]*)?(?=\0)")
 _NUMPY = re.compile(rb"numpy\.(?:_core|core\.(?:multiarray|_multiarray_umath)\0)")
 _NO_GPU = re.compile(
     rb"(?i)(?:not (?:compiled|built) with|(?:compiled|built) without) (?:GPU|CUDA)"
-    rb"|CPU[ -]only build|CUDA[\w ]{0,30} not enabled in this build"
+    rb"|CPU[ -]only build|CUDA[\w ]{0,30} not enabled(?: in this build|\. )"
 )
 _NUMBERED_BY_CUDA = ("cudart", "cublas", "cublasLt", "nvrtc", "nvJitLink")
 
@@ -183,7 +183,8 @@ class Binary:
     @cached_property
     def refuses_gpu(self) -> bool:
         """Whether it holds the error that extensions put in the `#else` of their CUDA code."""
-        return not self.has_kernels and any(any(self._find(_NO_GPU, each)) for each in (b" with", b" build"))
+        marks = (b" with", b" build", b" not enabled")
+        return not self.has_kernels and any(any(self._find(_NO_GPU, each)) for each in marks)
 
     @property
     def wants_executable_stack(self) -> bool:

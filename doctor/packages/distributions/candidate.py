@@ -185,6 +185,10 @@ class Candidate:
         return Imports(self.site.finder, self.modules, _MOST_SOURCES)
 
     @cached_property
+    def likely_imports(self) -> Imports:
+        return Imports(self.site.finder, self.modules, self.effort.sources, under_if=True)
+
+    @cached_property
     def unbuilt_module(self) -> str:
         """The compiled module that its source names, where it ships CUDA source and nothing compiles that."""
         if self.listing.libraries or not self.listing.has_cuda_source:

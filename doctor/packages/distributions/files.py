@@ -21,6 +21,7 @@ from gpudoctor.packages.distributions.linking import Linked, Linker
 
 MOST_FILES = 16
 """Of a package's files, or of alternatives, that are read for one question."""
+_FOR_CPU = re.compile(r"-cpu |\+(?:\w*\d)?cpu$")
 _OTHER_BUILD = (
     "Install a build of {} for CUDA, which may have another name, or build it from source with CUDA"
 )
@@ -189,6 +190,9 @@ class Files:
             yield Problem(kind="not-built", subject="that its setup.py builds", feature=name)
         elif not candidate.has_record and self._torch and candidate.unbuilt_module:
             yield Problem(kind="not-built", subject=candidate.unbuilt_module, feature=name)
+        if candidate.is_required and not candidate.has_record and _FOR_CPU.search(str(candidate.listing)):
+            yield Problem(kind="for-cpu", subject=name, feature=name)
+            return
         if not candidate.binaries or any(
             each.has_kernels or each.needs_cuda or each.problem for each in candidate.binaries
         ):

@@ -7,6 +7,7 @@ import ast
 import os
 import re
 import sys
+import textwrap
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from gpudoctor.system import text_files
 SOURCE_LIMIT = 2 * MIB
 _STATEMENT = re.compile(r"\n(?:from +([\w.]+) +import +(\([^)]*\)|[^\n#;]*)|import +([^\n#;]*))")
 _CDLL = re.compile(r"""\n(?:\w+ *= *)?(?:ctypes\.)?CDLL\(["'](lib[\w+-]+\.so[.\d]+)["']""")
+_UNDER_IF = re.compile(r"(?m)^if (?!.*(?:TYPE_CHECKING|__name__)).*:\n((?: .*\n?|\n)+)")
 _NOT_A_NAME = re.compile(r"#.*|[()\\]")
 _SUPPLIES_SUBMODULES = ("meta_path", "__path__", "sys.modules")
 _DEFINES_UNSEEN = ("import *", "def __getattr__", "globals()", "locals()", "vars()", "sys.modules", "exec(")
@@ -133,10 +135,15 @@ def _top_level(source: str) -> list[ast.stmt]:
 
 
 class Imports:
-    """What importing `entries` brings in. Other distributions' source is not followed."""
+    """What importing `entries` brings in. Other distributions' source is not followed.
 
-    def __init__(self, finder: Finder, entries: Sequence[str], most_files: int) -> None:
-        self._finder, self._entries = finder, entries
+    With `under_if`, every condition at the left margin is taken to hold.
+    """
+
+    def __init__(
+        self, finder: Finder, entries: Sequence[str], most_files: int, *, under_if: bool = False
+    ) -> None:
+        self._finder, self._entries, self._under_if = finder, entries, under_if
         self._own = tuple(f"{each.partition('.')[0]}." for each in entries)
         self._packages: dict[str, str] = {}
         self.sources: dict[str, str] = {}
@@ -164,6 +171,8 @@ class Imports:
         elif module.path.endswith(".py") and f"{name}.".startswith(self._own):
             package = self._packages[module.path] = name if module.folders else name.rpartition(".")[0]
             source = self.sources[module.path] = _source(module.path)
+            if self._under_if:
+                source = _UNDER_IF.sub(lambda block: textwrap.dedent(block[1]), source)
             for other, taken in statements(source, package):
                 yield other, module.path
                 if f"{other}.".startswith(self._own):

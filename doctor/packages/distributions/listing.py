@@ -130,7 +130,7 @@ def _libraries_in(rows: str) -> Iterator[tuple[str, str]]:
             yield row[0], row[2]
 
 
-def _walk(top: str) -> Iterator[str]:
+def libraries_below(top: str) -> Iterator[str]:
     if _LIBRARY.search(top):
         yield top
     for folder, inner, names in islice(os.walk(top), FOLDERS_WALKED):
@@ -174,7 +174,7 @@ def _of_python(distribution: Distribution, python: PythonEnvironment) -> Listing
     if not is_listed or _is_editable(distribution, rows):
         listing.folders = dict(reversed(list(_places(listing, python, rows))))
         for folder in listing.folders.values():
-            listing.libraries |= dict.fromkeys(_walk(folder), "")
+            listing.libraries |= dict.fromkeys(libraries_below(folder), "")
     return listing
 
 

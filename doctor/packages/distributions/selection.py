@@ -69,6 +69,15 @@ class Selection:
             for name in self._site.required_by(candidate.listing.name) & self._compilers.keys()
         ]
 
+    def imported_compilers(self, candidate: Candidate) -> Iterator[Candidate]:
+        """Those that its import brings in. One that it requires may also be imported under an `if`."""
+        declared = self.compiles_with(candidate)
+        for each in self._compilers.values() if candidate.is_required else declared:
+            is_chosen = candidate.is_required or candidate.listing.name not in self._site.dependencies
+            imports = candidate.likely_imports if is_chosen and each in declared else candidate.imports
+            if each is not candidate and imports.modules.keys() & each.modules:
+                yield each
+
     def others_imported(self, candidate: Candidate) -> Iterator[Candidate]:
         """The compiled distributions that use numpy, that it imports, and that are not judged themselves."""
         for name in sorted(self._site.required_by(candidate.listing.name) - self.judged.keys()):

@@ -13,6 +13,7 @@ from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.packages.distributions import requirements
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.files import MOST_FILES, Files, built_for_numpy_1, unsuited
+from gpudoctor.packages.distributions.hidden import hidden_by
 from gpudoctor.packages.distributions.jit import Tools
 from gpudoctor.packages.distributions.linking import Linker
 from gpudoctor.packages.distributions.selection import Selection
@@ -76,6 +77,8 @@ class _Reader:
         package = replace(package, modules=candidate.modules, trial=record.trial if runs else "")
         if record.inside:
             return replace(package, optional=record.optional)
+        if other := hidden_by(candidate):
+            return replace(package, problems=(Problem(kind="hidden", subject=other),))
         companion = self._companion(listing.name)
         return package if companion and companion.fatal else self._judged(package, candidate)
 
@@ -108,8 +111,7 @@ class _Reader:
         tools = Tools(candidate, Jit() if is_replaced or is_for_cpu else jit, self._deadline)
         problems += tools.problems()
         problems, faults = requirements.behind(files.faults, problems)
-        compilers = self._selection.compiles_with(candidate)
-        imported = [each.record.name for each in compilers if candidate.imports.modules.keys() & each.modules]
+        imported = [each.record.name for each in self._selection.imported_compilers(candidate)]
         return replace(
             package,
             cuda=files.cuda,

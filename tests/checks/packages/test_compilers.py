@@ -128,3 +128,21 @@ def test_deepspeed_needs_torchs_nvcc(venv):
 )
 def test_torchs_list_of_architectures_must_reach_the_card(venv, archs, ids):
     assert venv.check(env={"TORCH_CUDA_ARCH_LIST": archs}).ids("warn") == ids
+
+
+@pytest.mark.parametrize(
+    ("source", "requires", "status"),
+    [
+        ("if sys.platform != 'darwin':\n    from . import kernels", ["triton"], "fail"),
+        ("if sys.platform != 'darwin':\n    from . import kernels", [], "warn"),
+        ("if TYPE_CHECKING:\n    from . import kernels", ["triton"], "warn"),
+        ("def align():\n    from . import kernels", ["triton"], "warn"),
+        ("from . import kernels", [], "fail"),
+    ],
+)
+def test_a_required_package_needs_the_triton_that_its_import_brings(venv, source, requires, status):
+    add_triton(venv)
+    venv.write("fused/kernels.py", "import triton")
+    venv.add_package("fused", source, requires=requires)
+    result = venv.check("--require", "fused", env={"CC": "/no/compiler"})
+    assert statuses(result) == [(status, "jit-needs-c-compiler")]

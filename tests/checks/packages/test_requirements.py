@@ -129,3 +129,31 @@ def test_modules_that_one_binary_supplies_are_not_lost(venv):
     venv.write("acme/codec.pyi")
     add_gpu_package(venv, "acme", "import acme.codec")
     assert venv.check().ids() == []
+
+
+@pytest.mark.parametrize("file", ["acme.py", "acme/__init__.py"])
+def test_a_file_or_an_unbuilt_checkout_that_hides_a_package(venv, tmp_path, file):
+    source = "import ctypes, os\nctypes.CDLL(os.path.dirname(__file__) + '/libops.so')"
+    add_gpu_package(venv, "acme", source)
+    first = tmp_path / "src" / file
+    first.parent.mkdir(parents=True)
+    first.write_text(source)
+    env = {"PYTHONPATH": tmp_path / "src"}
+    assert venv.runs("import acme") and not venv.runs("import acme", env)
+    result = venv.check(env=env)
+    assert result.ids() == result.ids("fail") == ["framework-shadowed"]
+    assert f"acme 1.0 is hidden by {tmp_path}/src/acme" in result.finding("framework-shadowed")["summary"]
+
+
+def test_a_checkout_that_was_built_may_stand_before_the_installed_package(venv, tmp_path):
+    add_gpu_package(venv, "acme")
+    library(tmp_path / "src/acme/lib/libops.so")
+    (tmp_path / "src/acme/__init__.py").touch()
+    assert venv.check(env={"PYTHONPATH": tmp_path / "src"}).ids() == []
+
+
+@pytest.mark.parametrize(("name", "version"), [("acme-cpu", "1.0"), ("acme", "2.1+pt25cpu")])
+def test_a_build_that_is_named_for_the_cpu_fails_only_when_required(venv, name, version):
+    venv.add_package(name, version=version)
+    assert venv.check().ids() == []
+    assert venv.check("--require", name).ids("fail") == ["cpu-only-build"]
