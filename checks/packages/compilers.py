@@ -162,6 +162,15 @@ def _no_nvcc(job: Job, package: Package, problem: Problem) -> Finding:
     )
 
 
+@problem_rule("nvcc-not-on-path", "nvcc-off-path", topic="toolchain")
+def _nvcc_off_path(_: Job, package: Package, problem: Problem) -> Finding:
+    return fail(
+        f"{package} compiles its GPU operations as it runs, and nvcc is not on PATH",
+        evidence=[("found", f"{problem.subject}/nvcc")],
+        fixes=environment_fix(EnvChange("prepend", "PATH", problem.subject)),
+    )
+
+
 @problem_rule("torch-cuda-version-mismatch", "other-nvcc", topic="toolchain")
 def _other_nvcc(_: Job, package: Package, problem: Problem) -> Finding:
     return fail(

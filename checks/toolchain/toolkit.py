@@ -167,15 +167,19 @@ def cmake_no_cuda_compiler(context: BuildContext) -> Iterator[Finding]:
 @check(
     "nvcc-not-on-path",
     topic="toolchain",
-    scope=("build",),
+    scope=("build", "run"),
     caused_by=["cuda-home-not-set", "cmake-no-cuda-compiler"],
 )
-def nvcc_not_on_path(context: BuildContext) -> Iterator[Finding]:
-    """The toolkit is there, but a Makefile that runs plain `nvcc` will not find it.
+def nvcc_not_on_path(context: BuildContext, job: Job | None, settings: Settings) -> Iterator[Finding]:
+    """The toolkit is there, but a Makefile or a package that runs plain `nvcc` will not find it.
 
     NVIDIA's installers leave PATH alone. Builds that go by CUDA_HOME or /usr/local/cuda work; the
     others stop with "nvcc: not found". Put the toolkit's bin folder on PATH.
     """
+    return with_packages("nvcc-not-on-path", job, settings, lambda: _off_path(context))
+
+
+def _off_path(context: BuildContext) -> Iterator[Finding]:
     toolchain, toolkit = plan.working(context)
     if toolkit.via and not toolchain.toolkit_for("make") and context.may_build("make"):
         yield finding(

@@ -153,8 +153,9 @@ class Binary:
         )
 
     @property
-    def opens_driver(self) -> bool:
-        return any(name in DRIVER_LIBRARIES for name in self._named)
+    def opens_driver(self) -> list[str]:
+        """The names that it has for the driver's libraries."""
+        return [name for name in self._named if name in DRIVER_LIBRARIES]
 
     @cached_property
     def opens(self) -> dict[str, list[str]]:

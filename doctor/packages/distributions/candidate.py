@@ -28,9 +28,8 @@ class Effort(NamedTuple):
 # An engine brings dozens of packages, and the files of one package were built together.
 _IN_FULL, _FOR_A_DEPENDENCY = Effort(100, 16, True), Effort(12, 3, False)
 _MOST_SOURCES = 600
-_COMPILES = re.compile(
-    r"cpp_extension(?:\.load| import[^\n]*(?:load|\(|jit))|nvrtc|Raw(?:Kernel|Module)|build\.ninja"
-)
+_BUILDS = re.compile(r"cpp_extension(?:\.load| import[^\n]*(?:load|\(|jit))")
+_COMPILES = re.compile(_BUILDS.pattern + r"|nvrtc|Raw(?:Kernel|Module)|build\.ninja")
 _OWN_EXTENSION = re.compile(r"""\(["']\.?(_ext|_C)["']|\nfrom (?!torch )[\w.]+ import (_ext|_C)\b""")
 _PYTHON_TAG = re.compile(r"\.cpython-(\d)(\d+)")
 _SMALL = MIB
@@ -131,7 +130,7 @@ class Candidate:
     def _opens_cuda(self, file: Binary) -> bool:
         """Searching every large library would take too long, and video codecs name the driver's too."""
         if self.speaks_of_gpu:
-            return bool(file.opens) or file.opens_driver
+            return bool(file.opens or file.opens_driver)
         return file.constants_size <= _SMALL and bool(file.opens)
 
     def has_kernels(self, group: Group) -> bool:
@@ -200,6 +199,11 @@ class Candidate:
             if not named and (match := _OWN_EXTENSION.search(source)):
                 named = match[1] or match[2]
         return named
+
+    @cached_property
+    def builder_source(self) -> str:
+        """The file in which it has torch compile an extension."""
+        return next(filter(_BUILDS.search, islice(self.listing.sources(), _MOST_SOURCES)), "")
 
     @property
     def effort(self) -> Effort:

@@ -57,9 +57,11 @@ class Tools:
         return shutil.which(name) or shutil.which(name, path=f"{self._python.prefix}/bin")
 
     def _programs(self) -> Iterator[Problem]:
-        """Requirements that it runs, and that the system may supply in their place."""
+        """The system may supply them. A record's count only in the releases that require them."""
+        candidate = self._candidate
         for name in self._jit.programs:
-            if f"Requires-Dist: {name}" in self._candidate.listing.header and not self._which(name):
+            is_run = not candidate.has_record or f"Requires-Dist: {name}" in candidate.listing.header
+            if is_run and not self._which(name):
                 yield Problem(kind="no-program", subject=name)
 
     def _compiler(self) -> Iterator[Problem]:
@@ -135,6 +137,8 @@ class Tools:
         if not shutil.which(nvcc):
             yield Problem(kind="no-nvcc", subject=variable, found=nvcc)
             return
+        if not self._candidate.has_record and not self._which("nvcc") and self._runs_plain_nvcc():
+            yield Problem(kind="nvcc-off-path", subject=os.path.dirname(nvcc))
         wanted = self._torch.cuda if self._torch and self._jit.nvcc_matches_torch else ()
         is_excused = os.environ.get(self._jit.any_nvcc_variable) == "1" or not self._python.may_start
         if (
@@ -150,6 +154,11 @@ class Tools:
                 wanted=format_version(wanted),
                 found=format_version(version),
             )
+
+    def _runs_plain_nvcc(self) -> bool:
+        """Many packages see whether there is a toolkit by running it. Some look in CUDA_HOME too."""
+        source = self._candidate.builder_source
+        return bool(re.search(r"""\[["']nvcc["']""", source)) and not re.search("CUDA_HOME|find_cuda", source)
 
     def _nvvm(self) -> Iterator[Problem]:
         if not self._jit.nvvm or any(name.startswith("libnvvm.so") for name in self._candidate.site.holders):

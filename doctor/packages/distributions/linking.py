@@ -10,6 +10,7 @@ from gpudoctor.binaries import symbols
 from gpudoctor.binaries.load import Load
 from gpudoctor.binaries.loader import Process
 from gpudoctor.binaries.reader import BinaryError
+from gpudoctor.binaries.stubs import is_stub
 from gpudoctor.core.findings import EnvChange
 from gpudoctor.core.units import parse_version
 from gpudoctor.data import cuda
@@ -179,6 +180,8 @@ def _open_by_name(session: Session, candidate: Candidate, root: Binary) -> None:
     for name in candidate.imports.opened:
         session.load(name)
     for file in files:
+        if record.opens != ():
+            _open_driver(session, file, is_unversioned_first="cuda" in vital)
         for library, names in file.opens.items() if record.opens != () else ():
             is_all_it_does = len(file.opens) == 1 and not (file.needs_cuda or file.has_kernels)
             is_needed = library in vital or (record.opens is None and is_all_it_does)
@@ -189,6 +192,15 @@ def _open_by_name(session: Session, candidate: Candidate, root: Binary) -> None:
         for name in file.needed:
             if plain_name(name) != name and plain_name(name).startswith("libcudnn.so."):
                 _open_cudnn_part(session, candidate, file, name, "" if "cudnn" in vital else "convolutions")
+
+
+def _open_driver(session: Session, file: Binary, *, is_unversioned_first: bool) -> None:
+    """Only those who ask for the driver without its number can get the toolkit's stub."""
+    names = {*file.opens_driver, *file.needed}
+    if "libcuda.so" in file.opens_driver and (is_unversioned_first or "libcuda.so.1" not in names):
+        found = session.process.find("libcuda.so", file.path)
+        if found.path and is_stub(found.path):
+            session.add_fault("stub", found, "it is the toolkit's link-time stub", file.path)
 
 
 def _open_cudnn_part(session: Session, candidate: Candidate, file: Binary, front: str, only_for: str) -> None:

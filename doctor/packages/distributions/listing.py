@@ -70,6 +70,12 @@ class Listing:
             yield text_files.read(f"{self.distribution.location}/{path}")
 
     @property
+    def is_mostly_kernels(self) -> bool:
+        """Whether it has a file of CUDA for every ten of Python, unlike a toolbox with one fast path."""
+        rows = self.rows() if self.has_cuda_source else ""
+        return self.has_cuda_source and rows.count(".cu,") * 10 >= rows.count(".py,")
+
+    @property
     def is_published(self) -> bool:
         """Whether its makers built the wheel. One that pip builds from source is not tagged manylinux."""
         return "manylinux" in text_files.read(f"{self.distribution.info}/WHEEL")

@@ -87,10 +87,11 @@ class Selection:
                 yield other
 
     def builds_extensions(self, candidate: Candidate) -> bool:
-        required = self._site.required_by(candidate.listing.name)
-        return (
-            {"torch", "ninja"} <= required and not candidate.gpu_groups and candidate.listing.has_cuda_source
-        )
+        listing = candidate.listing
+        if self._site.torch is None or not listing.has_cuda_source or candidate.gpu_groups:
+            return False
+        declares = {"torch", "ninja"} <= self._site.required_by(listing.name)
+        return declares or (listing.is_mostly_kernels and bool(candidate.builder_source))
 
     def _was_overwritten(self, candidate: Candidate) -> bool:
         """Then its name is all that is left to show what it was."""

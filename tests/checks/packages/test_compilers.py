@@ -146,3 +146,23 @@ def test_a_required_package_needs_the_triton_that_its_import_brings(venv, source
     venv.add_package("fused", source, requires=requires)
     result = venv.check("--require", "fused", env={"CC": "/no/compiler"})
     assert statuses(result) == [(status, "jit-needs-c-compiler")]
+
+
+@pytest.mark.parametrize(("modules", "ids"), [(0, ["nvcc-not-on-path"]), (20, [])])
+def test_a_package_of_kernels_that_runs_plain_nvcc(venv, tmp_path, modules, ids):
+    """With many other modules, the kernels are taken to be one feature."""
+    source = "import subprocess\nsubprocess.call(['nvcc', '--version'])\n"
+    venv.write("rays/backend.py", source + "from torch.utils.cpp_extension import load\n")
+    for name in ("march.cu", *(f"module{number}.py" for number in range(modules))):
+        venv.write(f"rays/{name}")
+    venv.add_package("rays", source, requires=["torch"])
+    for name in ("c++", "sh"):
+        (tmp_path / name).symlink_to(shutil.which(name))
+    env = {"PATH": tmp_path, "CUDA_HOME": tool("cuda-12.4")}
+    select = ("--select", "nvcc-not-on-path")
+    assert not venv.runs("import rays", env)
+    assert run_check(venv, env, *select).ids() == ids
+    lacking = run_check(venv, env, "--select", "package-dependency-missing").json["findings"]
+    assert ["runs ninja" in each["summary"] for each in lacking] == [True] * len(ids)
+    env["PATH"] = f"{tmp_path}:{tool('cuda-12.4')}/bin"
+    assert venv.runs("import rays", env) and run_check(venv, env, *select).ids() == []

@@ -7,7 +7,7 @@ import pytest
 
 from support.elves import library, runpath
 from support.tools import tool
-from support.wheels import function
+from support.wheels import first_on_path, function
 
 LOAD = "import ctypes\nctypes.CDLL(__path__[0] + '/libops.so')\n"
 
@@ -266,3 +266,28 @@ def test_a_cuda_wheel_of_a_framework_that_lost_all_its_files_fails(bare):
     bare.register("cupy-cuda12x", "13.6.0", "cupy")
     shutil.rmtree(bare.site / "cupy")
     assert bare.check().ids("fail") == ["framework-damaged"]
+
+
+@pytest.mark.parametrize(
+    ("name", "order", "gets_stub"),
+    [
+        ("acme-cuda", ["libcuda.so"], True),
+        ("acme-cuda", ["libcuda.so.1", "libcuda.so"], False),
+        ("warp-lang", ["libcuda.so", "libcuda.so.1"], True),
+    ],
+)
+def test_the_stub_is_loaded_by_who_asks_for_the_driver_without_its_number(venv, name, order, gets_stub):
+    stubs = library(venv.root / "stubs/libcuda.so", function("cuInit", 34)).parent
+    opens = "".join(f'if (!driver) driver = dlopen("{each}", RTLD_NOW);' for each in order)
+    source = f"""#include <dlfcn.h>
+        int start(void) {{ void *driver = 0; {opens} return ((int (*)(int))dlsym(driver, "cuInit"))(0); }}"""
+    library(venv.site / "warp/libops.so", source)
+    venv.write("warp/__init__.py", LOAD)
+    venv.register(name, "1.5", "warp")
+    metadata = next(venv.site.glob("*-1.5.dist-info")) / "METADATA"
+    metadata.write_text("Summary: For the GPU\n" + metadata.read_text())
+    env = first_on_path(stubs)
+    start = "import ctypes, warp; assert ctypes.CDLL(warp.__path__[0] + '/libops.so').start() == 0"
+    assert venv.runs(start, env) != gets_stub
+    assert venv.check(env=env).ids("fail") == (["stub-library-loaded"] if gets_stub else [])
+    assert venv.check().ids() == []
