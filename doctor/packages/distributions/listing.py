@@ -132,7 +132,7 @@ def _libraries_in(rows: str) -> Iterator[tuple[str, str]]:
             row = next(csv.reader([line]))
         except csv.Error:
             continue
-        if len(row) == 3 and "\0" not in row[0] and _LIBRARY.search(row[0]):
+        if len(row) >= 3 and "\0" not in row[0] and _LIBRARY.search(row[0]):
             yield row[0], row[2]
 
 
