@@ -1,5 +1,6 @@
 """Whether what a package requires and imports is installed, at versions that it accepts."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -170,7 +171,11 @@ def _requirement_for(candidate: Candidate, module: str) -> str:
 def overwritten(candidate: Candidate, gpu: set[str]) -> Iterator[Problem]:
     """By a distribution that installs into the same folder, as faiss-cpu does into faiss-gpu's."""
     own = candidate.listing.distribution
-    tops = {each.partition(".")[0] for each in candidate.modules}
+    folders = {each.partition(".")[0] for each in candidate.modules}
+    # A namespace package is shared by design.
+    tops = {top for top in folders if os.path.isfile(f"{own.location}/{top}/__init__.py")}
+    if not tops:
+        return
     for name, other in candidate.site.listings.items():
         if (
             name == own.name

@@ -70,12 +70,15 @@ class Selection:
         ]
 
     def imported_compilers(self, candidate: Candidate) -> Iterator[Candidate]:
-        """Those that its import brings in. One that it requires may also be imported under an `if`."""
+        """Those that its import brings in, beyond its record's. A declared one may be under an `if`."""
         declared = self.compiles_with(candidate)
+        is_chosen = candidate.is_required or candidate.listing.name not in self._site.dependencies
         for each in self._compilers.values() if candidate.is_required else declared:
-            is_chosen = candidate.is_required or candidate.listing.name not in self._site.dependencies
-            imports = candidate.likely_imports if is_chosen and each in declared else candidate.imports
-            if each is not candidate and imports.modules.keys() & each.modules:
+            if each is candidate or each.record.name in candidate.record.needs:
+                continue
+            if candidate.imports.modules.keys() & each.modules or (
+                is_chosen and each in declared and candidate.likely_imports.modules.keys() & each.modules
+            ):
                 yield each
 
     def others_imported(self, candidate: Candidate) -> Iterator[Candidate]:
