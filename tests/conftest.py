@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -12,6 +14,11 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     config.pluginmanager.register(EveryIdIsRaised())
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("GPUDOCTOR_SLOW_TESTS"):
+        pytest.skip("needs GPUDOCTOR_SLOW_TESTS=1")
 
 
 @pytest.fixture(scope="session")

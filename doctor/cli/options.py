@@ -94,7 +94,7 @@ timeout_option = _setting(
     "How long the machine may take, as in 30 or 10m. Default: 20 s, or 180 with --deep, --bench or --model.",
 )
 deep_option = click.option(
-    "--deep", is_flag=True, default=None, help="Also run each framework and the compiler for real."
+    "--deep", is_flag=True, default=None, help="Also run each framework, GPU package and compiler."
 )
 shell_option = click.option(
     "--shell",

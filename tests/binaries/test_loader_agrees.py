@@ -132,6 +132,7 @@ def ours(paths, cwd):
     preloads=st.lists(st.one_of(names, st.just("../two/libb.so")), max_size=1),
     opened=st.lists(st.tuples(st.sampled_from(["", "@", "../one/", "@$ORIGIN/"]), names), max_size=4),
 )
+@pytest.mark.slow
 def test_generated_layouts(
     parts, everywhere, others, odd, main_spec, library_path, fallback, separator, preloads, opened
 ):
@@ -160,6 +161,7 @@ def test_generated_layouts(
         assert predicted(main, env, cwd, opened) == real, done.stderr
 
 
+@pytest.mark.slow
 def test_every_program_in_usr_bin():
     compared = 0
     for file in sorted({path.resolve() for path in Path("/usr/bin").iterdir()}):

@@ -67,6 +67,7 @@ def test_bad_input_is_named(arguments, cause):
     assert cause in result.err
 
 
+@pytest.mark.slow
 def test_check_runs_the_benchmark_only_when_asked():
     arguments, env = ("check", "--select", "bench", "--format", "json"), fake_driver(CUDA=11080)
     plain, asked = gpudoctor(*arguments, env=env), gpudoctor(*arguments, "--bench", env=env)

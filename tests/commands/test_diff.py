@@ -95,6 +95,7 @@ def test_packages_that_left_with_a_framework_are_no_news(tmp_path):
     assert not [name for name in names if name.startswith("nvidia-")]
 
 
+@pytest.mark.slow
 def test_a_fleet_large_enough_for_several_processes(tmp_path):
     for index in range(100):
         (tmp_path / f"n{index}.json").symlink_to(REAL)

@@ -52,6 +52,7 @@ def test_a_link_to_outside_is_left_alone_and_one_inside_stays_a_link(root, tmp_p
     assert (tmp_path / "outside/a.mk").read_bytes() == MAKEFILE
 
 
+@pytest.mark.slow
 def test_runs_side_by_side_apply_once(root):
     argv = [sys.executable, "-m", "gpudoctor", "fix", root, *FLAGS, "--apply"]
     runs = [subprocess.Popen(argv, stdout=subprocess.PIPE) for _ in range(3)]

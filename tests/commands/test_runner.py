@@ -19,6 +19,7 @@ from support.tools import ROOT, program, tool
 BIN = Path(sys.executable).parent
 
 
+@pytest.mark.slow
 def test_init_holds_other_machines_to_this_one(tmp_path):
     assert gpudoctor("init", cwd=tmp_path, env=fake_driver(GPUS=2)).code == 0
     written = (tmp_path / "gpudoctor.toml").read_text()

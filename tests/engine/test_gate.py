@@ -92,6 +92,7 @@ def test_a_requirement_that_is_not_met_never_exits_0(folder, case, flags):
 
 
 @given(NAMES, NAMES)
+@pytest.mark.slow
 def test_a_requirement_that_is_met_passes_whatever_is_selected(folder, select, ignore):
     without = verdict(folder, REAL, select=select, ignore=ignore)
     met = {"min_gpus": 1, "min_free_memory": "1GiB", "require": ["torch"]}
@@ -157,6 +158,7 @@ def test_min_gpus_takes_effect_on_a_live_machine(words):
     assert (result.code, "too-few-gpus" in result.ids("fail")) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_flag_for_another_machine_sets_the_files_requirements_aside_and_says_so(tmp_path):
     (tmp_path / "gpudoctor.toml").write_text(
         'min-gpus = 8\nrequire = ["torch"]\nselect = ["health", "project"]\n'
@@ -197,6 +199,7 @@ def test_a_gpu_that_this_user_may_not_query_is_not_called_lost():
 
 @pytest.mark.parametrize("how", ["folder gone", "no lib"])
 @pytest.mark.parametrize("deep", [(), ("--deep",)])
+@pytest.mark.slow
 def test_a_required_framework_without_binaries_fails(empty, tmp_path, how, deep):
     if how == "folder gone":
         empty.write("__editable__.torch-2.5.1.pth", f"{tmp_path}/gone\n")

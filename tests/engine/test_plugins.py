@@ -32,6 +32,7 @@ def plugin(folder, source):
     return {**fake_driver(), "PYTHONPATH": folder}
 
 
+@pytest.mark.slow
 def test_the_example_installs_and_runs(tmp_path):
     source = shutil.copytree(ROOT / "examples/plugin", tmp_path / "source")
     install = [

@@ -57,6 +57,7 @@ def kill_at(step, victims, mark):
 
 @pytest.mark.parametrize("victims", [["command"], ["writer"], ["command", "writer"]], ids="+".join)
 @pytest.mark.parametrize("action", ["apply", "undo"])
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_all_or_none(tmp_path, action, victims):
     for step in itertools.count():
         root, mark = write(tmp_path / str(step), FILES), tmp_path / f"{step}.struck"

@@ -86,6 +86,7 @@ def test_a_failure_whose_causes_are_all_ruled_out_still_fails():
     assert (result.code, result.ids("fail")) == (1, ["cause-not-found"])
 
 
+@pytest.mark.slow
 def test_text_from_a_file_and_from_the_argument(tmp_path):
     (tmp_path / "my job.log").write_bytes(b"ok\n\x07" + NO_DEVICE)
     result = gpudoctor("explain", tmp_path / "my job.log", "--no-probe")

@@ -39,6 +39,7 @@ def outcomes(result):
 
 
 @pytest.mark.parametrize("hidden", [0, 1])
+@pytest.mark.slow
 def test_a_command_is_held_to_the_budget_by_its_peak(tmp_path, hidden):
     result = size_program(
         tmp_path, "--memory", "4GiB", "--throughput", r"(\d+) img/s", HIDES_PROCESSES=hidden
@@ -50,6 +51,7 @@ def test_a_command_is_held_to_the_budget_by_its_peak(tmp_path, hidden):
     assert 30 <= report["throughput_batch"] < 38
 
 
+@pytest.mark.slow
 def test_a_short_program_s_peak_is_seen_though_nvml_is_slow(tmp_path):
     result = size_program(tmp_path, "--memory", "4GiB", "--max", "2", seconds=0.5, QUERY_MS=1000)
     assert result.json["peak_bytes"] == 1060 << 20
@@ -63,12 +65,14 @@ def test_a_peak_below_a_smaller_batch_s_does_not_count_as_fitting(tmp_path):
     assert "too brief" in result.json["trials"][1]["detail"]
 
 
+@pytest.mark.slow
 def test_without_a_budget_the_margin_is_a_real_limit(tmp_path):
     result = size_program(tmp_path, "--margin", "25%", "--multiple-of", "8")
     assert (result.code, result.json["batch"]) == (0, 64)
     assert outcomes(result) == {"fits", "out-of-memory"}
 
 
+@pytest.mark.slow
 def test_another_failure_is_not_taken_for_memory(tmp_path):
     result = size_program(tmp_path, "--trials", "4", before="assert batch < 20, 'the data set has 19 rows'")
     assert (result.code, result.json["limited_by"]) == (1, "failure")
@@ -82,6 +86,7 @@ def test_a_program_that_never_uses_the_gpu_fails_at_once(tmp_path):
     assert [each["detail"] for each in result.json["trials"]] == ["it used no memory on GPU 0"]
 
 
+@pytest.mark.slow
 def test_a_long_run_is_stopped_with_the_processes_that_it_detached(tmp_path):
     detach = "if os.fork(): time.sleep(100)\nos.setsid()\n"
     detach += f"open({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid()))"

@@ -43,6 +43,7 @@ def add_jax(venv, plugin="0.6.2"):
     venv.register("jax-cuda12-plugin", plugin, requires=["nvidia-cudnn-cu12<10,>=9.1; extra == 'with-cuda'"])
 
 
+@pytest.mark.slow
 def test_jax_preloads_cublas_before_cublaslt_and_so_meets_the_loaders_path(wheels, tmp_path):
     add_jax(wheels)
     assert wheels.check(env={"XLA_FLAGS": "--xla_known=1"}).ids() == []
@@ -62,6 +63,7 @@ def test_a_jax_plugin_of_another_release_fails(wheels):
 
 
 @pytest.mark.parametrize("with_extras", [True, False])
+@pytest.mark.slow
 def test_tensorflow_needs_every_library_that_it_opens(wheels, with_extras):
     wheels.write("tensorflow/__init__.py")
     info = "[('cudnn_version', '9'), "

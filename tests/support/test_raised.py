@@ -58,6 +58,7 @@ def suite(pytester, monkeypatch):
     return pytester
 
 
+@pytest.mark.slow
 def test_ids_are_gathered_from_every_worker(suite):
     suite.makepyfile(**{"tests/test_b": FROM_OUTPUT})
     result = suite.runpytest_subprocess("-p", "xdist", "-n", "2")

@@ -37,6 +37,7 @@ def with_gpudoctor(root):
     return script
 
 
+@pytest.mark.slow
 def test_the_order_of_choice(tmp_path):
     on_path, active, named = (Venv.create(tmp_path / name).root for name in ("on-path", "active", "named"))
     given = {"cwd": tmp_path, "PATH": f"{on_path}/bin:{os.defpath}"}
@@ -74,6 +75,7 @@ def test_a_tool_environment_on_path_is_skipped(empty, tmp_path, folder, receipt,
 
 @pytest.mark.parametrize("trap", ["pth", "system site", "nvcc"])
 @pytest.mark.parametrize("setting", ["", 'python = ".venv"', 'python = "../project/.venv/bin/python"'])
+@pytest.mark.slow
 def test_a_projects_environment_is_read_and_never_started(pristine, tmp_path, trap, setting):
     (project := tmp_path / "project").mkdir()
     env, mark = pristine.copy(project / ".venv"), tmp_path / "ran"

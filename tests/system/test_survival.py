@@ -49,6 +49,7 @@ def eventually(condition):
         ("nvmlInitWithFlags", "segfault", "driver-crashed", "libnvidia-ml.so.1"),
     ],
 )
+@pytest.mark.slow
 def test_a_hang_or_a_crash_is_a_finding(mark, function, how, id, library):
     timeout = "5" if id == "driver-timeout" else "60"
     result = check_machine({**fake_driver(**{function: how}), **mark}, "--timeout", timeout)

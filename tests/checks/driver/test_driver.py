@@ -193,6 +193,7 @@ def test_values_that_work(value):
 
 
 @pytest.mark.parametrize("value", ["0,1,2", "0,-1,1", "0 1", "0;1"])
+@pytest.mark.slow
 def test_values_that_are_cut_short(value):
     env = {**fake_driver(GPUS=2), "CUDA_VISIBLE_DEVICES": value}
     assert_cured_by_env(env, "cuda-visible-devices-truncated", "warn")
@@ -213,6 +214,7 @@ def test_values_that_are_cut_short(value):
         ({"NCCL_SOCKET_IFNAME": "nosuch0", "WORLD_SIZE": "2"}, "nccl-interface-missing", "fail"),
     ],
 )
+@pytest.mark.slow
 def test_faults_that_the_environment_cures(variables, id, status):
     assert_cured_by_env({**fake_driver(GPUS=2), **variables}, id, status)
 
@@ -284,6 +286,7 @@ def test_a_misspelt_variable():
     assert check_machine({**fake_driver(), "CUDA_VISIBLE_DEVICE": "0"}).ids("warn") == ["variable-misspelt"]
 
 
+@pytest.mark.slow
 def test_gates_on_count_and_warnings():
     assert check_machine(fake_driver(GPUS=2), "--min-gpus", "2").code == 0
     assert check_machine(fake_driver(GPUS=2), "--min-gpus", "3").ids() == ["too-few-gpus"]

@@ -179,6 +179,7 @@ def test_reading_the_kernels_files(tmp_path):
 
 
 @given(st.lists(st.tuples(st.integers(1, 200), st.integers(0, 10**9), st.text())))
+@pytest.mark.slow
 def test_xids_are_counted_among_any_noise(events):
     records = []
     for code, microseconds, noise in events:

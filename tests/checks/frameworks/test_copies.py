@@ -16,6 +16,7 @@ def cpu_torch(folder):
     return folder
 
 
+@pytest.mark.slow
 def test_a_cpu_build_warns_unless_it_is_required(empty):
     cpu_torch(empty.site)
     assert (empty.check().code, empty.check().ids("warn")) == (0, ["cpu-only-build"])
@@ -122,6 +123,7 @@ def test_a_snapshot_is_judged_again_with_other_flags(venv, tmp_path):
     assert judged.ids("warn") == venv.check().ids("fail") != []
 
 
+@pytest.mark.slow
 def test_deep_shows_a_failed_trial_under_the_finding_that_predicted_it(venv):
     alone = venv.check("--deep").finding("framework-trial-failed")
     assert "failed in a matrix product: AttributeError" in alone["summary"] and "caused_by" not in alone
@@ -130,6 +132,7 @@ def test_deep_shows_a_failed_trial_under_the_finding_that_predicted_it(venv):
     assert predicted_by["caused_by"] == "library-too-old" and "ncclCommRegister" in predicted_by["summary"]
 
 
+@pytest.mark.slow
 def test_deep_outlives_a_framework_that_crashes(venv):
     venv.write("torch/__init__.py", "import os; os.abort()")
     assert "the import: Python was killed by signal 6" in venv.check("--deep").json["findings"][0]["summary"]

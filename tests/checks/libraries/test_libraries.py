@@ -150,6 +150,7 @@ def test_an_old_libstdcxx_is_taken_off_the_path(venv, tmp_path):
     assert venv.runs("import torch", env, after=venv.cure(env))
 
 
+@pytest.mark.slow
 def test_onnxruntime_does_not_reach_the_wheels_that_torch_does(venv):
     venv.add_onnxruntime(venv.wheel("cublas") / "libcublas.so.12", venv.wheel("cudnn") / "libcudnn.so.9")
     assert venv.runs("import torch") and not venv.runs("import onnxruntime")

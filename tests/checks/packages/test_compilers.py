@@ -24,6 +24,7 @@ def statuses(result):
     return [(each["status"], each["id"]) for each in result.json["findings"]]
 
 
+@pytest.mark.slow
 def test_triton_is_optional_until_something_needs_it(venv):
     add_triton(venv)
     env = {"CC": "/no/compiler"}
@@ -74,27 +75,27 @@ def test_a_python_without_its_headers(tmp_path):
         ("3.6.0", "cuda-13", 90, 12040, False),
     ],
 )
-def test_ptxas_against_the_package_the_card_and_the_driver(bare, version, toolkit, sm, cuda, usable):
-    bare.add_package("triton", version=version)
+def test_ptxas_against_the_package_the_card_and_the_driver(empty, version, toolkit, sm, cuda, usable):
+    empty.add_package("triton", version=version)
     env = {"TRITON_PTXAS_PATH": tool(toolkit) / "bin/ptxas", "FAKE_SM": sm, "FAKE_CUDA": cuda}
-    assert bare.check(env=env).ids() == ([] if usable else ["jit-ptxas-unusable"])
+    assert empty.check(env=env).ids() == ([] if usable else ["jit-ptxas-unusable"])
 
 
-def test_its_own_ptxas_that_lost_its_mode(bare):
-    ptxas = bare.write("triton/backends/nvidia/bin/ptxas")
+def test_its_own_ptxas_that_lost_its_mode(empty):
+    ptxas = empty.write("triton/backends/nvidia/bin/ptxas")
     shutil.copy(tool("cuda-12.4") / "bin/ptxas", ptxas)
-    bare.add_package("triton", version="3.6.0")
-    assert bare.check().ids() == []
+    empty.add_package("triton", version="3.6.0")
+    assert empty.check().ids() == []
     ptxas.chmod(0o644)
-    assert bare.check().ids() == ["jit-ptxas-unusable"]
+    assert empty.check().ids() == ["jit-ptxas-unusable"]
 
 
-def test_a_cache_that_cannot_be_made(bare):
-    bare.add_package("triton", version="3.6.0")
-    for folder in ("/proc/triton", bare.python / "cache"):
+def test_a_cache_that_cannot_be_made(empty):
+    empty.add_package("triton", version="3.6.0")
+    for folder in ("/proc/triton", empty.python / "cache"):
         with pytest.raises(OSError):
             os.makedirs(folder)
-        assert bare.check(env={"TRITON_CACHE_DIR": folder}).ids() == ["kernel-cache-unwritable"]
+        assert empty.check(env={"TRITON_CACHE_DIR": folder}).ids() == ["kernel-cache-unwritable"]
 
 
 def run_check(venv, env, *args):
@@ -103,13 +104,13 @@ def run_check(venv, env, *args):
     )
 
 
-def test_older_triton_links_the_unversioned_libcuda(bare, tmp_path):
-    bare.add_package("triton", version="3.4.0")
+def test_older_triton_links_the_unversioned_libcuda(empty, tmp_path):
+    empty.add_package("triton", version="3.4.0")
     env = {"TRITON_LIBCUDA_PATH": tmp_path, "LIBRARY_PATH": None}
-    if "ld-missing-libcuda" not in run_check(bare, env).ids("fail"):
+    if "ld-missing-libcuda" not in run_check(empty, env).ids("fail"):
         pytest.skip("the linker has a libcuda.so of this machine's")
     (tmp_path / "libcuda.so").symlink_to(f"{machine()['LD_LIBRARY_PATH']}/libcuda.so.1")
-    assert "ld-missing-libcuda" not in run_check(bare, env).ids()
+    assert "ld-missing-libcuda" not in run_check(empty, env).ids()
 
 
 def test_deepspeed_needs_torchs_nvcc(venv):

@@ -44,6 +44,7 @@ def test_a_library_that_it_loads_from_a_required_wheel_counts(venv):
     assert venv.runs("import acme") and venv.check().ids() == []
 
 
+@pytest.mark.slow
 def test_another_major_of_cuda_is_one_finding_that_names_the_package(venv):
     for name in ("libops.so", "libmore.so"):
         needing(venv, f"acme_kernels/{name}", "libcudart.so.11.0")
@@ -133,30 +134,30 @@ def compile_kernel(venv, toolkit, *flags):
     venv.add_package("acme", LOAD)
 
 
-def test_code_for_the_card(bare):
-    compile_kernel(bare, "cuda-12.4", "-gencode=arch=compute_80,code=sm_80")
-    assert bare.check(env={"FAKE_SM": 86}).ids() == []
-    assert only(bare.check(env={"FAKE_SM": 90})) == (
+def test_code_for_the_card(empty):
+    compile_kernel(empty, "cuda-12.4", "-gencode=arch=compute_80,code=sm_80")
+    assert empty.check(env={"FAKE_SM": 86}).ids() == []
+    assert only(empty.check(env={"FAKE_SM": 90})) == (
         "fail",
         "gpu-arch-not-in-build",
         "acme 1.0 has no code for this GPU, sm_90",
     )
 
 
-def test_machine_code_alone_shows_that_it_needs_cuda_13(bare):
-    compile_kernel(bare, "cuda-13", "-gencode=arch=compute_90,code=sm_90")
-    assert bare.check(env={"FAKE_SM": 90, "FAKE_CUDA": 13000}).ids() == []
-    assert bare.check(env={"FAKE_SM": 90, "FAKE_CUDA": 12020}).ids() == ["driver-too-old"]
+def test_machine_code_alone_shows_that_it_needs_cuda_13(empty):
+    compile_kernel(empty, "cuda-13", "-gencode=arch=compute_90,code=sm_90")
+    assert empty.check(env={"FAKE_SM": 90, "FAKE_CUDA": 13000}).ids() == []
+    assert empty.check(env={"FAKE_SM": 90, "FAKE_CUDA": 12020}).ids() == ["driver-too-old"]
 
 
-def test_ptx_from_an_nvrtc_that_is_newer_than_the_driver(bare):
-    nvrtc = library(bare.site / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12", function("nvrtcGetPTX"))
-    bare.register("nvidia-cuda-nvrtc-cu12", "12.8.93", "nvidia/cuda_nvrtc")
+def test_ptx_from_an_nvrtc_that_is_newer_than_the_driver(empty):
+    nvrtc = library(empty.site / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12", function("nvrtcGetPTX"))
+    empty.register("nvidia-cuda-nvrtc-cu12", "12.8.93", "nvidia/cuda_nvrtc")
     source = "int nvrtcGetPTX(void); " + function("run", "nvrtcGetPTX()")
-    library(bare.site / "acme/libops.so", source, nvrtc, runpath("$ORIGIN/../nvidia/cuda_nvrtc/lib"))
-    bare.add_package("acme", LOAD)
-    assert bare.check(env={"FAKE_CUDA": 12080}).ids() == []
-    assert bare.check(env={"FAKE_CUDA": 12040}).ids() == ["ptx-newer-than-driver"]
+    library(empty.site / "acme/libops.so", source, nvrtc, runpath("$ORIGIN/../nvidia/cuda_nvrtc/lib"))
+    empty.add_package("acme", LOAD)
+    assert empty.check(env={"FAKE_CUDA": 12080}).ids() == []
+    assert empty.check(env={"FAKE_CUDA": 12040}).ids() == ["ptx-newer-than-driver"]
 
 
 def test_an_extension_that_left_out_its_cuda_code(venv):
@@ -260,12 +261,12 @@ def test_cuda_source_that_nothing_compiled(venv, compiles):
     )
 
 
-def test_a_cuda_wheel_of_a_framework_that_lost_all_its_files_fails(bare):
-    library(bare.site / "cupy/_core/core.so")
-    bare.write("cupy/__init__.py")
-    bare.register("cupy-cuda12x", "13.6.0", "cupy")
-    shutil.rmtree(bare.site / "cupy")
-    assert bare.check().ids("fail") == ["framework-damaged"]
+def test_a_cuda_wheel_of_a_framework_that_lost_all_its_files_fails(empty):
+    library(empty.site / "cupy/_core/core.so")
+    empty.write("cupy/__init__.py")
+    empty.register("cupy-cuda12x", "13.6.0", "cupy")
+    shutil.rmtree(empty.site / "cupy")
+    assert empty.check().ids("fail") == ["framework-damaged"]
 
 
 @pytest.mark.parametrize(

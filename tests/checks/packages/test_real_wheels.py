@@ -23,13 +23,13 @@ def test_bitsandbytes_picks_its_library_by_torchs_cuda(venv):
     assert id == "no-binary-for-cuda" and "libbitsandbytes_cuda130.so" in text and "11.7 to 12.8" in text
 
 
-def test_ctranslate2_opens_cublas_by_name_and_asks_for_an_executable_stack(bare, tmp_path):
-    bare.add_real("ctranslate2")
-    if bare.runs("import ctypes; ctypes.CDLL('libcublas.so.12')"):
+def test_ctranslate2_opens_cublas_by_name_and_asks_for_an_executable_stack(empty, tmp_path):
+    empty.add_real("ctranslate2")
+    if empty.runs("import ctypes; ctypes.CDLL('libcublas.so.12')"):
         pytest.skip("this machine has cuBLAS 12")
-    assert "libcublas.so.12" in said(bare.check())[1]
+    assert "libcublas.so.12" in said(empty.check())[1]
     file = tmp_path / "machine.json"
-    gpudoctor("snapshot", "--python", bare.python, "-o", file, env=machine())
+    gpudoctor("snapshot", "--python", empty.python, "-o", file, env=machine())
     snapshot = json.loads(file.read_text())
     for glibc, refused in (([2, 40], False), ([2, 41], True)):
         snapshot["facts"]["host"]["value"]["glibc"] = glibc
@@ -59,13 +59,13 @@ def test_torchcodec_has_a_file_for_each_ffmpeg(venv):
     assert "libavutil.so.59" in said(venv.check())[1]
 
 
-def test_numba_cuda_does_not_work_under_numpy_2_5(bare):
-    bare.add_real("numba_cuda")
-    bare.add_package("numpy", version="2.5.2")
+def test_numba_cuda_does_not_work_under_numpy_2_5(empty):
+    empty.add_real("numba_cuda")
+    empty.add_package("numpy", version="2.5.2")
     assert (
         "requires numpy<2.5"
         in said(
-            bare.check(
+            empty.check(
                 "--select", "package-version-conflict", "--ignore", "package-dependency-missing,libraries"
             )
         )[1]

@@ -46,6 +46,7 @@ def test_a_framework_under_a_numpy_that_it_does_not_accept(venv):
     assert "torch 2.5.1 requires numpy>=2.0" in venv.check().finding("package-version-conflict")["summary"]
 
 
+@pytest.mark.slow
 def test_require_takes_any_distribution_and_covers_what_it_needs(venv):
     add_gpu_package(venv, "acme", "import absent")
     venv.add_package("server", requires=["Acme"])
@@ -69,6 +70,7 @@ def test_the_report_says_what_it_read_and_init_requires_what_works(venv, tmp_pat
     assert tomllib.loads(settings.out)["require"] == ["torch", "acme", "nccl"]
 
 
+@pytest.mark.slow
 def test_snapshots_carry_the_packages(venv, tmp_path):
     add_gpu_package(venv, "acme")
     gpudoctor("snapshot", "--python", venv.python, "-o", tmp_path / "good.json", env=machine())
@@ -100,15 +102,17 @@ def test_a_plugin_adds_a_record(venv, tmp_path):
     assert result.code == 3 and "[acme]: Object contains unknown field `least_sm`" in result.out
 
 
-def test_a_required_distribution_is_judged_though_it_holds_no_gpu_code(bare):
-    library(bare.site / "boost/libboost.so", 'const char *why = "CUDA was not enabled in this build.";')
-    bare.add_package("boost")
-    bare.add_package("tuner", "import absent")
-    assert bare.check().ids() == []
-    assert bare.check("--require", "boost").ids("fail") == ["extension-built-without-cuda"]
-    assert bare.check("--require", "tuner").ids("fail") == ["package-dependency-missing"]
+@pytest.mark.slow
+def test_a_required_distribution_is_judged_though_it_holds_no_gpu_code(empty):
+    library(empty.site / "boost/libboost.so", 'const char *why = "CUDA was not enabled in this build.";')
+    empty.add_package("boost")
+    empty.add_package("tuner", "import absent")
+    assert empty.check().ids() == []
+    assert empty.check("--require", "boost").ids("fail") == ["extension-built-without-cuda"]
+    assert empty.check("--require", "tuner").ids("fail") == ["package-dependency-missing"]
 
 
+@pytest.mark.slow
 def test_a_placeholder_from_pypi_does_not_meet_a_requirement(venv):
     add_gpu_package(venv, "acme", "", requires=["kernels"])
     venv.register("kernels", "0.0.0", "kernels-0.0.0.dist-info")

@@ -24,30 +24,33 @@ def add(venv, name, source):
         ),
     ],
 )
-def test_a_failed_trial_is_explained(bare, source, cause):
-    add(bare, "acme", source)
-    add(bare, "sound", "")
-    assert bare.check().ids() == []
-    result = bare.check("--deep")
+@pytest.mark.slow
+def test_a_failed_trial_is_explained(empty, source, cause):
+    add(empty, "acme", source)
+    add(empty, "sound", "")
+    assert empty.check().ids() == []
+    result = empty.check("--deep")
     root, effect = result.json["findings"]
     assert (root["id"], root["status"], effect["caused_by"]) == (cause, "fail", cause)
     assert "acme 1.0" in root["summary"] and root["fixes"]
     assert "imported sound" in result.out
 
 
-def test_a_failure_with_no_known_cause_stands_alone(bare):
-    add(bare, "acme", "raise RuntimeError('a surprise')")
-    result = bare.check("--deep")
+@pytest.mark.slow
+def test_a_failure_with_no_known_cause_stands_alone(empty):
+    add(empty, "acme", "raise RuntimeError('a surprise')")
+    result = empty.check("--deep")
     assert result.ids("fail") == ["framework-trial-failed"] and "a surprise" in result.out
 
 
-def test_no_more_than_six_run_at_once(bare, tmp_path):
+@pytest.mark.slow
+def test_no_more_than_six_run_at_once(empty, tmp_path):
     log = tmp_path / "log"
     source = f"import time\nlog = open({str(log)!r}, 'a', 1)\n"
     source += "print('+', file=log); time.sleep(0.2); print('-', file=log)"
     for number in range(9):
-        add(bare, f"acme{number}", source)
-    assert bare.check("--deep").code == 0
+        add(empty, f"acme{number}", source)
+    assert empty.check("--deep").code == 0
     marks = log.read_text().split()
     assert marks.count("+") == 9
     assert max(marks[:end].count("+") - marks[:end].count("-") for end in range(len(marks))) <= 6
@@ -60,6 +63,7 @@ def test_a_companion_of_another_release_is_one_cause(venv):
     assert [each.get("caused_by") or each["id"] for each in found] == ["torch-torchvision-mismatch"] * 2
 
 
+@pytest.mark.slow
 def test_what_fails_with_torch_is_shown_under_torchs_cause(venv):
     (venv.wheel("nccl") / "libnccl.so.2").unlink()
     venv.add_package("triton", version="3.6.0")

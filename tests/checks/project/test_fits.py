@@ -23,6 +23,7 @@ def files(gpus, total, batch, steps):
     ("memory", "total", "batch", "steps"),
     [(4040, 8, 8, 4), (8110, 16, 16, 2), (12200, 16, 16, 2), (24500, 32, 32, 1)],
 )
+@pytest.mark.slow
 def test_batches_are_scaled_to_the_card(tmp_path, memory, total, batch, steps):
     write(tmp_path, files("0,1,2,3", 32, 32, 1))
     flags = (

@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from support.caffe import HEADER
 from support.cli import gpudoctor
 from support.elves import library
@@ -46,6 +48,7 @@ WRAPPER = """
 """
 
 
+@pytest.mark.slow
 def test_caffe_in_a_worker_thread(tmp_path):
     project, elsewhere = tmp_path / "my app", tmp_path / "sdk"
     write(project, SLOW_IN_A_WORKER, "main.cpp")
