@@ -1,5 +1,6 @@
 """Lookups in cuda.toml: driver versions, architectures, sonames and wheels."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -62,6 +63,12 @@ def library_of(filename: str) -> str:
     """`cublasLt` for `libcublasLt.so.12`, and `cudnn` for each of cuDNN's parts."""
     name = filename.rpartition("/")[2].partition(".so")[0].removeprefix("lib")
     return "cudnn" if name.startswith("cudnn_") else name.removesuffix("-builtins")
+
+
+def named_in(distribution: str) -> Version:
+    """(12,) for `cupy-cuda12x` or `cudf-cu12`; empty if the name has no CUDA."""
+    match = re.search(r"-cu(?:da)?(1\d)", distribution)
+    return (int(match[1]),) if match else ()
 
 
 def wheel(library: str, major: int) -> str | None:

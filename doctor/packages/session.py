@@ -118,6 +118,10 @@ class Session:
             closed="" if library.path else _closed(library),
         )
 
+    def add_fault_if_stub(self, library: Library, needed_by: str | None, only_for: str = "") -> None:
+        if library.elf and _is_stub(library.elf):
+            self.add_fault("stub", library, "it is the toolkit's link-time stub", needed_by, only_for)
+
     def finish(self) -> None:
         """cuBLAS calls into cuBLASLt's internals, so that the two must be of one release.
 
@@ -140,9 +144,8 @@ class Session:
     def _use(self, library: Library, needed_by: str | None, only_for: str) -> None:
         name = (library.elf.soname if library.elf else None) or os.path.basename(library.name)
         self.libraries.setdefault(name, library)
-        if library.elf and _is_stub(library.elf):
-            only_for = only_for or ("sparse matrices" if cuda.library_of(name) == "nvJitLink" else "")
-            self.add_fault("stub", library, "it is the toolkit's link-time stub", needed_by, only_for)
+        only_for = only_for or ("sparse matrices" if cuda.library_of(name) == "nvJitLink" else "")
+        self.add_fault_if_stub(library, needed_by, only_for)
 
     def _bind(self, load: Load, only_for: str) -> None:
         """Python loads with RTLD_NOW, so that one function missing from a library stops the import."""

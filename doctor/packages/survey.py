@@ -13,11 +13,11 @@ from gpudoctor.binaries.reader import BinaryError
 from gpudoctor.core.findings import EnvChange
 from gpudoctor.core.path_lists import own_entries
 from gpudoctor.core.paths import resolved
+from gpudoctor.data import cuda
 from gpudoctor.facts.frameworks import CudaLibraries, Framework, Frameworks, OtherCopy, Overwrite
 from gpudoctor.facts.python import Distribution, PythonEnvironment
 from gpudoctor.packages import cupy, env_fix, jax, metadata, onnxruntime, package, paddle, tensorflow, torch
 from gpudoctor.packages.session import Session, picked
-from gpudoctor.system import text_files
 
 READERS = {
     "torch": torch.READER,
@@ -126,10 +126,8 @@ def _without_files(name: str, distribution: Distribution | None) -> Framework | 
     found = package.with_lost_files(listed, distribution)
     if not found.problem:
         return None
-    fields = text_files.read(f"{distribution.info}/METADATA")
-    needs = re.findall(r"^Requires-Dist: ([\w-]+)(?!.*extra)", fields, re.MULTILINE)
-    named = re.search(r"-cu(?:da)?(1\d)", " ".join((distribution.name, *needs)))
-    return replace(found, cuda=(int(named[1]),) if named else ())
+    names = (distribution.name, *metadata.requirements(distribution.info, extras=False))
+    return replace(found, cuda=next(filter(None, map(cuda.named_in, names)), ()))
 
 
 def _unhide(copies: tuple[str, ...], python: PythonEnvironment) -> tuple[EnvChange, ...]:

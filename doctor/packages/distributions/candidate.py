@@ -184,7 +184,7 @@ class Candidate:
         return Imports(self.site.finder, self.modules, _MOST_SOURCES)
 
     @cached_property
-    def likely_imports(self) -> Imports:
+    def conditional_imports(self) -> Imports:
         return Imports(self.site.finder, self.modules, self.effort.sources, under_if=True)
 
     @cached_property
@@ -202,13 +202,16 @@ class Candidate:
 
     @cached_property
     def builder_source(self) -> str:
-        """The file in which it has torch compile an extension."""
+        """The text of the file in which it has torch compile an extension."""
         return next(filter(_BUILDS.search, islice(self.listing.sources(), _MOST_SOURCES)), "")
 
     @property
+    def is_only_a_dependency(self) -> bool:
+        return self.listing.name in self.site.dependencies and not self.is_required
+
+    @property
     def effort(self) -> Effort:
-        is_dependency = self.listing.name in self.site.dependencies and not self.is_required
-        return _FOR_A_DEPENDENCY if is_dependency else _IN_FULL
+        return _FOR_A_DEPENDENCY if self.is_only_a_dependency else _IN_FULL
 
     def is_imported(self, group: Group) -> bool:
         return any(stem(each.path) in self.imports.compiled for each in group)

@@ -11,6 +11,7 @@ from gpudoctor.core.archs import Code
 from gpudoctor.core.findings import EnvChange
 from gpudoctor.core.specifiers import release_of
 from gpudoctor.core.units import Version, format_version
+from gpudoctor.data import cuda
 from gpudoctor.facts.frameworks import Fault, Picked
 from gpudoctor.facts.packages import Problem
 from gpudoctor.packages import inventory
@@ -245,9 +246,8 @@ class Files:
     @property
     def cuda(self) -> Version:
         """The oldest major version that one of its main files can do with."""
-        named = re.search(r"-cu(?:da)?(1\d)", self._candidate.listing.name)
         majors = [major for group in self.main for each in group if (major := self._major(each))]
-        return min(majors, default=(int(named[1]),) if named else ())
+        return min(majors, default=cuda.named_in(self._candidate.listing.name))
 
     @cached_property
     def kernels(self) -> Kernels:

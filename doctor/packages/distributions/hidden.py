@@ -7,14 +7,18 @@ from gpudoctor.packages.distributions.listing import libraries_below
 
 
 def hidden_by(candidate: Candidate) -> str:
-    """A single file of its name, or a checkout of it that was never built. Another build may be meant."""
+    """The .py file or unbuilt checkout that is imported instead; empty if there is none.
+
+    A copy with binaries of its own is not reported, since the user may have put it first on purpose.
+    """
     listing = candidate.listing
     for top in dict.fromkeys(each.partition(".")[0] for each in candidate.modules):
         own, found = f"{listing.distribution.location}/{top}", candidate.site.finder.find(top)
         if listing.folders or not found or own in found.folders or not os.path.isdir(own):
             continue
         if not found.folders:
-            if found.path != f"{own}.py" or f"\n{top}.py," not in f"\n{listing.rows()}":
+            is_own_file = found.path == f"{own}.py" and f"\n{top}.py," in f"\n{listing.rows()}"
+            if not is_own_file:
                 return found.path if found.path.endswith(".py") else ""
         elif any(each.startswith(f"{own}/") for each in candidate.libraries):
             extends_path = candidate.imports.mentions("extend_path", "declare_namespace")

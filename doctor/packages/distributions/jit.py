@@ -57,7 +57,7 @@ class Tools:
         return shutil.which(name) or shutil.which(name, path=f"{self._python.prefix}/bin")
 
     def _programs(self) -> Iterator[Problem]:
-        """The system may supply them. A record's count only in the releases that require them."""
+        """Programs such as ninja. A record covers all releases, so this one must also require them."""
         candidate = self._candidate
         for name in self._jit.programs:
             is_run = not candidate.has_record or f"Requires-Dist: {name}" in candidate.listing.header

@@ -10,7 +10,6 @@ from gpudoctor.binaries import symbols
 from gpudoctor.binaries.load import Load
 from gpudoctor.binaries.loader import Process
 from gpudoctor.binaries.reader import BinaryError
-from gpudoctor.binaries.stubs import is_stub
 from gpudoctor.core.findings import EnvChange
 from gpudoctor.core.units import parse_version
 from gpudoctor.data import cuda
@@ -195,12 +194,10 @@ def _open_by_name(session: Session, candidate: Candidate, root: Binary) -> None:
 
 
 def _open_driver(session: Session, file: Binary, *, is_unversioned_first: bool) -> None:
-    """Only those who ask for the driver without its number can get the toolkit's stub."""
+    """The toolkit's stub is named libcuda.so, so a file that asks for libcuda.so.1 first never gets it."""
     names = {*file.opens_driver, *file.needed}
     if "libcuda.so" in file.opens_driver and (is_unversioned_first or "libcuda.so.1" not in names):
-        found = session.process.find("libcuda.so", file.path)
-        if found.path and is_stub(found.path):
-            session.add_fault("stub", found, "it is the toolkit's link-time stub", file.path)
+        session.add_fault_if_stub(session.process.find("libcuda.so", file.path), file.path)
 
 
 def _open_cudnn_part(session: Session, candidate: Candidate, file: Binary, front: str, only_for: str) -> None:

@@ -71,9 +71,9 @@ class Listing:
 
     @property
     def is_mostly_kernels(self) -> bool:
-        """Whether it has a file of CUDA for every ten of Python, unlike a toolbox with one fast path."""
-        rows = self.rows() if self.has_cuda_source else ""
-        return self.has_cuda_source and rows.count(".cu,") * 10 >= rows.count(".py,")
+        """Whether it has a .cu file for every ten .py files, so that its kernels are no mere option."""
+        rows = self.rows()
+        return rows.count(".cu,") * 10 >= rows.count(".py,")
 
     @property
     def is_published(self) -> bool:

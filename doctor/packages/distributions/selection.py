@@ -70,18 +70,18 @@ class Selection:
         ]
 
     def imported_compilers(self, candidate: Candidate) -> Iterator[Candidate]:
-        """Those that its import brings in, beyond its record's. A declared one may be under an `if`."""
+        """The compilers, such as Triton, that it imports and that its record does not already name."""
         declared = self.compiles_with(candidate)
-        is_chosen = candidate.is_required or candidate.listing.name not in self._site.dependencies
         for each in self._compilers.values() if candidate.is_required else declared:
             if each is candidate or each.record.name in candidate.record.needs:
                 continue
+            may_be_under_if = each in declared and not candidate.is_only_a_dependency
             if candidate.imports.modules.keys() & each.modules or (
-                is_chosen and each in declared and candidate.likely_imports.modules.keys() & each.modules
+                may_be_under_if and candidate.conditional_imports.modules.keys() & each.modules
             ):
                 yield each
 
-    def others_imported(self, candidate: Candidate) -> Iterator[Candidate]:
+    def imported_numpy_users(self, candidate: Candidate) -> Iterator[Candidate]:
         """The compiled distributions that use numpy, that it imports, and that are not judged themselves."""
         for name in sorted(self._site.required_by(candidate.listing.name) - self.judged.keys()):
             other = self._every[name]

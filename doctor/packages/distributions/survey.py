@@ -101,7 +101,11 @@ class _Reader:
             *self._unmet(candidate),
             *requirements.overwritten(candidate, set(self._selection.found)),
             *_refused_variables(candidate),
-            *(one for other in self._selection.others_imported(candidate) for one in _for_numpy_1(other)),
+            *(
+                one
+                for other in self._selection.imported_numpy_users(candidate)
+                for one in _for_numpy_1(other)
+            ),
         ]
         if self._companion(listing.name):
             problems = [each for each in problems if each.kind != "no-cuda"]
