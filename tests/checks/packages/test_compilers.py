@@ -165,5 +165,7 @@ def test_a_package_of_kernels_that_runs_plain_nvcc(venv, tmp_path, modules, ids)
     assert run_check(venv, env, *select).ids() == ids
     lacking = run_check(venv, env, "--select", "package-dependency-missing").json["findings"]
     assert ["runs ninja" in each["summary"] for each in lacking] == [True] * len(ids)
+    cure = gpudoctor("env", "--shell", "sh", "--python", venv.python, *select, env=machine(env)).out
+    assert venv.runs("import rays", env, after=cure) == bool(ids)
     env["PATH"] = f"{tmp_path}:{tool('cuda-12.4')}/bin"
     assert venv.runs("import rays", env) and run_check(venv, env, *select).ids() == []

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from support.driver import fake_driver_folder
 from support.elves import library, runpath
 from support.tools import tool
 from support.wheels import first_on_path, function
@@ -287,8 +288,11 @@ def test_the_stub_is_loaded_by_who_asks_for_the_driver_without_its_number(venv, 
     venv.register(name, "1.5", "warp")
     metadata = next(venv.site.glob("*-1.5.dist-info")) / "METADATA"
     metadata.write_text("Summary: For the GPU\n" + metadata.read_text())
-    env = first_on_path(stubs)
+    # A real driver has this link too.
+    (venv.root / "libcuda.so").symlink_to(fake_driver_folder() / "libcuda.so.1")
+    env = first_on_path(stubs, venv.root)
     start = "import ctypes, warp; assert ctypes.CDLL(warp.__path__[0] + '/libops.so').start() == 0"
     assert venv.runs(start, env) != gets_stub
     assert venv.check(env=env).ids("fail") == (["stub-library-loaded"] if gets_stub else [])
+    assert venv.runs(start, env, after=venv.cure(env))
     assert venv.check().ids() == []
