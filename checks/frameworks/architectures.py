@@ -32,7 +32,7 @@ def codes(framework: Framework, kind: str | None = None) -> list[Code]:
 def compiled_at_start(job: Job, framework: Framework) -> list[int]:
     """The GPUs for which the driver must compile the framework's PTX."""
     cubins, ptx = codes(framework, "cubin"), codes(framework, "ptx")
-    return [sm for sm in job.target.archs if not serves(cubins, sm) and serves(ptx, sm)]
+    return [sm for sm in job.target.archs if not serves(cubins, sm, framework.cuda) and serves(ptx, sm)]
 
 
 def gpus(archs: list[int]) -> str:
@@ -54,7 +54,9 @@ def without_code(job: Job, framework: Framework) -> Iterator[Finding]:
     archs, own = job.target.archs, codes(framework)
     cudnn = next((each.version for each in framework.libraries if each.name.startswith("libcudnn")), ())
     unsupported = (
-        [sm for sm in archs if not serves(own, sm)] if own else _unsupported_by_its_cuda(framework, archs)
+        [sm for sm in archs if not serves(own, sm, framework.cuda)]
+        if own
+        else _unsupported_by_its_cuda(framework, archs)
     )
     if unsupported:
         holds = " ".join(framework.code) or f"what CUDA {format_version(framework.cuda)} can build"

@@ -106,6 +106,10 @@ shell_option = click.option(
 snapshot_option = click.option(
     "--from", "snapshot", type=FILE, metavar="SNAPSHOT", help="Judge a stored machine instead of this one."
 )
+arch_option = _setting(
+    "arch", "80,90", "The target machine's architectures, if it is not this one.", multiple=True
+)
+driver_option = _setting("driver", "535", "The target machine's driver, if it is not this one's.")
 
 bench_option = click.option("--bench", is_flag=True, default=None, help="Also run the verified benchmark.")
 
@@ -132,7 +136,8 @@ diagnosis_options = together(
     snapshot_option,
     _choice_options,
     _setting("exclude", "PATTERNS", "Project files to skip, as in .gitignore.", multiple=True),
-    _setting("arch", "80,90", "The target machine's architectures, if it is not this one.", multiple=True),
+    arch_option,
+    driver_option,
     _setting("gpus", "N", "The target machine's GPU count, if it is not this one."),
     _setting("cuda", "13.0", "The target machine's toolkit, if it is not this one's."),
     _setting("fits", "16@8GiB", "A batch size that is known to just fit that much GPU memory."),
@@ -179,12 +184,13 @@ def arguments_to_repeat(flags: dict[str, Any]) -> list[str]:
         "arch",
         "gpus",
         "cuda",
+        "driver",
         "fits",
         "model",
         "batch",
     ):
         if (value := flags.get(field)) is not None:
-            separator = {"cuda": ".", "fits": "@"}.get(field, ",")
+            separator = {"cuda": ".", "driver": ".", "fits": "@"}.get(field, ",")
             text = separator.join(map(str, value)) if isinstance(value, tuple) else str(value)
             words += [f"--{names.get(field, field)}", text]
     return words

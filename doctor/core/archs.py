@@ -8,6 +8,8 @@ from msgspec import Struct
 
 # Tegra parts need a cubin of their own.
 _TEGRA = {32, 53, 62, 72, 87, 101, 110}
+# From CUDA 13.2, Orin also runs the code of Arm servers (torch/cuda/__init__.py of 2.14).
+_FIRST_FOR_JETSON_AND_SERVER, _LIKE_A_SERVER = (13, 2), {87: 86}
 
 
 class Code(Struct, frozen=True, order=True):
@@ -38,5 +40,7 @@ class Code(Struct, frozen=True, order=True):
         return self.sm // 10 == sm // 10 and self.sm < sm and not {self.sm, sm} & _TEGRA
 
 
-def serves(codes: Iterable[Code], sm: int) -> bool:
-    return any(code.runs_on(sm) for code in codes)
+def serves(codes: Iterable[Code], sm: int, cuda: tuple[int, ...] = ()) -> bool:
+    """`cuda` is the one that compiled them, if it is known."""
+    like = _LIKE_A_SERVER.get(sm, sm) if cuda >= _FIRST_FOR_JETSON_AND_SERVER else sm
+    return any(code.runs_on(sm) or code.runs_on(like) for code in codes)

@@ -22,6 +22,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     arch: tuple[int, ...] = ()
     gpus: int | None = None
     cuda: tuple[int, ...] = ()
+    driver: tuple[int, ...] = ()
     fits: tuple[int, int] | None = None
     deep: bool = False
     bench: bool = False
@@ -47,4 +48,4 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def describes_another_machine(self) -> bool:
-        return bool(self.arch) or self.gpus is not None
+        return bool(self.arch or self.driver) or self.gpus is not None

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from gpudoctor.core.units import Version, parse_version
+from gpudoctor.core.units import Version, format_version, parse_version
 
 if TYPE_CHECKING:
+    import packaging.version
     from packaging.requirements import Requirement
 
 
@@ -27,6 +28,21 @@ def release_of(version: str) -> Version:
         return packaging.version.Version(version).release
     except ValueError:
         return parse_version(version)
+
+
+def ordered(version: str) -> "packaging.version.Version":
+    """A key to sort versions by. One that PEP 440 does not allow sorts by its numbers."""
+    import packaging.version
+
+    try:
+        return packaging.version.Version(version)
+    except ValueError:
+        return packaging.version.Version(format_version(parse_version(version)) or "0")
+
+
+def is_same_version(one: str, other: str) -> bool:
+    """`2.5` is `2.5.0`, and not `2.5.0+cpu`."""
+    return ordered(one) == ordered(other)
 
 
 def parse_requirements(lines: Iterable[str]) -> "Iterator[Requirement]":

@@ -71,7 +71,7 @@ def _suits(toolkit: Toolkit, compiler: Compiler) -> bool:
 
 
 def is_newer_than_driver(context: BuildContext, toolkit: Toolkit) -> bool:
-    driver = () if context.target.described else context.target.driver_cuda
+    driver = context.target.driver_cuda
     return bool(driver) and not cuda.driver_runs(driver, toolkit.version)
 
 

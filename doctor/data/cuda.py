@@ -71,6 +71,12 @@ def named_in(distribution: str) -> Version:
     return (int(match[1]),) if match else ()
 
 
+def of_tag(version: str) -> Version:
+    """(12, 6) for `cu126` or `2.8.0+cu126`; empty if it has no such tag."""
+    match = re.search(r"(?:^|\+)cu(\d{1,2})(\d)$", version)
+    return (int(match[1]), int(match[2])) if match else ()
+
+
 def wheel(library: str, major: int) -> str | None:
     """The name on PyPI of NVIDIA's wheel that holds `library`."""
     data = table("cuda")

@@ -47,7 +47,9 @@ def judge_stored(readings: Readings, settings: Settings) -> Report:
     own = tuple(name for name in settings.select if registry.load().selected(Settings(select=(name,))))
     if settings.select and not own:
         return Report(exit_code=0, findings=(), checks=())
-    running = replace(settings, purpose="run", path=None, arch=(), gpus=None, select=own, stored=True)
+    running = replace(
+        settings, purpose="run", path=None, arch=(), driver=(), gpus=None, select=own, stored=True
+    )
     return examine(running, readings)[0]
 
 

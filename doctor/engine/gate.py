@@ -59,7 +59,7 @@ def _requirement_clash(field: str, settings: Settings) -> str | None:
     if settings.purpose == "project":
         return "--for project, which reads no machine"
     if field != "require" and settings.describes_another_machine:
-        return "--arch or --gpus (a flag or a setting), which describes another machine"
+        return "--arch, --driver or --gpus (a flag or a setting), which describes another machine"
     return None
 
 
@@ -67,7 +67,7 @@ def _selection_clash(name: str, settings: Settings) -> str | None:
     if not registry.load().selected(Settings(purpose=settings.purpose, select=(name,))):
         return f"it is not among the checks of --for {settings.purpose}"
     if name in ("driver", "health", "memory") and settings.describes_another_machine:
-        return "--arch or --gpus (a flag or a setting) describes another machine"
+        return "--arch, --driver or --gpus (a flag or a setting) describes another machine"
     return None
 
 

@@ -54,6 +54,12 @@ def _cuda(text: str) -> tuple[int, ...]:
     return (*parse_version(text), 0)[:2]
 
 
+def _driver(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[rR]?[1-9][0-9]{2,3}(\.[0-9]{1,3}){0,2}", text.strip()):
+        raise InputError(f"{text!r} is not a driver's version; write it like 535 or 580.65.06")
+    return parse_version(text)
+
+
 def memory_size(text: str) -> int:
     """Whoever writes `8` or `8000` does not mean bytes, and a gate on so few would always pass."""
     size = parse_size(text)
@@ -91,6 +97,7 @@ PARSERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "arch": ("arch", lambda text: tuple(map(parse_arch, _names(text.replace(";", ","))))),
     "gpus": ("gpus", _count(1)),
     "cuda": ("cuda", _cuda),
+    "driver": ("driver", _driver),
     "fits": ("fits", _fits),
     "deep": ("deep", _switch),
     "bench": ("bench", _switch),
@@ -208,7 +215,7 @@ def load_settings(flags: dict[str, Any], config: Path | None = None) -> Settings
     for name in ("ignore", "exclude"):
         flags = {**flags, name: (*fields.get(name, ()), *flags.get(name, ()))}
     settings = settings_of(fields | flags)
-    overridden = flags.keys() & {"purpose", "arch", "gpus"}
+    overridden = flags.keys() & {"purpose", "arch", "driver", "gpus"}
     return gate.set_aside(settings, fields.keys() - flags.keys()) if overridden else settings
 
 

@@ -23,4 +23,4 @@ class Target(Fact, frozen=True, kw_only=True):
     driver_cuda: tuple[int, ...] = ()
     """The newest CUDA that the driver library in use supports, as (13, 0)."""
     described: bool = False
-    """True when `--arch` or `--gpus` describes another machine."""
+    """True when `--arch`, `--driver` or `--gpus` describes another machine."""

@@ -13,8 +13,9 @@ from gpudoctor.binaries import symbols
 from gpudoctor.binaries.elf import read_elf
 from gpudoctor.binaries.reader import BinaryError
 from gpudoctor.core.specifiers import admits, lowest, release_of
-from gpudoctor.core.units import Version, format_version, parse_version
+from gpudoctor.core.units import format_version, parse_version
 from gpudoctor.data import allocator_settings
+from gpudoctor.data.cuda import of_tag
 from gpudoctor.facts.frameworks import Companion, Framework
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.packages import contents, cudnn, metadata, package
@@ -44,21 +45,16 @@ def identify(folder: str, python: PythonEnvironment) -> Framework | None:
     other = metadata.assigned(text, "hip") or metadata.assigned(text, "xpu")
     version = metadata.assigned(text, "__version__")
     if not re.search(r"^\W?cuda\b", text, re.MULTILINE):
-        cuda = _tagged_cuda(version)
+        cuda = of_tag(version)
     build = Framework(name="torch", version=version, location=folder, cuda=cuda)
     return build if cuda else replace(build, build="other-gpu" if other else "cpu")
-
-
-def _tagged_cuda(version: str) -> Version:
-    match = re.search(r"\+cu(\d{1,2})(\d)$", version)
-    return (int(match[1]), int(match[2])) if match else ()
 
 
 def _by_local_tag(folder: str, python: PythonEnvironment) -> Framework | None:
     """Without version.py, a version such as `2.5.1+cpu` in the metadata still tells the build."""
     distribution = metadata.distribution_of(python, folder, "torch")
     version = distribution.version if distribution and distribution.name == "torch" else ""
-    cuda = _tagged_cuda(version)
+    cuda = of_tag(version)
     if not cuda and not version.endswith("+cpu"):
         return None
     return Framework(
@@ -178,7 +174,7 @@ def _mismatches(torch: Framework, companion: Companion, pin: str) -> Iterator[tu
             f"{companion.location}/_extension/utils.py"
         )
         length = 2 if checks_minor else 1
-        if torch.cuda[:length] != _tagged_cuda(companion.version)[:length]:
+        if torch.cuda[:length] != of_tag(companion.version)[:length]:
             own = f"CUDA {format_version(torch.cuda)}" if torch.cuda else "the CPU"
             yield f"it was built for CUDA {match[1]}.{match[2]}, and torch for {own}", True
     elif tag == "cpu" and torch.cuda:

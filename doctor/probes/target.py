@@ -4,6 +4,7 @@ from gpudoctor.core.declare import probe
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import parse_version
+from gpudoctor.data.cuda import cuda_of_driver
 from gpudoctor.facts.driver import (
     CudaProof,
     DriverLibraries,
@@ -17,6 +18,7 @@ from gpudoctor.facts.host import Environment, Host
 from gpudoctor.facts.target import Target
 
 _CUDA_ERROR_STUB_LIBRARY = 34
+_BEFORE_THE_TABLE = (8, 0)
 
 
 @probe("the driver, or --arch and --gpus", reads="facts")
@@ -29,7 +31,13 @@ def target(
     archs = settings.arch or [gpu.sm for gpu in gpus if gpu.sm]
     if settings.describes_another_machine:
         return Target(
-            archs=tuple(sorted(set(archs))), visible=settings.gpus, installed=settings.gpus, described=True
+            archs=tuple(sorted(set(archs))),
+            visible=settings.gpus,
+            installed=settings.gpus,
+            driver=settings.driver,
+            # A driver from before the table supports some CUDA older than any that a check asks for.
+            driver_cuda=(cuda_of_driver(settings.driver) or _BEFORE_THE_TABLE) if settings.driver else (),
+            described=True,
         )
     return Target(
         archs=tuple(sorted(set(archs))),
@@ -56,7 +64,7 @@ def driver_state(
     log: KernelLog | None,
 ) -> DriverState:
     if settings.describes_another_machine:
-        raise Unavailable("--arch or --gpus describes another machine")
+        raise Unavailable("--arch, --driver or --gpus describes another machine")
     return DriverState(
         host=host,
         environment=environment,

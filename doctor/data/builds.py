@@ -1,0 +1,206 @@
+"""What published wheels hold, and whether that runs on a machine.
+
+builds.json is generated from real wheels by scripts/generate-builds. builds.toml adds the builds on
+projects' own indexes, from their build scripts.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpudoctor.core.archs import Code, serves
+from gpudoctor.core.specifiers import admits, is_same_version, lowest, ordered, release_of
+from gpudoctor.core.units import Version, format_version
+from gpudoctor.core.wording import listed
+from gpudoctor.data import cuda, table
+
+FIRST_GLIBC_WITHOUT_EXECUTABLE_STACK = (2, 41)
+TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
+
+
+class Machine(Struct, frozen=True, kw_only=True):
+    """What decides whether a wheel installs and runs. What is not known is empty, and rules nothing out."""
+
+    archs: tuple[int, ...] = ()
+    driver_cuda: Version = ()
+    cpu: str = "x86_64"
+    python: Version = ()
+    glibc: Version = ()
+    tegra: bool = False
+
+
+class Build(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One release of a distribution, for Linux on one kind of CPU."""
+
+    name: str
+    version: str
+    cpu: str = "x86_64"
+    for_gpu: bool = True
+    """False where it holds no GPU code and needs no CUDA library."""
+    cuda: Version = ()
+    code: tuple[str, ...] = ()
+    """What its kernels are compiled for, as `sm_90a` and `compute_120`. Empty if that is not known."""
+    ptx_cuda: Version = ()
+    least_sm: int = 0
+    libraries: tuple[str, ...] = ()
+    """Those of CUDA's that it needs and does not hold, as `cublas`."""
+    per_cuda: tuple[Version, ...] = ()
+    """For a package that picks a library by torch's CUDA, those that it has one for."""
+    links_torch: bool = False
+    numpy_1: bool = False
+    executable_stack: bool = False
+    pythons: tuple[int, ...] = ()
+    """The minor versions of Python 3 that have a wheel."""
+    glibc: Version = ()
+    sizes: tuple[int, ...] = ()
+    """The least and the greatest size of its wheels, which tell it from another index's build."""
+    requires: dict[str, str] = {}
+    """Its specifiers for torch, numpy and the GPU libraries that packages share; its extras' too."""
+    extras: tuple[str, ...] = ()
+    index: str = ""
+    """The project's own index, if it is not on PyPI."""
+    source: Literal["wheel", "build-scripts"] = "wheel"
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    def installs_on(self, machine: Machine) -> bool:
+        has_python = not machine.python or (machine.python[0] == 3 and machine.python[1] in self.pythons)
+        return has_python and (not machine.glibc or self.glibc <= machine.glibc)
+
+
+class Table(Struct, frozen=True):
+    date: str
+    builds: tuple[Build, ...]
+
+
+class Fault(NamedTuple):
+    """`id` is that of the check that would fail. `reason` follows the build's name and version."""
+
+    id: str
+    reason: str
+    may_pass_later: bool = False
+    """True where a later release may well cure it, as for a GPU that is newer than the build."""
+
+
+@cache
+def _generated() -> Table:
+    return msgspec.json.decode(Path(__file__).with_name("builds.json").read_bytes(), type=Table)
+
+
+def date() -> str:
+    """When the table was generated."""
+    return _generated().date
+
+
+@cache
+def names() -> frozenset[str]:
+    return frozenset(each.name for each in _generated().builds)
+
+
+def _on_torch_indexes(name: str, cpu: str) -> Iterator[Build]:
+    """Each release is built for all the indexes at once, so PyPI's rows say which there are."""
+    for build in _on_pypi(name, cpu) if name in TORCH_FAMILY else ():
+        torch = build.version if name == "torch" else format_version(lowest(build.requires.get("torch", "")))
+        for row in table("builds")["torch-builds"]:
+            if row["cpu"] == cpu and admits(row["torch"], torch or build.version):
+                yield replace(
+                    build,
+                    version=f"{build.version}+{row['tag']}",
+                    for_gpu=True,
+                    cuda=cuda.of_tag(row["tag"]),
+                    code=tuple(f"sm_{sm}" for sm in row["sm"]),
+                    ptx_cuda=(),
+                    sizes=(),
+                    requires={key: value for key, value in build.requires.items() if "nvidia" not in key},
+                    index=table("builds")["torch-index"] + row["tag"],
+                    source="build-scripts",
+                )
+
+
+def _on_pypi(name: str, cpu: str) -> list[Build]:
+    return [each for each in _generated().builds if (each.name, each.cpu) == (name, cpu)]
+
+
+@cache
+def releases(name: str, cpu: str) -> tuple[Build, ...]:
+    """The known builds of a distribution on every index, oldest first."""
+    every = (*_on_pypi(name, cpu), *_on_torch_indexes(name, cpu))
+    return tuple(sorted(every, key=lambda each: ordered(each.version)))
+
+
+def find(name: str, version: str, cpu: str) -> Build | None:
+    """A local tag, as in `2.8.0+cu126`, names the build on that index; a version without one is PyPI's."""
+    return next((each for each in releases(name, cpu) if is_same_version(each.version, version)), None)
+
+
+def least_sm_of_library(name: str, version: str) -> int:
+    """For NVIDIA's libraries that dropped a GPU before their CUDA did."""
+    rows = table("builds")["least-sm"]
+    return max((row["sm"] for row in rows if name in row["in"] and admits(row["from"], version)), default=0)
+
+
+def library_bounds(archs: Iterable[int]) -> dict[str, tuple[str, str]]:
+    """For each such library, the specifier that these GPUs need, and the reason."""
+    least = min(archs, default=None)
+    return {
+        name: (f"<{since}", f"{row['title']} {since} dropped sm_{least}")
+        for row in table("builds")["least-sm"]
+        if least is not None and least < row["sm"] and (since := format_version(release_of(row["from"])))
+        for name in row["in"]
+    }
+
+
+def _gpus(archs: Iterable[int]) -> str:
+    return listed(f"sm_{sm}" for sm in archs)
+
+
+def _code_fault(build: Build, machine: Machine) -> Fault | None:
+    codes = list(filter(None, map(Code.parse, build.code)))
+    lacking = [sm for sm in machine.archs if not serves(codes, sm, build.cuda)] if codes else []
+    if not codes and build.cuda:
+        lacking = cuda.dropped(machine.archs, build.cuda)
+    if lacking:
+        is_newer = bool(codes) and min(lacking) > min(each.sm for each in codes)
+        return Fault("gpu-arch-not-in-build", f"has no code for {_gpus(lacking)}", is_newer)
+    cubins = [each for each in codes if each.kind == "cubin"]
+    from_ptx = [sm for sm in machine.archs if codes and not serves(cubins, sm, build.cuda)]
+    if from_ptx and machine.driver_cuda and build.ptx_cuda[:2] > machine.driver_cuda[:2]:
+        reason = f"has only PTX for {_gpus(from_ptx)}, which needs a driver for CUDA "
+        return Fault("ptx-newer-than-driver", reason + format_version(build.ptx_cuda[:2]), True)
+    return None
+
+
+def fault(build: Build, machine: Machine) -> Fault | None:
+    """The first reason why it cannot run on that machine's GPUs, whatever else is installed."""
+    if not build.for_gpu:
+        return Fault("cpu-only-build", f"is built for the CPU alone on {build.cpu}", True)
+    if build.cuda and machine.driver_cuda and not cuda.driver_runs(machine.driver_cuda, build.cuda):
+        driver = cuda.oldest_driver(build.cuda)
+        needs = f"driver {driver.partition('.')[0]} or later" if driver else "a newer driver"
+        return Fault("driver-too-old", f"is built for CUDA {build.cuda[0]}, which needs {needs}")
+    least = build.least_sm or least_sm_of_library(build.name, build.version)
+    if old := [sm for sm in machine.archs if sm < least]:
+        if build.least_sm:
+            return Fault("gpu-lacks-feature", f"needs sm_{least} or later, and the GPU is sm_{old[0]}")
+        return Fault("gpu-arch-not-in-build", f"has no code for {_gpus(old)}")
+    if build.executable_stack and machine.glibc >= FIRST_GLIBC_WITHOUT_EXECUTABLE_STACK:
+        reason = f"asks for an executable stack, which glibc {format_version(machine.glibc)} refuses"
+        return Fault("executable-stack-refused", reason, True)
+    return _code_fault(build, machine)
+
+
+def runs(build: Build, machine: Machine) -> bool:
+    """Whether it installs, has no fault, and accepts releases of NVIDIA's libraries that have none."""
+    bounds = library_bounds(machine.archs)
+    floors = {name: lowest(each) or (0,) for name, each in build.requires.items() if name in bounds}
+    return (
+        build.installs_on(machine)
+        and fault(build, machine) is None
+        and all(admits(bounds[name][0], format_version(floor)) for name, floor in floors.items())
+    )
