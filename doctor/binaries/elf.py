@@ -96,12 +96,8 @@ class Elf(Struct, frozen=True, eq=False):
         return self.type == ET_EXEC or bool(self.flags_1 & DF_1_PIE)
 
     def wants_executable_stack(self) -> bool:
-        """On x86 a file that does not say is taken to want one."""
         with opened(self.path) as reader:
-            header = _header(reader, self.kind)
-            layout = self.kind.order + ("II48x" if self.kind.bits == 64 else "I20xI4x")
-            flags = dict(reader.table(layout, header.segments_at, header.segment_count))
-        return bool(flags.get(PT_GNU_STACK, PF_X if self.kind.machine in ("x86_64", "i386") else 0) & PF_X)
+            return asks_for_executable_stack(reader)
 
     def table_offset(self, tag: int) -> int | None:
         """The file offset of the table that a dynamic tag points to."""
@@ -127,6 +123,15 @@ class Outline(NamedTuple):
     sections: dict[str, Section]
     names: Section
     """Where the names of its dynamic symbols lie."""
+
+
+def asks_for_executable_stack(reader: Reader) -> bool:
+    """Needs only the start of the file. On x86 one that does not say is taken to want it."""
+    kind = _kind(reader)
+    header = _header(reader, kind)
+    layout = kind.order + ("II48x" if kind.bits == 64 else "I20xI4x")
+    flags = dict(reader.table(layout, header.segments_at, header.segment_count))
+    return bool(flags.get(PT_GNU_STACK, PF_X if kind.machine in ("x86_64", "i386") else 0) & PF_X)
 
 
 def read_outline(reader: Reader, wanted: Container[str]) -> Outline:

@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -13,6 +13,8 @@ from gpudoctor.core.archs import Code
 from gpudoctor.core.units import Version
 
 _MAGIC = struct.pack("<I", 0xBA55ED50)
+START = _MAGIC + struct.pack("<HH", 1, 16)
+"""How a fatbin begins: with the magic number, its version and its header's size. Its size follows."""
 _CONTAINER = struct.Struct("<6xHQ")
 _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")
 _KINDS: dict[int, Literal["ptx", "cubin"]] = {1: "ptx", 2: "cubin"}
@@ -70,7 +72,7 @@ def fatbins(path: str | os.PathLike[str]) -> Iterator[frozenset[Image]]:
             start = at + header_size
             if header_size < _CONTAINER.size or start + size > end:
                 raise BinaryError("damaged: a fatbin does not fit its section")
-            yield frozenset(_images(reader, start, start + size))
+            yield frozenset(_images(reader.read, start, start + size))
             at = start + size
 
 
@@ -81,6 +83,11 @@ def images(path: str | os.PathLike[str], limit: int | None = None) -> set[Image]
 
 def codes(path: str | os.PathLike[str], limit: int | None = None) -> set[Code]:
     return {image.code for image in images(path, limit)}
+
+
+def images_in(entries: bytes) -> frozenset[Image]:
+    """The images of one fatbin, given what follows its header. Raises `BinaryError`."""
+    return frozenset(_images(lambda at, size: entries[at : at + size], 0, len(entries)))
 
 
 def _section(path: str | os.PathLike[str]) -> Section | None:
@@ -95,9 +102,9 @@ def _distance_to_magic(reader: Reader, at: int) -> int:
     return found if found > 0 else _PADDING_CHUNK - len(_MAGIC)
 
 
-def _images(reader: Reader, at: int, end: int) -> Iterator[Image]:
+def _images(read: Callable[[int, int], bytes], at: int, end: int) -> Iterator[Image]:
     while at + _ENTRY.size <= end:
-        number, header_size, size, minor, major, sm, flags = _ENTRY.unpack(reader.read(at, _ENTRY.size))
+        number, header_size, size, minor, major, sm, flags = _ENTRY.unpack(read(at, _ENTRY.size))
         if header_size < _ENTRY.size:
             raise BinaryError("damaged: a fatbin entry has no header")
         if kind := _KINDS.get(number):

@@ -27,7 +27,7 @@ class Reader:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._blocks: dict[int, bytes] = {}
-        self.size = os.fstat(file.fileno()).st_size
+        self.size = file.seek(0, os.SEEK_END)
 
     def at_most(self, offset: int, size: int) -> bytes:
         if not 0 <= offset <= self.size:

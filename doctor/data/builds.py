@@ -204,3 +204,17 @@ def runs(build: Build, machine: Machine) -> bool:
         and fault(build, machine) is None
         and all(admits(bounds[name][0], format_version(floor)) for name, floor in floors.items())
     )
+
+
+def preference(build: Build, machine: Machine) -> tuple[Version, bool, Version]:
+    """Greater is better: a newer release, and then the newest CUDA that the driver fully supports."""
+    is_supported = build.cuda <= (machine.driver_cuda or build.cuda)
+    return (
+        release_of(build.version),
+        is_supported,
+        build.cuda if is_supported else tuple(-each for each in build.cuda),
+    )
+
+
+def is_about_cuda(extra: str) -> bool:
+    return extra in ("cuda", "cudnn", "ctk", "and-cuda", "with-cuda")

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,8 +11,11 @@ from gpudoctor.binaries.elf import read_elf
 from gpudoctor.binaries.reader import BinaryError, opened
 from gpudoctor.core.units import MIB, Version
 
-_SAMPLE = 48
+SAMPLE_SIZE = 48
+_COMMON = 0.25
 _CHUNK = 2 * MIB
+
+Sample = Sequence[frozenset[fatbin.Image]]
 
 
 class Kernels(NamedTuple):
@@ -20,16 +23,41 @@ class Kernels(NamedTuple):
     ptx_cuda: Version = ()
     needs_cuda_13: bool = False
 
+    @property
+    def compiled_by(self) -> int | None:
+        """The major version of the CUDA that compiled them, where they show it."""
+        return self.ptx_cuda[0] if self.ptx_cuda else 13 if self.needs_cuda_13 else None
+
 
 def kernels(path: str) -> Kernels:
-    """What most of a library's kernels are compiled for. A few are always for one GPU alone."""
+    return usual_kernels(sample_of(path))
+
+
+def sample_of(path: str) -> Sample:
+    """A library's first fatbins; none if it cannot be read."""
     with contextlib.suppress(BinaryError):
-        sample = Counter(each for each in islice(fatbin.fatbins(path), _SAMPLE) if each)
-        if sample:
-            usual = max(sample, key=lambda images: (sample[images], len(images)))
-            code = tuple(map(str, sorted({image.code for image in usual})))
-            return Kernels(code, max(image.cuda for image in usual))
-    return Kernels()
+        return [each for each in islice(fatbin.fatbins(path), SAMPLE_SIZE) if each]
+    return []
+
+
+def _kernels_of(images: Collection[fatbin.Image]) -> Kernels:
+    return Kernels(
+        tuple(map(str, sorted({image.code for image in images}))),
+        max((image.cuda for image in images), default=()),
+        any(image.needs_cuda_13 for image in images),
+    )
+
+
+def usual_kernels(sample: Sample) -> Kernels:
+    """What most of a framework's kernels are compiled for. A few are always for one GPU alone."""
+    counts = Counter(sample)
+    return _kernels_of(max(counts, key=lambda images: (counts[images], len(images)), default=()))
+
+
+def common_kernels(sample: Sample) -> Kernels:
+    """What a good share of a library's kernels are compiled for. Its odd few do not make it run."""
+    counts = Counter(image for each in sample for image in each)
+    return _kernels_of([image for image, count in counts.items() if count >= _COMMON * len(sample)] or counts)
 
 
 def strings_in(path: str, words: Iterable[str]) -> set[str]:

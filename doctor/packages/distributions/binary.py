@@ -2,19 +2,17 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import islice
 
-from gpudoctor.binaries import fatbin, symbols
+from gpudoctor.binaries import symbols
 from gpudoctor.binaries.elf import Elf, Section, read_elf, read_outline
 from gpudoctor.binaries.reader import BinaryError, opened
 from gpudoctor.core.units import KIB, MIB, parse_version
 from gpudoctor.data import cuda
 from gpudoctor.packages import inventory
-from gpudoctor.packages.contents import Kernels
+from gpudoctor.packages.contents import Kernels, common_kernels, sample_of
 from gpudoctor.packages.session import DRIVER_LIBRARIES
 
 SCANNED = 8 * MIB
@@ -26,8 +24,6 @@ _SECTIONS = {*_KERNELS, _CONSTANTS}
 _CHUNK, _OVERLAP = 256 * KIB, 96
 _NAMES_SEARCHED = 128 * KIB
 _DLOPEN, _CAPSULE, _TORCH = _MARKS = b"dlopen", b"PyCapsule_GetPointer", b"_ZN3c10"
-_SAMPLE = 48
-_COMMON = 0.25
 _OPENED = re.compile(rb"lib(?:cu|nv)\w{2,32}\.so(?:\.\d[\d.]*)?(?=\0)")
 _NUMPY = re.compile(rb"numpy\.(?:_core|core\.(?:multiarray|_multiarray_umath)\0)")
 _NO_GPU = re.compile(
@@ -97,24 +93,11 @@ class Binary:
 
     @cached_property
     def kernels(self) -> Kernels:
-        """What a good share of its kernels are compiled for. A library's odd few do not make it run."""
-        with suppress(BinaryError):
-            sample = [each for each in islice(fatbin.fatbins(self.path), _SAMPLE) if each]
-            counts = Counter(image for each in sample for image in each)
-            common = [image for image, count in counts.items() if count >= _COMMON * len(sample)] or [*counts]
-            code = tuple(map(str, sorted({image.code for image in common})))
-            return Kernels(
-                code,
-                max((image.cuda for image in common), default=()),
-                any(image.needs_cuda_13 for image in common),
-            )
-        return Kernels()
+        return common_kernels(sample_of(self.path))
 
     @property
     def compiled_by(self) -> int | None:
-        """The major version of the CUDA that compiled its kernels, where they show it."""
-        kernels = self.kernels if self.has_kernels else Kernels()
-        return kernels.ptx_cuda[0] if kernels.ptx_cuda else 13 if kernels.needs_cuda_13 else None
+        return self.kernels.compiled_by if self.has_kernels else None
 
     @cached_property
     def _marks(self) -> set[bytes]:
