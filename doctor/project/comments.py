@@ -18,6 +18,8 @@ _HASH_AFTER_SPACE = rb"#(?<![^\s;]#)[^\r\n]*+"
 _SYNTAX: dict[Language, tuple[bytes, ...]] = {
     "python": (_HASH, _TRIPLE, _DOUBLE, _SINGLE),
     "toml": (_HASH, _TRIPLE, _DOUBLE, rb"'[^'\n]*+'"),
+    "lock": (_HASH_AFTER_SPACE,),
+    "requirements": (rb"#(?<!\S#)[^\r\n]*+",),
     "prototxt": (_HASH, _DOUBLE, _SINGLE),
     "cpp": (
         rb"//(?:[^\n\\]++|\\\r\n|\\.)*+|/\*.*?(?:\*/|\Z)",

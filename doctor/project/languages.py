@@ -3,7 +3,20 @@
 import re
 from typing import Literal
 
-Language = Literal["python", "cpp", "shell", "make", "cmake", "yaml", "json", "toml", "prototxt", "docker"]
+Language = Literal[
+    "python",
+    "cpp",
+    "shell",
+    "make",
+    "cmake",
+    "yaml",
+    "json",
+    "toml",
+    "prototxt",
+    "docker",
+    "requirements",
+    "lock",
+]
 
 _SUFFIXES: dict[Language, str] = {
     "python": "py pyw",
@@ -29,11 +42,14 @@ _TEMPLATE_SUFFIXES = (".in", ".example", ".template")
 _NOT_SOURCE = {
     "md", "rst", "txt", "html", "bak", "orig", "rej", "old", "swp", "patch", "diff", "dockerignore",
 }  # fmt: skip
+_LOCK = re.compile(r"(?:uv|poetry)\.lock|pylock\.(?:[^.]+\.)?toml")
 _SHEBANG = re.compile(rb"#![^\n]*?\b(?:(python)[\d.]*|(?:ba|z|da|k)?sh)\b")
 
 
 def language_of(name: str) -> Language | None:
     name = name.lower()
+    if name.endswith((".lock", ".toml")) and _LOCK.fullmatch(name):
+        return "lock"
     if name.endswith(_TEMPLATE_SUFFIXES):
         name = name.rpartition(".")[0]
     if name == "cmakelists.txt":

@@ -76,6 +76,8 @@ def _is_python_3(content: bytes) -> bool:
 
 
 class Source:
+    encoding = "utf-8"
+
     def __init__(self, path: str, language: Language, content: bytes) -> None:
         self.path, self.language, self.content = path, language, content
         self._searches: dict[bytes, bool] = {}
@@ -124,6 +126,14 @@ class Source:
         if not self._is_valid:
             raise Unparsable("it has a syntax error")
         return self._root
+
+    @property
+    def error_line(self) -> int:
+        """Where the first syntax error begins."""
+        node = self._root
+        while not node.is_error and (inner := next((each for each in node.children if each.has_error), None)):
+            node = inner
+        return self.line_of(node.start_byte)
 
     @cached_property
     def _line_starts(self) -> list[int]:

@@ -1,0 +1,1 @@
+"""Reads dependency files: requirements, pyproject.toml, locks, conda environments and Dockerfiles."""
