@@ -14,8 +14,8 @@ from gpudoctor.core.version import __version__
 from gpudoctor.core.wording import printable, suggestion
 
 COMMANDS = (
-    "check", "fix", "env", "explain", "libs", "bench", "tune", "batch", "snapshot", "diff", "fleet", "init",
-    "completion",
+    "check", "fix", "plan", "env", "explain", "libs", "bench", "tune", "batch", "snapshot", "diff", "fleet",
+    "init", "completion",
 )  # fmt: skip
 
 

@@ -46,6 +46,11 @@ def format_version(version: Version) -> str:
     return ".".join(map(str, version))
 
 
+def format_driver(version: Version) -> str:
+    """NVIDIA writes each later part with two digits, as in 575.64.03."""
+    return ".".join(f"{part:02}" for part in version)
+
+
 def parse_arch(text: str) -> int:
     """The SM number in `90`, `9.0`, `sm_90` or `90a`."""
     match = re.fullmatch(r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])[af]?", text.strip().lower())

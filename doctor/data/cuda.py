@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import pairwise
 
 from gpudoctor.core.units import Version, parse_version
 from gpudoctor.data import table
 
 FIRST_WITH_MINOR_COMPATIBILITY = 11
 FIRST_WITHOUT_WHEEL_SUFFIX = 13
+MAJORS = (13, 12, 11)
 
 
 def driver_runs(driver_cuda: Version, cuda: Version) -> bool:
@@ -46,6 +48,18 @@ def sm_range(sm: int) -> tuple[Version, Version]:
 def dropped(archs: Iterable[int], cuda: Version) -> list[int]:
     """Those of `archs` that are too old for `cuda`."""
     return [sm for sm in archs if (last := sm_range(sm)[1]) and cuda[:2] > last]
+
+
+def usable_majors(archs: Iterable[int], driver_cuda: Version) -> list[int]:
+    """The major versions with wheels that these GPUs and this driver can run, the newest first."""
+    runs = (each for each in MAJORS if not driver_cuda or driver_runs(driver_cuda, (each, 0)))
+    return [each for each in runs if not dropped(archs, (each, 0))]
+
+
+def with_drivers(archs: Iterable[int]) -> list[Version]:
+    """The versions whose drivers serve these GPUs, ascending. A GPU outlives its last CUDA by one release."""
+    every = sorted(map(parse_version, table("cuda")["driver"]))
+    return [each for before, each in pairwise([(), *every]) if not dropped(archs, before)]
 
 
 def soname(library: str, major: int) -> str:

@@ -50,6 +50,7 @@ class Jit(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
 class Record(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     name: str = ""
     distributions: tuple[str, ...] = ()
+    install: tuple[str, ...] = ()
     framework: bool = False
     inside: str = ""
     modules: tuple[str, ...] | None = None

@@ -76,9 +76,17 @@ class Packages(Fact, frozen=True):
     installed: tuple[Package, ...] = ()
     brings: dict[str, tuple[str, ...]] = {}
     """For each GPU package and each required distribution, the GPU packages and frameworks that it needs."""
+    pins: dict[str, dict[str, str]] = {}
+    """For each framework, numpy and cuDNN, the distributions that require it, with their specifiers."""
 
     def called(self, name: str) -> list[Package]:
         return [each for each in self.installed if name in each.names]
+
+    def built_on(self, framework: str) -> tuple[str, ...]:
+        """The packages with GPU code of their own that need it, and so may not survive its replacement."""
+        return tuple(
+            each.name for each in self.installed if each.code and framework in self.brings.get(each.name, ())
+        )
 
     def covered_by(self, required: tuple[str, ...]) -> set[str]:
         """The names of these packages and of all that they require, and those of their frameworks."""

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
 _EXTRA = re.compile(r"""extra *== *["']([^"']+)""")
+_REPLACED = re.compile(
+    r"torch(vision|audio)?|numpy|jax|tensorflow|onnxruntime-gpu|cupy-cuda.*|paddlepaddle-gpu|nvidia-cudnn-cu.*"
+)
 _canonical = lru_cache(maxsize=4096)(canonical)
 
 
@@ -119,3 +122,13 @@ class Site:
     def dependencies(self) -> set[str]:
         """The distributions that some other requires."""
         return {other for name in self.listings for other in self.required_by(name)}
+
+    @property
+    def pins(self) -> dict[str, dict[str, str]]:
+        """What the distributions require of those that install advice may replace."""
+        found: dict[str, dict[str, str]] = {}
+        for listing in self.listings.values():
+            lines = (line for line, name, _ in listing.requirements if _REPLACED.fullmatch(_canonical(name)))
+            for each in self.applicable(line for line in lines if not _EXTRA.search(line)):
+                found.setdefault(_canonical(each.name), {})[listing.name] = str(each.specifier)
+        return found

@@ -175,7 +175,7 @@ def survey(
     reader = _Reader(site, selection, known, deadline)
     names = dict.fromkeys((*selection.found, *(name for name in required if name in site.listings)))
     packages = _with_conflicts_moved(list(map(reader.read, selection.judged.values())))
-    return Packages(tuple(packages), {name: selection.brings(name) for name in names})
+    return Packages(tuple(packages), {name: selection.brings(name) for name in names}, site.pins)
 
 
 def _with_conflicts_moved(packages: list[Package]) -> Iterator[Package]:

@@ -1,0 +1,224 @@
+"""What is wrong with a resolution, and the constraints that would each put it right."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from gpudoctor.core.specifiers import admits, is_same_version
+from gpudoctor.core.units import format_version
+from gpudoctor.core.wording import listed
+from gpudoctor.data import builds, cuda, installers
+from gpudoctor.data.builds import Build, Fault, Machine
+from gpudoctor.data.package_records import Record
+from gpudoctor.planning.reading import Reading
+from gpudoctor.planning.resolver import Resolved
+
+Judge = Callable[[Build], Fault | None]
+
+
+class Constraint(Struct, frozen=True):
+    """`adds` is true where it is installed only for this reason, and `keeps` where that is to spare what is there."""
+
+    requirement: str
+    reason: str
+    adds: bool = False
+    keeps: bool = False
+
+    @property
+    def name(self) -> str:
+        return installers.name_of(self.requirement)
+
+    def admits(self, build: Build) -> bool:
+        return self.name != build.name or admits(self.requirement[len(self.name) :], build.version)
+
+
+Remedies = tuple[Constraint, ...]
+"""Alternatives, the best first."""
+
+
+class Resolution(NamedTuple):
+    """`vital` has the names whose faults would stop the job, as `check` grades them."""
+
+    machine: Machine
+    constraints: Sequence[Constraint]
+    resolved: Mapping[str, Resolved]
+    readings: Mapping[str, Reading]
+    records: Mapping[str, Record]
+    vital: Sequence[str]
+    torch_tag: str = ""
+    others: Sequence[Build] = ()
+    """The installed GPU packages that work, and that it leaves alone."""
+
+    def build(self, name: str) -> Build | None:
+        return self.readings[name].build if name in self.readings else None
+
+    @property
+    def vital_builds(self) -> list[Build]:
+        return [build for name in self.vital if (build := self.build(name))]
+
+
+def _public(build: Build) -> str:
+    return build.version.partition("+")[0]
+
+
+def _rows(found: Resolution, build: Build) -> list[Build]:
+    """The table's releases from the same index that could still be chosen."""
+    tag = build.version.partition("+")[2]
+    if not found.readings[build.name].in_table or (
+        build.name in builds.TORCH_FAMILY and tag != found.torch_tag
+    ):
+        return []
+    return [
+        each
+        for each in builds.releases(build.name, build.cpu)
+        if each.index == build.index
+        and (each == build or each.installs_on(found.machine))
+        and (each == build or all(one.admits(each) for one in found.constraints))
+    ]
+
+
+def _excluding(found: Resolution, build: Build, judge: Judge) -> Constraint:
+    """Rules out this release, and those beside it that the table shows to have the same fault."""
+    fault, rows = judge(build), _rows(found, build)
+    assert fault
+    named = cuda.named_in(build.name)
+    if named and (by_name := judge(Build(name=build.name, version=build.version, cuda=named))):
+        return Constraint(f"{build.name}<0", f"every release of {build.name} {by_name.reason}")
+    if not rows:
+        return Constraint(f"{build.name}!={build.version}", f"{build} {fault.reason}")
+    first = last = next(at for at, each in enumerate(rows) if is_same_version(each.version, build.version))
+    while first > 0 and judge(rows[first - 1]) == fault:
+        first -= 1
+    while last + 1 < len(rows) and judge(rows[last + 1]) == fault:
+        last += 1
+    if first == 0:
+        specifier = f">{_public(rows[last])}"
+    elif last + 1 == len(rows) and not fault.may_pass_later:
+        specifier = f"<{_public(rows[first])}"
+    else:
+        specifier = ",".join(f"!={each.version}" for each in rows[first : last + 1])
+    subject = str(build) if first == last else f"each of {rows[first]} to {rows[last].version}"
+    return Constraint(build.name + specifier, f"{subject} {fault.reason}")
+
+
+def _is_bounded(build: Build) -> bool:
+    """Whether it has a bound of its own, which says at once where it stopped serving a GPU."""
+    return bool(builds.least_sm_of_library(build.name, build.version))
+
+
+def on_machine(found: Resolution) -> Iterator[Remedies]:
+    """What cannot run there, whatever else is installed."""
+    for build in found.vital_builds:
+        if builds.fault(build, found.machine) and not _is_bounded(build):
+            yield (_excluding(found, build, lambda each: builds.fault(each, found.machine)),)
+
+
+def _bounds(found: Resolution) -> Iterator[Remedies]:
+    """What the releases do not declare."""
+    bounds = [(name, *each) for name, each in builds.library_bounds(found.machine.archs).items()]
+    for name in found.vital:
+        build = found.build(name)
+        if build and build.numpy_1:
+            bounds.append(("numpy", "<2", f"{build} was built for numpy 1"))
+        for line in found.records.get(name, Record()).requires:
+            other = installers.name_of(line)
+            bounds.append(
+                (other, line[len(other) :], f"{found.resolved[name]} needs it, and does not say so")
+            )
+    for name, specifier, reason in bounds:
+        if name in found.resolved and not admits(specifier, found.resolved[name].version):
+            yield (Constraint(name + specifier, reason),)
+
+
+def _mismatch(build: Build, torch: Build) -> str:
+    if not torch.cuda:
+        return ""
+    if build.links_torch and build.cuda and build.cuda[0] != torch.cuda[0]:
+        return f"CUDA {torch.cuda[0]}"
+    if build.per_cuda and torch.cuda[:2] not in build.per_cuda:
+        return f"CUDA {format_version(torch.cuda[:2])}"
+    return ""
+
+
+def _against_torch(found: Resolution, build: Build, torch: Build) -> Iterator[Remedies]:
+    """Either can move: the one that is for the newer CUDA is tried first, since it has older releases."""
+    takes_nearest = found.records.get(build.name, Record()).nearest_cuda
+    if not _mismatch(build, torch) or (
+        takes_nearest and torch.cuda[:1] in {each[:1] for each in build.per_cuda}
+    ):
+        return
+
+    is_newer = (build.cuda or max(build.per_cuda)) > torch.cuda
+
+    def own(each: Build) -> Fault | None:
+        lacks = _mismatch(each, torch)
+        return (
+            Fault("cuda-major-mismatch", f"has no build for torch's {lacks}", not is_newer) if lacks else None
+        )
+
+    def torchs(each: Build) -> Fault | None:
+        reason = f"is for another CUDA than {build}"
+        return Fault("cuda-major-mismatch", reason, is_newer) if _mismatch(build, each) else None
+
+    both = (_excluding(found, build, own), _excluding(found, torch, torchs))
+    yield both if is_newer else both[::-1]
+
+
+def _one_cuda(found: Resolution) -> Iterator[Remedies]:
+    """The wheels of cuDNN for two CUDAs overwrite each other, so the frameworks must agree."""
+    frameworks = [
+        each
+        for each in found.vital_builds
+        if each.cuda and found.records.get(each.name, Record()).framework and not each.name.startswith("cupy")
+    ]
+    every = [*frameworks, *(each for each in found.others if each.cuda and each.name in builds.names())]
+    wheels = {name for name in found.resolved if name.startswith("nvidia-cudnn-cu")}
+    oldest = min(every, key=lambda each: each.cuda[0], default=None)
+    if not oldest or not wheels:
+        return
+
+    def judge(each: Build) -> Fault | None:
+        reason = f"needs another CUDA's cuDNN than {oldest}, in the same folder"
+        return (
+            Fault("nvidia-wheels-overwrite-each-other", reason) if each.cuda[:1] > oldest.cuda[:1] else None
+        )
+
+    yield from ((_excluding(found, each, judge),) for each in frameworks if judge(each))
+
+
+def _lacking_libraries(found: Resolution) -> Iterator[Remedies]:
+    for build in found.vital_builds:
+        if not build.cuda or build.cuda[0] < cuda.FIRST_WITH_MINOR_COMPATIBILITY or build.links_torch:
+            continue
+        series = 8 if build.cuda[0] < 12 else 9
+        for library in build.libraries:
+            for line in installers.cuda_wheels([library], build.cuda[0], series):
+                name = installers.name_of(line)
+                has = name in found.resolved and admits(line[len(name) :], found.resolved[name].version)
+                if not has and not any(each.requirement == line for each in found.constraints):
+                    yield (Constraint(line, f"{build} needs lib{library}, and does not bring it", adds=True),)
+
+
+def among_themselves(found: Resolution) -> list[Remedies]:
+    """The first kind that there is, since a constraint for it may change the others."""
+    torch = found.build("torch")
+    mismatches = [one for each in found.vital_builds if torch for one in _against_torch(found, each, torch)]
+    return mismatches[:1] or list(_one_cuda(found)) or list(_bounds(found)) or list(_lacking_libraries(found))
+
+
+def lesser(found: Resolution) -> Iterator[str]:
+    """The faults of what the job can do without, grouped by their reason."""
+    by_reason: dict[str, list[str]] = {}
+    for name, reading in found.readings.items():
+        build = reading.build
+        if (
+            build
+            and build.for_gpu
+            and name not in found.vital
+            and (fault := builds.fault(build, found.machine))
+        ):
+            by_reason.setdefault(fault.reason, []).append(str(build))
+    for reason, names in by_reason.items():
+        subject = f"each of {listed(names)}" if names[1:] else names[0]
+        yield f"{subject} {reason}; only optional features use {'them' if names[1:] else 'it'}"

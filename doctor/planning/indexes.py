@@ -1,0 +1,174 @@
+"""The user's package indexes. uv reads its own files, and is told what pip's and the flags say."""
+
+import configparser
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpudoctor.core.errors import InputError
+from gpudoctor.planning.ranges import without_login
+from gpudoctor.system import text_files
+
+PYPI = "https://pypi.org/simple"
+_UV_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
+_UV_INDEX_KEY = re.compile(r"^\s*(\[\[(tool\.uv\.)?index\]\]|index-url\s*=|index\s*=\s*\[)", re.MULTILINE)
+
+
+class Indexes(Struct, frozen=True, kw_only=True):
+    """An empty `default` leaves the choice to uv. An entry of `extra` may be `name=url`, as uv allows."""
+
+    default: str = ""
+    extra: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+    merged: bool = False
+    """True where the newest version on any index is taken, as pip does. uv stops at the first that has one."""
+
+    def then(self, other: "Indexes") -> "Indexes":
+        """These, with `other` taking precedence."""
+        return Indexes(
+            default=other.default or self.default,
+            extra=tuple(dict.fromkeys((*other.extra, *self.extra))),
+            find_links=tuple(dict.fromkeys((*other.find_links, *self.find_links))),
+            no_index=self.no_index or other.no_index,
+            merged=self.merged or other.merged,
+        )
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return tuple(map(_url, filter(None, (self.default, *self.extra, *self.find_links))))
+
+    def holding(self, url: str) -> str | None:
+        """The one that `url` is a page of."""
+        wanted = _bare(url)
+        found = [each for each in (*self.urls, PYPI) if wanted.startswith(_bare(each))]
+        return max(found, key=len, default=None)
+
+    def without(self, url: str) -> "Indexes":
+        """Where that was the default index, the last extra one takes its place."""
+        extra = tuple(each for each in self.extra if _url(each) != url)
+        left = replace(self, extra=extra, find_links=tuple(each for each in self.find_links if each != url))
+        if url != (_url(self.default) or PYPI):
+            return left
+        return replace(left, default=_url(extra[-1]) if extra else "", extra=extra[:-1], no_index=not extra)
+
+    def options(self, tool: str) -> list[str]:
+        """For a command that is printed, so without logins."""
+        words = ["--no-index"] if self.no_index else []
+        pairs = [("--index-url", self.default)] if self.default else []
+        pairs += [("--extra-index-url", each) for each in self.extra]
+        pairs += [("--find-links", each) for each in self.find_links]
+        words += [word for flag, url in pairs for word in (flag, without_login(_url(url)))]
+        if tool == "uv" and self.merged and self.extra:
+            words += ["--index-strategy", "unsafe-best-match"]
+        return words
+
+    def for_uv(self) -> tuple[list[str], dict[str, str]]:
+        """Arguments and variables. Logins go in variables, which other users cannot list."""
+        variables = dict.fromkeys(_UV_VARIABLES, "")
+        variables |= {"UV_DEFAULT_INDEX": self.default, "UV_INDEX": " ".join(map(_as_url, self.extra))}
+        words = [word for each in self.find_links for word in ("--find-links", each)]
+        words += ["--no-index"] if self.no_index else []
+        words += ["--index-strategy", "unsafe-best-match"] if self.merged and self.extra else []
+        return words, variables
+
+
+def _url(entry: str) -> str:
+    return re.sub(r"^[\w.-]+=", "", entry)
+
+
+def _as_url(entry: str) -> str:
+    return entry if "://" in entry else Path(entry).absolute().as_uri()
+
+
+def _bare(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", _as_url(url)).rstrip("/") + "/"
+
+
+class Configured(Struct, frozen=True):
+    """`tool` is the installer whose settings these are. `environment` has pip's proxy and certificate."""
+
+    tool: str
+    indexes: Indexes
+    constraint_files: tuple[str, ...] = ()
+    environment: dict[str, str] = {}
+
+
+def _config_folders() -> list[Path]:
+    """The system's, and then the user's."""
+    system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    return [*map(Path, system), Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))]
+
+
+def _pip_files(prefix: str) -> Iterator[str | Path]:
+    """In the order of pip's "Configuration" page, where a later one takes precedence."""
+    named = os.environ.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:
+        return
+    *system, user = _config_folders()
+    yield from (*(each / "pip/pip.conf" for each in system), "/etc/pip.conf")
+    if not os.path.exists(named):
+        yield from (os.path.expanduser("~/.pip/pip.conf"), user / "pip/pip.conf")
+    yield from filter(None, (prefix and f"{prefix}/pip.conf", named))
+
+
+def _pip_settings(prefix: str) -> dict[str, str]:
+    parser = configparser.RawConfigParser(strict=False)
+    for file in _pip_files(prefix):
+        try:
+            parser.read(file, encoding="utf-8-sig")
+        except (configparser.Error, UnicodeError) as error:
+            raise InputError(
+                f"pip's settings in {file} cannot be read: {without_login(str(error))}"
+            ) from None
+    pairs = [pair for name in ("global", "install") if name in parser for pair in parser[name].items()]
+    pairs += [(name[4:].lower(), value) for name, value in os.environ.items() if name.startswith("PIP_")]
+    return {key.replace("_", "-"): value for key, value in pairs if value}
+
+
+def _is_there(entry: str) -> bool:
+    """pip passes over a folder that is gone, and uv does not."""
+    return (
+        os.path.exists(entry.removeprefix("file://")) or not re.match(r"file:|[^:]*$", entry) or "%" in entry
+    )
+
+
+def _of_pip(prefix: str) -> Configured:
+    settings = _pip_settings(prefix)
+    indexes = Indexes(
+        default=settings.get("index-url", ""),
+        extra=tuple(filter(_is_there, settings.get("extra-index-url", "").split())),
+        find_links=tuple(filter(_is_there, settings.get("find-links", "").split())),
+        no_index=settings.get("no-index", "").lower() in ("1", "true", "yes", "on"),
+        merged=True,
+    )
+    names = {"cert": ["SSL_CERT_FILE"], "proxy": ["HTTPS_PROXY", "HTTP_PROXY"]}
+    environment = {name: settings[key] for key, each in names.items() if key in settings for name in each}
+    return Configured("pip", indexes, tuple(settings.get("constraint", "").split()), environment)
+
+
+def _uv_has_indexes() -> bool:
+    here = Path.cwd()
+    files = [folder / name for folder in (here, *here.parents) for name in ("uv.toml", "pyproject.toml")]
+    files += [folder / "uv/uv.toml" for folder in (*_config_folders(), Path("/etc"))]
+    return any(map(os.environ.get, (*_UV_VARIABLES, "UV_CONFIG_FILE"))) or any(
+        _UV_INDEX_KEY.search(text_files.read(each)) for each in files
+    )
+
+
+def configured(tool: str, prefix: str) -> Configured:
+    """The settings of the tool that will install; those of the other where it names no index."""
+    pip = _of_pip(prefix)
+    if (tool == "pip" and (pip.indexes.default or pip.indexes.no_index)) or not _uv_has_indexes():
+        return pip if tool == "pip" else replace(pip, constraint_files=())
+    values = {name: os.environ.get(name, "") for name in _UV_VARIABLES}
+    indexes = Indexes(
+        default=values["UV_DEFAULT_INDEX"] or values["UV_INDEX_URL"],
+        extra=(*values["UV_INDEX"].split(), *values["UV_EXTRA_INDEX_URL"].split()),
+        find_links=tuple(filter(None, values["UV_FIND_LINKS"].split(","))),
+    )
+    return Configured("uv", indexes)

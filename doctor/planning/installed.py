@@ -1,0 +1,127 @@
+"""What is installed already: which of it works, and what it requires of the rest."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+from zipfile import ZipFile
+
+from packaging.version import VERSION_PATTERN, Version
+
+from gpudoctor.core.specifiers import admits, canonical, release_of
+from gpudoctor.data import builds
+from gpudoctor.data.builds import Build, Machine
+from gpudoctor.facts.frameworks import Framework, Frameworks
+from gpudoctor.facts.packages import Package, Packages
+from gpudoctor.facts.python import Distribution, PythonEnvironment
+from gpudoctor.packages.distributions.site import Site
+from gpudoctor.system import text_files
+
+
+class Need(NamedTuple):
+    """`user` requires `name` at `specifier`, and has it so."""
+
+    user: Distribution
+    name: str
+    specifier: str
+
+
+class Installed(NamedTuple):
+    distributions: Mapping[str, Distribution] = {}
+    working: Mapping[str, Build] = {}
+    """The GPU packages that have code for the machine."""
+    broken: frozenset[str] = frozenset()
+    """Those that do not, so that the same version is no reason to leave one."""
+    needs: tuple[Need, ...] = ()
+    built_on_torch: tuple[str, ...] = ()
+
+    def version(self, name: str) -> str | None:
+        return self.distributions[name].version if name in self.distributions else None
+
+    @property
+    def preferred(self) -> dict[str, str]:
+        return {
+            name: each.version
+            for name, each in self.distributions.items()
+            if _is_valid(each.version) and name.replace("-", "").isalnum() and name.isascii()
+        }
+
+    def write_stand_ins(self, folder: Path) -> None:
+        """Wheels of metadata alone, so that the resolver can keep a build that no index at hand has."""
+        folder.mkdir()
+        for name in self.working.keys() & self.preferred.keys():
+            own = self.distributions[name]
+            if metadata := text_files.read(f"{own.info}/METADATA"):
+                stem = f"{name.replace('-', '_')}-{Version(own.version)}"
+                with ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
+                    wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
+
+
+def _is_valid(version: str) -> bool:
+    return bool(re.fullmatch(VERSION_PATTERN, version, re.VERBOSE | re.IGNORECASE))
+
+
+def is_from_index(distribution: Distribution) -> bool:
+    return distribution.installer != "conda" and not os.path.exists(f"{distribution.info}/direct_url.json")
+
+
+def _build(name: str, version: str, found: Framework) -> Build:
+    return Build(
+        name=name,
+        version=version,
+        for_gpu=found.build == "cuda" and found.has_binaries,
+        cuda=found.cuda,
+        code=found.code,
+        ptx_cuda=found.ptx_cuda,
+        least_sm=found.least_sm if isinstance(found, Package) else 0,
+    )
+
+
+def _builds(frameworks: Frameworks, packages: Packages, every: Mapping[str, Distribution]) -> Iterator[Build]:
+    by_name = {each.name: each for each in frameworks.installed}
+    for each in packages.installed:
+        yield _build(each.name, each.version, by_name.get(each.part_of, each))
+    # A framework's build for the CPU is no GPU package.
+    for name, each in by_name.items():
+        if each.build != "cuda" and name in every and name in builds.names():
+            yield _build(name, every[name].version, each)
+
+
+def _needs(site: Site) -> Iterator[Need]:
+    for listing in site.listings.values():
+        for each in site.requirements(listing):
+            other = site.listings.get(canonical(each.name))
+            if other and each.specifier and admits(str(each.specifier), other.distribution.version):
+                yield Need(listing.distribution, other.name, str(each.specifier))
+
+
+def survey(
+    python: PythonEnvironment, frameworks: Frameworks, packages: Packages, machine: Machine, *, is_here: bool
+) -> Installed:
+    """A snapshot lists only what affects GPU work, and what that requires of the frameworks."""
+    if is_here:
+        site = Site(python, frameworks, ())
+        every = {name: each.distribution for name, each in site.listings.items()}
+        needs = tuple(_needs(site))
+    else:
+        every = {
+            each.name: Distribution(each.name, each.version, "") for each in reversed(python.distributions)
+        }
+        every |= {each.name: Distribution(each.name, each.version, "") for each in packages.installed}
+        needs = tuple(
+            Need(every.get(user) or Distribution(user, "", ""), name, specifier)
+            for name, users in packages.pins.items()
+            for user, specifier in users.items()
+        )
+    found = [each for each in _builds(frameworks, packages, every) if each.name in every]
+    working = {
+        each.name: each for each in found if not builds.fault(each, machine) and release_of(each.version)
+    }
+    return Installed(
+        every,
+        working,
+        frozenset(each.name for each in found) - working.keys(),
+        needs,
+        packages.built_on("torch"),
+    )

@@ -1,0 +1,206 @@
+"""Has uv resolve requirements for a machine, and says why when it cannot."""
+
+import os
+import re
+import shutil
+import sys
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from gpudoctor.core.errors import InputError
+from gpudoctor.core.specifiers import canonical
+from gpudoctor.core.units import format_version
+from gpudoctor.data import builds
+from gpudoctor.data.builds import Machine
+from gpudoctor.planning.indexes import PYPI, Indexes
+from gpudoctor.planning.ranges import NetworkError, without_login
+from gpudoctor.system.children import Deadline, run_command
+
+_GLIBC_MINORS = (17, 28, *range(31, 41))
+"""Those that uv's --python-platform takes."""
+
+
+class Unsatisfiable(Exception):
+    """No set of versions meets the requirements. The message says why."""
+
+
+class UnknownName(InputError):
+    """No index has this distribution."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"no index has a distribution called {name}")
+        self.name = name
+
+
+class NeedsBuilding(Exception):
+    """`name` has no wheel, and its source does not say what it requires."""
+
+    def __init__(self, name: str, output: str) -> None:
+        self.name, self.output = name, output
+
+
+class Resolved(Struct, frozen=True):
+    """`url` is that of its wheel, and is empty where it would be built from source."""
+
+    name: str
+    version: str
+    url: str = ""
+    size: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".strip()
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    machine: Machine
+    requirements: tuple[str, ...]
+    constraints: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+
+
+def find_uv() -> str:
+    try:
+        from uv import find_uv_bin
+
+        return str(find_uv_bin())
+    except (ImportError, FileNotFoundError):
+        if found := shutil.which("uv"):
+            return found
+    raise InputError("plan resolves with uv, which is not on PATH; install uv, or gpudoctor's extra `plan`")
+
+
+def _platform(machine: Machine) -> str:
+    known = (each for each in _GLIBC_MINORS if not machine.glibc or (2, each) <= machine.glibc)
+    return f"{machine.cpu}-manylinux_2_{max(known, default=_GLIBC_MINORS[0])}"
+
+
+def _resolved(package: dict[str, Any], folder: Path) -> Resolved:
+    """uv lists the wheels that suit the machine, and any of them tells what the release holds."""
+    files = [*package.get("wheels", ()), package.get("archive", {})]
+    places = [(each.get("url") or (folder / each.get("path", "")).resolve().as_uri(), each) for each in files]
+    wheels = [(url, each.get("size", 0)) for url, each in places if url.partition("#")[0].endswith(".whl")]
+    url, size = min(wheels, key=lambda each: each[0].endswith("-any.whl"), default=("", 0))
+    return Resolved(canonical(package["name"]), package.get("version", ""), url, size)
+
+
+def _causes(output: str) -> list[str]:
+    """uv's error and each of its causes, on a line each."""
+    error = re.split(r"(?m)^\s*(?:hint|help):", output[max(output.find("error:"), output.find("×"), 0) :])[0]
+    parts = re.split(r"(?m)^\s*(?:error:|cause:|Caused by:|×|[╰├]─▶)", without_login(error))
+    return [" ".join(each.replace("│", " ").split()) for each in parts if each.strip()] or [
+        "it printed nothing"
+    ]
+
+
+class Resolver:
+    """Works in `folder`. `unreachable` has the indexes that it has given up on."""
+
+    def __init__(
+        self,
+        folder: Path,
+        indexes: Indexes,
+        environment: Mapping[str, str],
+        preferred: Mapping[str, str],
+        deadline: Deadline,
+    ) -> None:
+        self._uv, self._folder, self._deadline = find_uv(), folder, deadline
+        self._environment, self._preferred = environment, preferred
+        self.indexes = indexes
+        self.unreachable: dict[str, NetworkError] = {}
+
+    def resolve(self, question: Question) -> dict[str, Resolved]:
+        """Prefers the versions that are installed."""
+        lock = self._folder / "pylock.toml"
+        rows = (
+            f'[[packages]]\nname = "{name}"\nversion = "{each}"\n' for name, each in self._preferred.items()
+        )
+        head = 'lock-version = "1.0"\ncreated-by = "gpudoctor"\n'
+        lock.write_text(head + ("".join(rows) or "packages = []\n"), "utf-8")
+        self._compile(question, lock)
+        found = (_resolved(each, self._folder) for each in tomllib.loads(lock.read_text("utf-8"))["packages"])
+        return {each.name: each for each in found}
+
+    def required_by(self, question: Question, resolved: Mapping[str, Resolved]) -> dict[str, set[str]]:
+        """For each of a resolution, the others that require it. A lock does not say."""
+        listing = self._folder / "requirements.txt"
+        pins = (f"{each.name}=={each.version}\n" for each in resolved.values() if each.version)
+        listing.write_text("".join(pins), "utf-8")
+        self._compile(question, listing, "--annotation-style", "line")
+        rows = re.findall(r"(?m)^([\w.-]+).*# via (.*)", listing.read_text("utf-8"))
+        return {canonical(name): set(via.split(", ")) & resolved.keys() for name, via in rows}
+
+    def _input(self, name: str, lines: Sequence[str]) -> str:
+        path = self._folder / name
+        path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+        return str(path)
+
+    def _compile(self, question: Question, out: Path, *words: str) -> None:
+        """An index that cannot be reached is left out, for as long as there is another."""
+        while True:
+            try:
+                return self._run(question, out, words)
+            except NetworkError as error:
+                index = self.indexes.holding(error.url)
+                if index is None or index in self.unreachable or error.url.startswith(question.find_links):
+                    raise
+                left = self.indexes.without(index)
+                if left == self.indexes or (left.no_index and not left.find_links):
+                    raise
+                self.indexes, self.unreachable[index] = left, error
+            except UnknownName:
+                if self.unreachable:
+                    raise next(iter(self.unreachable.values())) from None
+                raise
+
+    def _run(self, question: Question, out: Path, words: Sequence[str]) -> None:
+        options, variables = self.indexes.for_uv()
+        # An old release's source must not stand in for a wheel that has a fault.
+        from_wheels = {*builds.names(), *(["numpy"] if "numpy<2" in question.constraints else [])}
+        argv = [self._uv, "pip", "compile", self._input("requirements.in", question.requirements), *words]
+        argv += [
+            "--constraints",
+            self._input("constraints.in", question.constraints),
+            "--output-file",
+            str(out),
+        ]
+        argv += ["--excludes", self._input("excluded.in", question.excluded)] if question.excluded else []
+        argv += ["--python", sys.executable, "--python-version", format_version(question.machine.python)]
+        argv += [
+            "--python-platform",
+            _platform(question.machine),
+            "--only-binary",
+            ",".join(sorted(from_wheels)),
+        ]
+        argv += [word for each in question.find_links for word in ("--find-links", each)]
+        argv += [*options, "--quiet", "--color", "never", "--no-python-downloads"]
+        retries = {"UV_HTTP_RETRIES": os.environ.get("UV_HTTP_RETRIES", "2"), "UV_NO_WRAP": "1"}
+        outcome = run_command(argv, self._deadline, env={**self._environment, **variables, **retries})
+        if outcome.timed_out:
+            index = without_login(self.indexes.default or PYPI)
+            raise InputError(
+                f"uv timed out as it resolved from {index}; if the network is slow, raise --timeout"
+            )
+        if outcome.status:
+            raise _error(outcome.output)
+
+
+def _error(output: str) -> Exception:
+    causes = _causes(output)
+    text = " ".join(causes)
+    if "No solution found" in causes[0]:
+        if refused := re.search(r"index URL \((\S+)\) (?:could not be queried|returned)[^.]*", output):
+            return NetworkError(refused[1], without_login(" ".join(refused[0].split()[3:])))
+        missing = re.search(r"Because ([\w.-]+) was not found in the [\w ]+ and you require \1", text)
+        return UnknownName(missing[1]) if missing else Unsatisfiable(" ".join(causes[1:]))
+    url = re.search(r"(?:Failed to (?:fetch|read `--find-links` URL):|for url) [`(]?([^\s`)]+)", text)
+    if url:
+        tunnel = ["through the proxy"] if "tunnel error" in text else []
+        return NetworkError(url[1].replace("****@", ""), ", ".join([causes[-1], *tunnel]))
+    if built := re.search(r"Failed to (?:download and )?build `([\w.-]+)", text):
+        return NeedsBuilding(canonical(built[1]), output)
+    return InputError(f"uv failed: {': '.join(causes)[:1000]}")

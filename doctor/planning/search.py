@@ -1,0 +1,207 @@
+"""Resolves, judges the wheels, adds a constraint for each fault, and resolves again."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpudoctor.core.specifiers import admits, canonical, is_same_version
+from gpudoctor.core.wording import plural, some_of
+from gpudoctor.data import builds, installers
+from gpudoctor.data.builds import Build
+from gpudoctor.data.package_records import Record
+from gpudoctor.planning import faults
+from gpudoctor.planning.faults import Constraint, Resolution
+from gpudoctor.planning.installed import Installed, is_from_index
+from gpudoctor.planning.reading import Reader, Reading
+from gpudoctor.planning.request import Request
+from gpudoctor.planning.resolver import NeedsBuilding, Question, Resolved, Resolver, Unsatisfiable
+
+MOST_ROUNDS = 60
+
+
+class State(Struct, frozen=True, kw_only=True):
+    """`torch_tag` is that of the torch index to take from, and `torch_pages` its pages to look in."""
+
+    request: Request
+    constraints: tuple[Constraint, ...] = ()
+    torch_tag: str = ""
+    torch_pages: tuple[str, ...] = ()
+    unbuilt: tuple[str, ...] = ()
+    """What has no wheel and does not say what it requires, and so was left out."""
+
+    def plus(self, *constraints: Constraint) -> "State":
+        return replace(self, constraints=tuple(dict.fromkeys((*self.constraints, *constraints))))
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        return (*self.request.requirements, *(each.requirement for each in self.constraints if each.adds))
+
+    @property
+    def asked_for(self) -> list[str]:
+        return list(dict.fromkeys(canonical(installers.name_of(each)) for each in self.requirements))
+
+
+class Solution(NamedTuple):
+    state: State
+    found: Resolution
+    breaks: tuple[str, ...] = ()
+    """The requirements of installed packages that it cannot meet."""
+
+
+class NoSolution(Exception):
+    """`state` has the constraints that left none, and the message is the resolver's."""
+
+    def __init__(self, state: State, message: str) -> None:
+        super().__init__(message)
+        self.state = state
+
+
+class Search:
+    def __init__(
+        self,
+        resolver: Resolver,
+        reader: Reader,
+        installed: Installed,
+        stand_ins: tuple[str, ...],
+        progress: Callable[[str], None],
+    ) -> None:
+        self._resolver, self._reader, self._installed = resolver, reader, installed
+        self._stand_ins, self._progress = stand_ins, progress
+        self._rounds_left = MOST_ROUNDS
+
+    def _question(self, state: State) -> Question:
+        return Question(
+            machine=state.request.machine,
+            requirements=state.requirements,
+            constraints=(*state.request.constraints, *(each.requirement for each in state.constraints)),
+            excluded=state.unbuilt,
+            find_links=(*self._stand_ins, *state.torch_pages),
+        )
+
+    def _resolve(self, state: State) -> tuple[State, dict[str, Resolved]]:
+        while self._rounds_left:
+            self._rounds_left -= 1
+            latest = f", with {state.constraints[-1].requirement[:60]}" if state.constraints else ""
+            self._progress(f"resolving {some_of(state.request.requirements, 3)}{latest}")
+            try:
+                return state, self._resolver.resolve(self._question(state))
+            except Unsatisfiable as error:
+                raise NoSolution(state, str(error)) from None
+            except NeedsBuilding as error:
+                if error.name in state.unbuilt:
+                    raise NoSolution(
+                        state, f"{error.name} has no wheel, and its source does not build"
+                    ) from None
+                state = replace(state, unbuilt=(*state.unbuilt, error.name))
+                if "No module named 'torch'" in error.output:
+                    state = state.plus(Constraint("torch", f"{error.name} is built with it", adds=True))
+        raise NoSolution(state, f"The search gave up after {plural(MOST_ROUNDS, 'round')}.")
+
+    def _kept(self, resolved: Mapping[str, Resolved]) -> dict[str, Build]:
+        return {
+            name: build
+            for name, build in self._installed.working.items()
+            if name in resolved
+            and is_same_version(resolved[name].version, self._installed.version(name) or "")
+        }
+
+    def _vital(
+        self,
+        state: State,
+        resolved: Mapping[str, Resolved],
+        readings: Mapping[str, Reading],
+        records: Mapping[str, Record],
+    ) -> list[str]:
+        """An engine brings kernels for many GPUs and uses those that suit, so only its record can make them vital."""
+        vital = {name for name in state.asked_for if name in resolved}
+        vital |= {
+            name
+            for name, each in records.items()
+            if not (each.optional or each.on_request or "*" in each.unused)
+        }
+        needed = {each for name in vital if name in records for each in records[name].needs}
+        vital |= {name for name, each in records.items() if each.name in needed}
+        if any(each.build or each.gap for name, each in readings.items() if name not in {*vital, *records}):
+            users = self._resolver.required_by(self._question(state), resolved)
+            plain = {name for name in vital if name not in records}
+            while more := {name for name in users.keys() - plain - records.keys() if users[name] & plain}:
+                plain |= more
+            vital |= plain
+        return sorted(vital)
+
+    def _judge(self, state: State, resolved: Mapping[str, Resolved]) -> Resolution:
+        machine, kept = state.request.machine, self._kept(resolved)
+        new = [each for name, each in resolved.items() if name not in kept]
+        readings = self._reader.read(new, machine, set(state.asked_for))
+        readings |= {name: Reading(build) for name, build in kept.items()}
+        records = {
+            name: record for name, each in resolved.items() if (record := self._reader.record_of(each))
+        }
+        others = [
+            each
+            for name, each in self._installed.working.items()
+            if name not in resolved and not installers.rivals(name, resolved)
+        ]
+        vital = self._vital(state, resolved, readings, records)
+        return Resolution(
+            machine, state.constraints, resolved, readings, records, vital, state.torch_tag, others
+        )
+
+    def _working(self, state: State) -> Solution:
+        """The first resolution that has no fault."""
+        state, resolved = self._resolve(state)
+        found = self._judge(state, resolved)
+        remedies = list(faults.on_machine(found)) or faults.among_themselves(found)
+        if not remedies:
+            return Solution(state, found)
+        state = state.plus(*(each[0] for each in remedies[1:]))
+        first, *others = remedies[0]
+        try:
+            return self._working(state.plus(first))
+        except NoSolution:
+            for other in others:
+                with suppress(NoSolution):
+                    return self._working(state.plus(other))
+            raise
+
+    def _disturbed(self, solution: Solution) -> Iterator[tuple[str, Sequence[Constraint]]]:
+        """What it would break or replace, with the constraints that would each avoid that."""
+        resolved, upgrades = solution.found.resolved, solution.state.request.upgrade
+        for name, build in self._installed.working.items():
+            version = self._installed.version(name)
+            if not upgrades and version and name in resolved and name not in self._kept(resolved):
+                yield (
+                    "",
+                    [
+                        Constraint(
+                            f"{name}=={version}",
+                            f"{build} is installed, and works; --upgrade replaces it",
+                            keeps=True,
+                        )
+                    ],
+                )
+        for user, name, specifier in self._installed.needs:
+            is_left = user.name not in resolved and not installers.rivals(user.name, resolved)
+            if is_left and name in resolved and not admits(specifier, resolved[name].version):
+                is_broken = user.name in self._installed.broken
+                keep = Constraint(name + specifier, f"{user} is installed, and requires it", keeps=True)
+                reason = f"{user} is installed, and does not accept {resolved[name]}"
+                move = [Constraint(user.name, reason, adds=True, keeps=True)] if is_from_index(user) else []
+                yield f"{user} requires {name}{specifier}", move if upgrades or is_broken else [keep, *move]
+        for name in self._installed.working.keys() & builds.TORCH_FAMILY - resolved.keys():
+            if "torch" in resolved and "torch" not in self._kept(resolved):
+                yield "", [Constraint(name, "it is installed, and must match torch", adds=True, keeps=True)]
+
+    def solve(self, state: State) -> Solution:
+        """A resolution with no fault, changed in turn to keep each thing that is installed, where it can be."""
+        self._rounds_left = MOST_ROUNDS
+        solution = self._working(state)
+        tried: set[Constraint] = set()
+        while left := [each for _, ways in self._disturbed(solution) for each in ways if each not in tried]:
+            tried.add(left[0])
+            with suppress(NoSolution):
+                solution = self._working(solution.state.plus(left[0]))
+        return solution._replace(breaks=tuple(need for need, _ in self._disturbed(solution) if need))

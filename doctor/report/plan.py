@@ -1,0 +1,75 @@
+"""A plan, for a terminal."""
+
+from collections.abc import Iterator
+
+from gpudoctor.commands.plan import Chosen, PlanReport
+from gpudoctor.core.specifiers import is_same_version
+from gpudoctor.core.wording import listed, plural
+from gpudoctor.report.terminal import Terminal
+from gpudoctor.report.text import command_line
+
+_WIDEST = 36
+
+
+def _target(report: PlanReport) -> str:
+    target = report.target
+    driver = f"driver {target.driver}".removesuffix("driver ") or "a driver"
+    driver = f"{driver} for CUDA {target.driver_cuda}" if target.driver_cuda else "an unknown driver"
+    glibc = f" with glibc {target.glibc}" if target.glibc else ""
+    return (
+        f"{listed(f'sm_{sm}' for sm in target.archs)}, {driver}, {target.cpu}{glibc}, Python {target.python}"
+    )
+
+
+def _remarks(each: Chosen) -> str:
+    now = "kept" if is_same_version(each.installed, each.version) else f"replaces {each.installed}"
+    return "; ".join(filter(None, (each.installed and now, each.holds)))
+
+
+def _table(rows: list[tuple[str, str]], terminal: Terminal) -> Iterator[str]:
+    width = min(max((len(name) for name, _ in rows), default=0), _WIDEST)
+    return (terminal.line(f"    {name:{width}}  ", text, hang=8).rstrip() for name, text in rows)
+
+
+def _lines(report: PlanReport, terminal: Terminal) -> Iterator[str]:
+    status = "fail" if report.exit_code else "pass"
+    verdict = (
+        "Nothing that was asked for runs"
+        if report.exit_code
+        else f"{plural(len(report.requirements), 'package')}"
+    )
+    yield terminal.line(
+        f"{terminal.mark(status)} ",
+        f"{verdict} {'on' if report.exit_code else 'for'} {_target(report)}",
+        status,
+    )
+    yield from _table([(f"{each.name} {each.version}", _remarks(each)) for each in report.chosen], terminal)
+    if report.problem:
+        yield terminal.line("    ", report.problem)
+    if report.constraints:
+        yield "\nConstraints"
+        yield from _table([(each.requirement, each.reason) for each in report.constraints], terminal)
+    for title, lines in (("Notes", report.notes), ("Not verified", report.unverified)):
+        if lines:
+            yield f"\n{title}"
+            yield from (terminal.line("    - ", each) for each in lines)
+    if report.exit_code:
+        yield (
+            "\nAny one of these would work"
+            if report.changes[1:]
+            else "\nThis would work"
+            if report.changes
+            else (
+                "\nNo other driver, Python or single pin would work: it takes another GPU, or a build from source."
+            )
+        )
+        yield from (terminal.line("    - ", each.summary) for each in report.changes)
+        return
+    if report.out:
+        yield terminal.line("\nWrote ".strip("\n"), report.out, wrap=False).join(("\n", ""))
+    yield "\nTo install" if report.commands else "\nAll of it is installed already."
+    yield from (terminal.line("    $ ", command_line(each), wrap=False) for each in report.commands)
+
+
+def render(report: PlanReport, terminal: Terminal) -> str:
+    return "\n".join(_lines(report, terminal))
