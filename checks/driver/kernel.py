@@ -4,8 +4,14 @@ from collections.abc import Iterator
 
 from gpudoctor.checks.driver import diagnosis
 from gpudoctor.checks.driver.diagnosis import has_cause
-from gpudoctor.checks.remedies.driver import Lines, copies, install_driver, result
-from gpudoctor.checks.remedies.system_packages import system_install
+from gpudoctor.checks.remedies.container_toolkit import install_container_toolkit
+from gpudoctor.checks.remedies.driver import Lines, copies, result
+from gpudoctor.checks.remedies.driver_install import install_driver
+from gpudoctor.checks.remedies.kernel_module import (
+    module_for_this_kernel,
+    nouveau_holds_a_gpu,
+    unsuited_module,
+)
 from gpudoctor.core.declare import TopicLine, check, summary
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Command, Finding, Fix, fail, note, warn
@@ -71,25 +77,26 @@ def no_gpu(state: DriverState) -> Iterator[Finding]:
     yield fail(
         "WSL shows no NVIDIA GPU" if state.host.wsl else "This machine has no NVIDIA GPU",
         evidence=evidence,
-        fixes=[install_driver(state.host), *fixes] if state.host.wsl else fixes,
+        fixes=[install_driver(state), *fixes] if state.host.wsl else fixes,
     )
 
 
 def _why_not_loaded(state: DriverState) -> tuple[str, Fix]:
     kernel, host = state.kernel, state.host
-    drivers = {device.driver for device in kernel.pci}
     if host.container:
-        return "the host has not loaded it", install_driver(host)
-    if "vfio-pci" in drivers:
+        return "the host has not loaded it", install_driver(state)
+    if {device.driver for device in kernel.pci if device.kind == "gpu"} == {"vfio-pci"}:
         return "the GPU is reserved for a virtual machine", Fix("Unbind the GPU from vfio-pci, and reboot")
+    if unsuited := unsuited_module(state):
+        return unsuited
     if not kernel.built_for and not kernel.installed_version:
-        return "it is not installed", install_driver(host)
+        if kernel.module.origin:
+            return "its source is installed, but was never built", module_for_this_kernel(state)
+        return "it is not installed", install_driver(state)
     if host.kernel not in kernel.built_for and not kernel.installed_version:
-        headers = system_install(host, apt=f"linux-headers-{host.kernel}", dnf=f"kernel-devel-{host.kernel}")
-        commands = (*headers, Command(("dkms", "autoinstall"), True), Command(("modprobe", "nvidia"), True))
         why = f"it is built for {listed(kernel.built_for)}, and the kernel is now {host.kernel}"
-        return why, Fix("Build the module for this kernel, and load it", "unsafe", commands=commands)
-    if drivers & {"nouveau", "nova_core", "NovaCore"}:
+        return why, module_for_this_kernel(state)
+    if nouveau_holds_a_gpu(kernel):
         return "nouveau holds the GPU", Fix(
             "Blacklist nouveau in /etc/modprobe.d, rebuild the initramfs, and reboot"
         )
@@ -104,8 +111,8 @@ def _why_not_loaded(state: DriverState) -> tuple[str, Fix]:
 def driver_not_loaded(state: DriverState) -> Iterator[Finding]:
     """There is an NVIDIA GPU, but the driver's kernel module is not loaded.
 
-    The driver was never installed, or its module was not rebuilt after a kernel update, or Secure
-    Boot refuses it, or nouveau or vfio-pci holds the card. The finding says which.
+    The driver was never installed, or does not support the card, or its module was not rebuilt after a
+    kernel update, or Secure Boot refuses it, or nouveau or vfio-pci holds the card. The finding says which.
     """
     if has_cause(state, "driver-not-loaded"):
         why, fix = _why_not_loaded(state)
@@ -188,15 +195,10 @@ def container_toolkit_missing(state: DriverState, docker: ContainerHost) -> Iter
             fixes=[Fix("Install Docker Engine from your distribution or from Docker instead")],
         )
     elif not docker.hook:
-        name = "nvidia-container-toolkit"
-        commands = system_install(state.host, apt=name, dnf=name, zypper=name, pacman=name)
-        commands += (Command(("nvidia-ctk", "runtime", "configure", "--runtime=docker"), root=True),)
         yield warn(
             "Docker is installed without the NVIDIA Container Toolkit, so containers get no GPU",
             evidence=[("lacks", "nvidia-container-runtime-hook on PATH, and a CDI specification")],
-            fixes=[
-                Fix("Install it from NVIDIA's repository, and restart Docker", "unsafe", commands=commands)
-            ],
+            fixes=[install_container_toolkit(state.host)],
         )
 
 
@@ -210,10 +212,11 @@ def device_nodes_missing(state: DriverState) -> Iterator[Finding]:
     if has_cause(state, "device-nodes-missing"):
         missing = listed(diagnosis.missing_nodes(state))
         create = Command(("nvidia-modprobe", "-c", "0", "-u"), root=True), Command(("nvidia-smi", "-L"), True)
-        fix = Fix("Create the nodes", "safe", commands=create)
+        usual = state.kernel.version or "loaded", Fix("Create the nodes", "safe", commands=create)
+        module, fix = unsuited_module(state) or usual
         yield fail(
             f"CUDA cannot open {missing}",
-            evidence=[("module", state.kernel.version or "loaded"), *result(state)],
+            evidence=[("module", module), *result(state)],
             fixes=[
                 Fix(f"Start the container with --gpus all, or pass {missing}")
                 if state.host.container

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from gpudoctor.checks.driver import diagnosis
 from gpudoctor.checks.driver.diagnosis import has_cause
-from gpudoctor.checks.remedies.driver import bypass, copies, install_driver, is_good, library_evidence, reach
+from gpudoctor.checks.remedies.driver import bypass, copies, is_good, library_evidence, reach
+from gpudoctor.checks.remedies.driver_install import install_libraries, reinstall_driver, upgrade_for_cards
 from gpudoctor.checks.severity import needs_nccl
 from gpudoctor.core.declare import check
 from gpudoctor.core.findings import EnvChange, Finding, Fix, Status, fail, finding, warn
@@ -20,7 +21,7 @@ def _fixes_for(lookup: Lookup, state: DriverState) -> list[Fix]:
     good = next((copy for copy in lookup.others if is_good(copy, state)), None)
     if good:
         return bypass(lookup, state) if lookup.picked else [reach(good)]
-    install = [install_driver(state.host, state.kernel.version)] if diagnosis.shows_a_gpu(state) else []
+    install = [install_libraries(state)] if diagnosis.shows_a_gpu(state) else []
     return [*bypass(lookup, state), *install]
 
 
@@ -82,7 +83,7 @@ def libcuda_missing(state: DriverState) -> Iterator[Finding]:
         yield fail(
             "The loader finds no libcuda.so.1, the driver's CUDA library",
             evidence=library_evidence(state),
-            fixes=_fixes_for(state.libraries.cuda, state) or [install_driver(state.host)],
+            fixes=_fixes_for(state.libraries.cuda, state) or [install_libraries(state)],
         )
 
 
@@ -111,7 +112,11 @@ def version_mismatch(state: DriverState) -> Iterator[Finding]:
         if version and module and version != module
         else f"{library} and the loaded kernel module are from different drivers",
         evidence=evidence,
-        fixes=fixes or [*bypass(lookup, state), Fix("Reboot; if it persists, reinstall the driver")],
+        fixes=fixes
+        or [
+            *bypass(lookup, state),
+            reinstall_driver(state.host, "Reboot; if it persists, reinstall the driver"),
+        ],
     )
 
 
@@ -141,7 +146,7 @@ def compat_unsupported(state: DriverState) -> Iterator[Finding]:
         yield fail(
             "libcuda is newer than the kernel module, which this GPU does not support",
             evidence=library_evidence(state),
-            fixes=[*bypass(state.libraries.cuda, state), Fix("Upgrade the host's driver, and reboot")],
+            fixes=[*bypass(state.libraries.cuda, state), upgrade_for_cards(state)],
         )
 
 
@@ -184,7 +189,7 @@ def driver_crashed(state: DriverState) -> Iterator[Finding]:
     The child that tried it died, and a job would too. The file is damaged, is not NVIDIA's, or is mixed
     with the parts of another driver version.
     """
-    return _hung_or_crashed(state, "crash", "crashes", Fix("Reinstall the driver"))
+    return _hung_or_crashed(state, "crash", "crashes", reinstall_driver(state.host))
 
 
 def _without_nvml(
@@ -223,7 +228,7 @@ def nvml_missing(
         status,
         f"CUDA works, but NVML does not: {stopped} will fail",
         evidence=[*copies(lookup), ("result", str(failure))],
-        fixes=fixes or [Fix("Reinstall the driver")],
+        fixes=fixes or [reinstall_driver(state.host)],
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpudoctor.checks.driver.diagnosis import failed_devices, has_cause, skipped_without_cuda
 from gpudoctor.checks.remedies.driver import library_evidence
+from gpudoctor.checks.remedies.kernel_module import unsuited_module
 from gpudoctor.core.declare import check
 from gpudoctor.core.findings import EnvChange, Finding, Fix, fail, warn
 from gpudoctor.facts.driver import DriverState
@@ -16,16 +17,18 @@ def init_failed(state: DriverState) -> Iterator[Finding]:
     """CUDA does not start, for a reason that no other check recognises.
 
     The evidence has the driver's own answer, and the library that gave it. The kernel log often says
-    more. A snapshot in a bug report helps to name the cause next time.
+    more. A snapshot in a bug report helps to name the cause next time. A module that loads but cannot
+    drive the card, as the proprietary one on Blackwell, is named with the driver that can.
     """
     if has_cause(state, "cuda-init-failed"):
         advice = "Read dmesg for lines from NVRM; a reboot clears most states of the driver"
         if state.cuda.code in _MPS_CODES:
             advice = "Restart the MPS control daemon, or correct CUDA_MPS_PIPE_DIRECTORY"
+        why, fix = unsuited_module(state) or ("", Fix(advice))
         yield fail(
             f"CUDA does not start: {state.cuda.failure or 'it reports no GPU'}",
-            evidence=library_evidence(state),
-            fixes=[Fix(advice)],
+            evidence=[*library_evidence(state), *([("unsuited", why)] if why else [])],
+            fixes=[fix],
         )
 
 

@@ -128,7 +128,9 @@ def ptx_newer_than_driver(job: Job, framework: Framework) -> Iterator[Finding]:
             f"{framework} has only PTX for {gpus(archs)}, from CUDA {format_version(framework.ptx_cuda)}",
             evidence=[("holds", " ".join(framework.code)), driver_evidence(job.target)],
             fixes=[
-                update_driver(cuda.paired_driver(framework.ptx_cuda), framework.ptx_cuda),
+                update_driver(
+                    cuda.paired_driver(framework.ptx_cuda), framework.ptx_cuda, job.target, job.host
+                ),
                 wheels.framework(framework.name, job.python, job.target),
             ],
         )

@@ -10,9 +10,9 @@ from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, fail, warn
 from gpudoctor.core.units import Version, format_version, parse_version
-from gpudoctor.data import cuda
+from gpudoctor.data import cuda, gpu_generations
 from gpudoctor.facts.frameworks import Framework
-from gpudoctor.facts.host import Environment
+from gpudoctor.facts.host import Environment, Host
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.target import Target
@@ -24,8 +24,21 @@ def driver_evidence(target: Target) -> tuple[str, str]:
     return "driver", f"{version}for CUDA up to {format_version(target.driver_cuda)}"
 
 
-def update_driver(version: str | None, needed: Version) -> Fix:
-    return Fix(f"Update the driver to {version or f'one for CUDA {format_version(needed)}'} or later")
+def update_driver(version: str | None, needed: Version, target: Target, host: Host | None) -> Fix:
+    """Updates to the Linux driver `version`, for CUDA `needed`; or says that no update helps."""
+    wanted = f"CUDA {format_version(needed)}"
+    if dropped := cuda.dropped(target.archs, needed):
+        last = format_version(cuda.sm_range(dropped[0])[1])
+        return Fix(f"No driver update helps: {wanted} dropped sm_{dropped[0]}, so use CUDA {last} or older")
+    host = Host() if host is None or target.described else host
+    if host.tegra:
+        return Fix(f"Update JetPack to a release with {wanted}, if this Jetson has one; it holds the driver")
+    if host.wsl:
+        return Fix(f"Update the driver on Windows, never inside WSL, to one for {wanted} or later")
+    whose = "the host's" if host.container else "the"
+    summary = f"Update {whose} driver to {version or f'one for {wanted}'} or later"
+    needs = gpu_generations.of_all(list(filter(None, map(gpu_generations.of_arch, target.archs))))
+    return Fix(f"{summary}; {needs.name} needs {needs}" if needs and needs.module else summary)
 
 
 @framework_rule("driver-too-old", topic="libraries")
@@ -42,14 +55,18 @@ def _too_new_for_driver(job: Job, framework: Framework) -> Iterator[Finding]:
             evidence=[driver_evidence(job.target), ("imported", framework.location)],
             fixes=[
                 wheels.framework(framework.name, job.python, job.target),
-                update_driver(cuda.oldest_driver(framework.cuda), framework.cuda),
+                update_driver(cuda.oldest_driver(framework.cuda), framework.cuda, job.target, job.host),
             ],
         )
 
 
 @check("driver-too-old", topic="libraries")
 def driver_too_old(
-    job: Job | None, target: Target, environment: Environment | None, project: Project | None
+    job: Job | None,
+    target: Target,
+    environment: Environment | None,
+    project: Project | None,
+    host: Host | None,
 ) -> Iterator[Finding]:
     """The driver is too old for the CUDA version that the program was built with.
 
@@ -70,5 +87,5 @@ def driver_too_old(
         yield warn(
             f"This image is made for CUDA {format_version(needed)}, which this driver cannot run",
             evidence=[driver_evidence(target)],
-            fixes=[update_driver(cuda.oldest_driver(needed), needed)],
+            fixes=[update_driver(cuda.oldest_driver(needed), needed, target, host)],
         )

@@ -131,7 +131,7 @@ def _nvrtc_against_driver(job: Job, package: Framework) -> Iterator[Finding]:
             evidence=[("picked", nvrtc.path), driver_evidence(job.target)],
             fixes=[
                 *([older] if nvrtc.version[0] == driver[0] else []),
-                update_driver(cuda.paired_driver(nvrtc.version), nvrtc.version[:2]),
+                update_driver(cuda.paired_driver(nvrtc.version), nvrtc.version[:2], job.target, job.host),
             ],
         )
 

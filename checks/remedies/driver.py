@@ -4,12 +4,10 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from gpudoctor.checks.remedies.system_packages import system_install
 from gpudoctor.core.findings import Command, EnvChange, Fix
 from gpudoctor.core.path_lists import without_entries
 from gpudoctor.core.wording import listed
 from gpudoctor.facts.driver import DriverCopy, DriverState, Lookup
-from gpudoctor.facts.host import Host
 
 Lines = Iterator[tuple[str, str]]
 
@@ -101,35 +99,3 @@ def bypass(lookup: Lookup, state: DriverState) -> list[Fix]:
         summary = f"Remove {path}, or its folder from /etc/ld.so.conf.d; then refresh the cache"
         fixes.append(Fix(summary, commands=(Command(("ldconfig",), root=True),)))
     return fixes
-
-
-def install_driver(host: Host, version: str | None = None) -> Fix:
-    """Installs the distribution's driver; with `version`, the libraries of that module's branch."""
-    if host.wsl:
-        return Fix(
-            "Install or update the NVIDIA driver on Windows, never inside WSL, and run: wsl --shutdown"
-        )
-    if host.container:
-        return Fix("Fix the driver on the host, and start the container with --gpus all")
-    if version and host.distro == "ubuntu":
-        packages = system_install(host, apt=f"libnvidia-compute-{version.partition('.')[0]}")
-        return Fix("Install the libraries of the loaded driver's branch", "unsafe", commands=packages)
-    if version:
-        packages = system_install(
-            host, apt="libcuda1 libnvidia-ml1", dnf="nvidia-driver-cuda-libs", pacman="nvidia-utils"
-        )
-        return Fix("Install the driver's libraries", "unsafe" if packages else "manual", commands=packages)
-    if host.distro == "ubuntu":
-        commands = system_install(host, apt="ubuntu-drivers-common")
-        commands += (Command(("ubuntu-drivers", "install"), root=True),)
-    else:
-        commands = system_install(
-            host,
-            apt=f"linux-headers-{host.kernel} nvidia-driver",
-            dnf="akmod-nvidia xorg-x11-drv-nvidia-cuda" if host.distro == "fedora" else "cuda-drivers",
-            pacman="nvidia-open nvidia-utils",
-        )
-    sources = {"debian": "non-free", "fedora": "RPM Fusion", "ubuntu": "", "arch": ""}
-    source = sources.get(host.distro, "NVIDIA's repository")
-    summary = f"Install the driver{f' (from {source})' if source else ''}, and reboot"
-    return Fix(summary, "unsafe" if commands else "manual", commands=commands)

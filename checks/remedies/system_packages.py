@@ -12,6 +12,25 @@ _INSTALL = {
 }
 
 
+def as_root(words: str) -> Command:
+    """For a command none of whose arguments holds a space."""
+    return Command(tuple(words.split()), root=True)
+
+
+def kernel_headers(host: Host, kernel_package: str) -> str:
+    """The package that modules for the running kernel are built with; empty if it is not known."""
+    if host.kernel.endswith(
+        "-pve"
+    ):  # Proxmox calls itself Debian, but names its kernels' packages otherwise.
+        return ""
+    names = {
+        "apt": f"linux-headers-{host.kernel}",
+        "dnf": f"kernel-devel-{host.kernel}",
+        "pacman": kernel_package and f"{kernel_package}-headers",
+    }
+    return names.get(host.package_manager or "", "")
+
+
 def system_install(host: Host | None, **packages: str) -> tuple[Command, ...]:
     """Installs the packages given for this host's manager, as in `apt="g++-12", dnf="gcc-c++"`."""
     manager = host.package_manager if host else None

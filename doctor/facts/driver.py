@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
+from gpudoctor.core.errors import NotRecorded
 from gpudoctor.core.fact import Fact
 from gpudoctor.facts.host import Environment, Host
 
@@ -16,6 +17,23 @@ class PciDevice(Struct, frozen=True):
     kind: str = "gpu"
     """`gpu` or `nvswitch`."""
     driver: str | None = None
+
+
+class KernelModule(Struct, frozen=True, kw_only=True):
+    """The module on disk for the running kernel, or else for the newest kernel that has one."""
+
+    origin: str = ""
+    """`dkms`, `akmods`, pre-built by `ubuntu` or `arch`, or from NVIDIA's `installer`; empty if not known."""
+    package: str = ""
+    """Its name there, such as `nvidia-580-server-open`."""
+    version: str | None = None
+    kind: str | None = None
+    """`open` or `proprietary`."""
+    loaded_kind: str | None = None
+    kernel_package: str = ""
+    """On Arch, the package of the running kernel."""
+    kernel_is_removed: bool = False
+    """Whether the running kernel's own modules are gone from the disk."""
 
 
 class KernelDriver(Fact, frozen=True, kw_only=True):
@@ -33,6 +51,15 @@ class KernelDriver(Fact, frozen=True, kw_only=True):
     secure_boot: bool = False
     suspends: int | None = None
     """How often the machine has woken from suspend since it booted."""
+    module_details: KernelModule = KernelModule()
+
+    @property
+    def module(self) -> KernelModule:
+        """`module_details`, which only refine advice: a snapshot without them skips no check."""
+        try:
+            return self.module_details
+        except NotRecorded:
+            return KernelModule()
 
     @property
     def gpu_nodes(self) -> list[str]:

@@ -3,6 +3,8 @@
 from functools import cache
 from typing import ClassVar
 
+from msgspec import Struct
+
 from gpudoctor.core.errors import NotRecorded
 from gpudoctor.core.fact import Fact
 from gpudoctor.core.path_lists import split_list
@@ -25,6 +27,17 @@ _ADDRESSES = ("JAX_COORDINATOR_ADDRESS", "NCCL_COMM_ID", "NCCL_HOSTID")
 _SECRET_WORDS = ("TOKEN", "SECRET", "PASS", "PWD", "KEY", "CREDENTIAL", "AUTH", "COOKIE", "SERIAL")
 
 
+class DistroBase(Struct, frozen=True, kw_only=True):
+    """What a distribution is built on, and what it installs from. What is not known is empty."""
+
+    ids: tuple[str, ...] = ()
+    """os-release's ID_LIKE."""
+    codename: str = ""
+    """Of the Ubuntu or Debian release."""
+    repositories: tuple[str, ...] = ()
+    """Those of NVIDIA's that are enabled: `cuda` and `container-toolkit`."""
+
+
 class Host(Fact, frozen=True, kw_only=True):
     """`distro` and `distro_version` are os-release's ID and VERSION_ID. Sizes are bytes."""
 
@@ -44,6 +57,15 @@ class Host(Fact, frozen=True, kw_only=True):
     memory_total: int | None = None
     memory_available: int | None = None
     """What a new job can take: the lesser of the machine's and the cgroup's room."""
+    distro_base: DistroBase = DistroBase()
+
+    @property
+    def base(self) -> DistroBase:
+        """`distro_base`, which only refines advice: a snapshot without it skips no check."""
+        try:
+            return self.distro_base
+        except NotRecorded:
+            return DistroBase()
 
 
 def is_private(name: str) -> bool:

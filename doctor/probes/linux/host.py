@@ -1,13 +1,15 @@
 """The operating system, its package manager, and whether this is a container."""
 
 import os
+import re
 import shutil
 import sys
+from pathlib import Path
 
 from gpudoctor.core.declare import probe
 from gpudoctor.core.units import parse_version
-from gpudoctor.facts.host import Host
-from gpudoctor.system.text_files import cgroup_folders, fields, read
+from gpudoctor.facts.host import DistroBase, Host
+from gpudoctor.system.text_files import cgroup_folders, fields, names, read
 
 _MANAGERS = {"apt-get": "apt", "dnf": "dnf", "zypper": "zypper", "pacman": "pacman"}
 _CONTAINER_VARIABLES = {
@@ -17,6 +19,8 @@ _CONTAINER_VARIABLES = {
 }
 _CONTAINER_FILES = {"/.dockerenv": "docker", "/run/.containerenv": "podman"}
 _CGROUP_WORDS = {"kubepods": "kubernetes", "/docker/": "docker", "/lxc/": "lxc"}
+_REPOSITORY_FOLDERS = ("etc/apt/sources.list.d", "etc/yum.repos.d", "etc/zypp/repos.d")
+_REPOSITORIES = {"cuda": "/compute/cuda/repos/", "container-toolkit": "/libnvidia-container/stable/"}
 
 
 def _container() -> str | None:
@@ -52,6 +56,24 @@ def _glibc() -> tuple[int, ...]:
         return ()
 
 
+def _enabled_sources(root: Path) -> str:
+    """The package managers' added sources, without comments and what is switched off."""
+    files = (root / folder / name for folder in _REPOSITORY_FOLDERS for name in names(root / folder))
+    text = "\n\n".join(read(file) for file in files if file.suffix in (".list", ".sources", ".repo"))
+    entries = re.split(r"\n\s*\n|\n(?=\[)", re.sub(r"(?m)^[ \t]*#.*\n?", "", text))
+    return "\n".join(each for each in entries if not re.search(r"(?im)^enabled *[=:] *(0|no|false)", each))
+
+
+def read_distro_base(root: Path) -> DistroBase:
+    release, sources = fields(root / "etc/os-release", "="), _enabled_sources(root)
+    codenames = (release.get(f"{name}_CODENAME") for name in ("UBUNTU", "DEBIAN", "VERSION"))
+    return DistroBase(
+        ids=tuple(release.get("ID_LIKE", "").split()),
+        codename=next(filter(None, codenames), ""),
+        repositories=tuple(name for name, address in _REPOSITORIES.items() if address in sources),
+    )
+
+
 @probe("/etc/os-release, /proc and cgroups")
 def host() -> Host:
     release, uname = fields("/etc/os-release", "="), os.uname()
@@ -66,8 +88,10 @@ def host() -> Host:
         package_manager=next((name for command, name in _MANAGERS.items() if shutil.which(command)), None),
         container=_container(),
         wsl="microsoft" in read("/proc/version").lower(),
-        tegra=os.path.exists("/etc/nv_tegra_release"),
+        tegra=os.path.exists("/etc/nv_tegra_release")
+        or "nvidia,tegra" in read("/proc/device-tree/compatible"),
         cpus=len(os.sched_getaffinity(0)),
         memory_total=total,
         memory_available=available,
+        distro_base=read_distro_base(Path("/")),
     )

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from gpudoctor.core.declare import probe
 from gpudoctor.core.errors import Unavailable
-from gpudoctor.facts.driver import KernelDriver, KernelLog, PciDevice, Xid
+from gpudoctor.facts.driver import KernelDriver, KernelLog, KernelModule, PciDevice, Xid
+from gpudoctor.probes.linux.kernel_module import module_files, origin_of
 from gpudoctor.system.children import Deadline, run_command
 from gpudoctor.system.text_files import fields, names, read
 
@@ -22,6 +23,7 @@ _NVIDIA = "0x10de"
 _DISPLAY_CLASS, _BRIDGE_CLASS = "0x03", "0x0680"
 _MEMORY_DEVICES_MAJOR = 1  # /dev/null and its kin, which sandboxes mount over what they hide.
 _SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+_KIND_BY_LICENCE = {"Dual MIT/GPL": "open", "NVIDIA": "proprietary"}
 _DRIVER_VERSION = r"\b\d{3,4}\.\d+(?:\.\d+)?\b"
 
 
@@ -63,44 +65,67 @@ def _nodes(root: Path) -> dict[str, str]:
     return {f"/dev/{name}": _node_state(root / "dev" / name) for name in wanted}
 
 
-def _built_for(root: Path) -> Iterator[str]:
-    for release in names(root / "lib/modules"):
-        if re.search(r"/nvidia(-current(-open)?)?\.ko", read(root / "lib/modules" / release / "modules.dep")):
-            yield release
+def _loaded_kind(root: Path) -> str | None:
+    banner = read(root / "proc/driver/nvidia/version").partition("\n")[0]
+    if "Open Kernel Module" in banner:
+        return "open"
+    return "proprietary" if "Kernel Module" in banner else None
+
+
+def _modinfo(field: str, file: Path, deadline: Deadline) -> str:
+    modinfo = shutil.which("modinfo", path=f"/usr/sbin:/sbin:{os.defpath}")
+    return run_command([modinfo, "-F", field, str(file)], deadline.within(0.5)).output if modinfo else ""
+
+
+def _version_on_disk(file: Path, deadline: Deadline) -> str | None:
+    output = _modinfo("version", file, deadline)
+    return match[0] if (match := re.search(f"(?m)^{_DRIVER_VERSION}$", output)) else None
+
+
+def _module(root: Path, release: str, file: Path | None, deadline: Deadline) -> KernelModule:
+    module, kernels = origin_of(root, file), names(root / "lib/modules")
+    if file:
+        licence = _modinfo("license", file, deadline).strip()
+        version = _version_on_disk(file, deadline) or module.version
+        module = replace(module, version=version, kind=_KIND_BY_LICENCE.get(licence))
+    return replace(
+        module,
+        loaded_kind=_loaded_kind(root),
+        kernel_package=read(root / "lib/modules" / release / "pkgbase"),
+        kernel_is_removed=bool(kernels) and release not in kernels,
+    )
 
 
 def _secure_boot(root: Path) -> bool:
     return read(root / _SECURE_BOOT).endswith("\x01")
 
 
-def read_kernel_driver(root: Path) -> KernelDriver:
+def read_kernel_driver(root: Path, release: str, deadline: Deadline) -> KernelDriver:
+    """`release` is the running kernel's."""
     version, pci = _loaded_version(root), tuple(_pci(root))
+    # Each kernel's list of modules is long, so the others' are read only to tell why none is loaded.
+    files = module_files(root, only=release if version else None) if pci else {}
+    file = files.get(release) or next(reversed(files.values()), None)
+    module = _module(root, release, file, deadline) if pci else KernelModule()
     gpus = root / "proc/driver/nvidia/gpus"
     uuids = (fields(gpus / address / "information").get("GPU UUID", "") for address in names(gpus))
     suspends = read(root / "sys/power/suspend_stats/success")
     return KernelDriver(
         pci=pci,
         version=version,
-        built_for=tuple(_built_for(root)) if pci and not version else (),
+        installed_version=module.version if release in files else None,
+        built_for=() if version else tuple(files),
         uuids=tuple(uuids),
         nodes=_nodes(root),
         secure_boot=_secure_boot(root),
         suspends=int(suspends) if suspends.isdigit() else None,
+        module_details=module,
     )
 
 
-def _installed_version(deadline: Deadline) -> str | None:
-    modinfo = shutil.which("modinfo", path=f"/usr/sbin:/sbin:{os.defpath}")
-    if modinfo is None:
-        return None
-    output = run_command([modinfo, "-F", "version", "nvidia", "nvidia-current"], deadline.within(0.5)).output
-    return match[0] if (match := re.search(f"(?m)^{_DRIVER_VERSION}$", output)) else None
-
-
-@probe("/sys/bus/pci, /proc/driver/nvidia, /dev and modinfo")
+@probe("/sys/bus/pci, /proc/driver/nvidia, /dev, /lib/modules and modinfo")
 def kernel_driver(deadline: Deadline) -> KernelDriver:
-    found = read_kernel_driver(Path("/"))
-    return replace(found, installed_version=_installed_version(deadline)) if found.pci else found
+    return read_kernel_driver(Path("/"), os.uname().release, deadline)
 
 
 def parse_xids(records: Iterable[str], uptime: float) -> tuple[Xid, ...]:

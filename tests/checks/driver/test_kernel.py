@@ -17,6 +17,7 @@ from gpudoctor.facts.driver import (
     Failure,
     KernelDriver,
     KernelLog,
+    KernelModule,
     Limits,
     Lookup,
     Nvml,
@@ -27,12 +28,14 @@ from gpudoctor.facts.driver import (
 from gpudoctor.facts.host import Environment, Host
 from gpudoctor.fixes.scripts import script_files
 from gpudoctor.probes.linux.kernel import parse_xids, read_kernel_driver
+from gpudoctor.system.children import Deadline
 
 VERSION = "580.65.06"
 NODES = {"/dev/nvidia0": "ok", "/dev/nvidiactl": "ok", "/dev/nvidia-uvm": "ok"}
 BOUND, UNBOUND = (PciDevice("0000:01:00.0", driver="nvidia"),), (PciDevice("0000:01:00.0"),)
 REAL = DriverCopy(path="/usr/lib/x86_64-linux-gnu/libcuda.so.1", version=VERSION, via="ld.so.cache")
 UBUNTU = Host(kernel="6.8.0-2", distro="ubuntu", package_manager="apt")
+DKMS = KernelModule(origin="dkms")
 DOCKER = Host(container="docker")
 NOT_FOUND = CudaProof(failure=Failure("load", "load", detail="cannot open shared object file"))
 NO_NVML = Nvml(failure=Failure("load", "load"))
@@ -122,8 +125,9 @@ def test_one_fault_gives_one_root_cause(facts, expected):
     ("host", "fields", "command"),
     [
         (UBUNTU, {}, "as_root ubuntu-drivers install"),
-        (Host(distro="rocky", package_manager="dnf"), {}, "as_root dnf install -y cuda-drivers"),
-        (UBUNTU, {"built_for": ("6.8.0-1",)}, "as_root apt-get install -y linux-headers-6.8.0-2"),
+        (UBUNTU, {"built_for": ("6.8.0-1",)}, "# By hand: Update or reinstall the package"),
+        (UBUNTU, {"built_for": ("6.8.0-1",), "module_details": DKMS}, "as_root dkms autoinstall -k 6.8.0-2"),
+        (UBUNTU, {"module_details": DKMS}, "as_root apt-get install -y linux-headers-6.8.0-2"),
         (UBUNTU, {"built_for": ("6.8.0-2",)}, "as_root modprobe nvidia"),
         (UBUNTU, {"built_for": ("6.8.0-2",), "secure_boot": True}, "# By hand: Enrol"),
     ],
@@ -131,6 +135,65 @@ def test_one_fault_gives_one_root_cause(facts, expected):
 def test_the_fix_follows_why_the_module_is_not_loaded(host, fields, command):
     findings = judged(host, KernelDriver(pci=UNBOUND, **fields), *NO_DRIVER)
     assert command in script_files(findings)["fix.sh"]
+
+
+@pytest.mark.parametrize(
+    ("card", "version", "kind", "wanted"),
+    [
+        ("0x1b80", "595.45.04", None, "Pascal needs driver branch 580 at the latest"),
+        ("0x1b80", VERSION, "open", "with the proprietary kernel module"),
+        ("0x2901", VERSION, "proprietary", "with the open kernel module"),
+        ("0x2b85", "550.163.01", "open", "Blackwell needs driver 570 or later"),
+    ],
+)
+@pytest.mark.parametrize("built_for", ["6.8.0-1", "6.8.0-2"])
+def test_a_module_that_cannot_drive_the_card_is_not_loaded_or_rebuilt(card, version, kind, wanted, built_for):
+    module = KernelModule(origin="dkms", version=version, kind=kind)
+    unloaded = KernelDriver(pci=(PciDevice("0", card),), built_for=(built_for,), module_details=module)
+    (finding,) = judged(unloaded, *NO_DRIVER)
+    script = script_files([finding])["fix.sh"]
+    assert wanted in finding.evidence[-1].text
+    assert "# By hand: Remove the installed driver" in script
+    assert "modprobe" not in script and "dkms" not in script
+
+
+def test_a_module_that_serves_one_of_the_cards_is_loaded():
+    pci = (PciDevice("0", "0x128b"), PciDevice("1", "0x2684"), PciDevice("2", "0x1b80", driver="vfio-pci"))
+    (finding,) = judged(KernelDriver(pci=pci, installed_version=VERSION), *NO_DRIVER)
+    assert finding.fixes[0].commands[0].argv == ("modprobe", "nvidia")
+
+
+@pytest.mark.parametrize("nodes", [NODES, {}])
+@pytest.mark.parametrize(
+    ("on_disk", "advice"), [("proprietary", "(open module)"), ("open", "Reboot, to load")]
+)
+def test_a_loaded_proprietary_module_on_blackwell_is_named(nodes, on_disk, advice):
+    loaded = kernel(
+        pci=(PciDevice("0", "0x2901", driver="nvidia"),),
+        nodes=nodes,
+        installed_version=VERSION,
+        module_details=KernelModule(kind=on_disk, loaded_kind="proprietary"),
+    )
+    host = Host(distro="ubuntu", distro_version="24.04", package_manager="apt")
+    (finding,) = judged(host, loaded, init_returns(100), Nvml())
+    assert advice in finding.fixes[0].summary
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        NO_DRIVER,
+        (init_returns(803),),
+        (init_returns(804),),
+        (CudaProof(failure=Failure("crash", "cuInit")),),
+    ],
+)
+@pytest.mark.parametrize(("place", "word"), [({"tegra": True}, "JetPack"), ({"wsl": True}, "on Windows")])
+def test_a_jetson_and_wsl_get_no_desktop_driver(facts, place, word):
+    findings = judged(Host(distro="ubuntu", package_manager="apt", **place), *facts)
+    fixes = [fix for finding in findings for fix in finding.fixes]
+    assert word in fixes[-1].summary
+    assert not any(fix.commands for fix in fixes)
 
 
 def test_an_upgrade_without_a_reboot_asks_for_one():
@@ -166,7 +229,7 @@ def test_reading_the_kernels_files(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     (tmp_path / "sys/bus/pci/devices/0000:01:00.0/driver").symlink_to("../../drivers/nouveau")
-    found = read_kernel_driver(tmp_path)
+    found = read_kernel_driver(tmp_path, "6.8.0-2", Deadline.after(5))
     assert found.pci == (PciDevice("0000:01:00.0", driver="nouveau"),)
     assert (found.version, found.built_for, found.gpu_nodes) == (None, ("6.8.0-1",), [])
 
@@ -175,7 +238,7 @@ def test_reading_the_kernels_files(tmp_path):
         "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.178.04  Release Build\nGCC 12.3.0\n"
     )
     (tmp_path / "proc/driver/nvidia/version").write_text(banner)
-    assert read_kernel_driver(tmp_path).version == "580.178.04"
+    assert read_kernel_driver(tmp_path, "6.8.0-2", Deadline.after(5)).version == "580.178.04"
 
 
 @given(st.lists(st.tuples(st.integers(1, 200), st.integers(0, 10**9), st.text())))
