@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from gpudoctor.checks.libraries.driver_version import driver_evidence, update_driver
 from gpudoctor.checks.per_package import findings, framework_check, framework_rule
 from gpudoctor.checks.project import arch_findings
-from gpudoctor.checks.remedies import wheels
+from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.core.archs import Code, serves
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
@@ -13,7 +13,7 @@ from gpudoctor.core.findings import EnvChange, Finding, Fix, fail, finding, note
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
-from gpudoctor.data import arch_lists, cuda
+from gpudoctor.data import arch_lists, builds, cuda
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package
@@ -21,8 +21,7 @@ from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import ProjectBuild
 from gpudoctor.facts.target import Target
 
-# From this release cuDNN has no code for GPUs before Turing.
-_CUDNN_WITHOUT_VOLTA, _TURING = (9, 11), 75
+_CUDNN = "nvidia-cudnn-cu12"
 
 
 def codes(framework: Framework, kind: str | None = None) -> list[Code]:
@@ -63,14 +62,14 @@ def without_code(job: Job, framework: Framework) -> Iterator[Finding]:
         yield fail(
             f"{framework} has no code for this GPU, {gpus(unsupported)}",
             evidence=[("holds", holds), ("result", "the GPU is listed, and kernels fail: no kernel image")],
-            fixes=[wheels.framework(framework.name, job.python, job.target)],
+            fixes=suitable(job, framework.name),
         )
-    elif cudnn >= _CUDNN_WITHOUT_VOLTA and (old := [sm for sm in archs if sm < _TURING]):
-        replacement = wheels.framework(framework.name, job.python, job.target)
-        commands = wheels.install(job.python, "nvidia-cudnn-cu12<9.11")
+    elif cudnn and (
+        old := [sm for sm in archs if sm < builds.least_sm_of_library(_CUDNN, format_version(cudnn))]
+    ):
         yield fail(
             f"The cuDNN that {framework} gets, {format_version(cudnn)}, has no code for {gpus(old)}",
-            fixes=[replacement, Fix("Install a cuDNN from before 9.11", commands=commands)],
+            fixes=suitable(job, framework.name),
         )
 
 
@@ -133,7 +132,7 @@ def ptx_newer_than_driver(job: Job, framework: Framework) -> Iterator[Finding]:
                 update_driver(
                     cuda.paired_driver(framework.ptx_cuda), framework.ptx_cuda, job.target, job.host
                 ),
-                wheels.framework(framework.name, job.python, job.target),
+                *suitable(job, framework.name),
             ],
         )
 

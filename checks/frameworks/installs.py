@@ -9,19 +9,21 @@ from gpudoctor.checks.per_package import (
     predicted_by,
 )
 from gpudoctor.checks.remedies import wheels
+from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.core.declare import TopicLine, check, summary
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, Status, fail, finding, note, warn
 from gpudoctor.core.settings import FRAMEWORKS, Settings
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed, suggestion
-from gpudoctor.facts.frameworks import Framework
+from gpudoctor.facts.frameworks import Framework, Frameworks
 from gpudoctor.facts.host import Host
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Packages
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target
 
+_UNKNOWN = PythonEnvironment(executable="python3")
 _BUILDS = {"cpu": "CPU only", "other-gpu": "not for CUDA", "impostor": "hidden", "damaged": "damaged"}
 
 
@@ -90,7 +92,7 @@ def not_installed(
     packages: Packages | None,
     target: Target,
     settings: Settings,
-    _: Host,
+    host: Host,
 ) -> Iterator[Finding]:
     """A framework or package that `--require` names is not installed in the target interpreter.
 
@@ -112,7 +114,11 @@ def not_installed(
         listing = found or (python and python.distribution(name))
         evidence = [("python", python.executable if python else "none was found")]
         fixes = [
-            wheels.framework(name, python, target, force=True),
+            *suitable(
+                job or Job(python=python or _UNKNOWN, frameworks=Frameworks(), target=target, host=host),
+                name,
+                force=True,
+            ),
             Fix("Name another interpreter with --python"),
         ]
         if listing:
@@ -155,20 +161,20 @@ def ort_shadowed(job: Job, ort: Framework) -> Iterator[Finding]:
         evidence.append(("installed", listed(sharers)))
     if ort.wanted_by:
         evidence.append(("wanted", f"onnxruntime is required by {listed(ort.wanted_by)}"))
-    reinstall = wheels.framework(ort.name, job.python, job.target)
+    reinstall = suitable(job, ort.name)
     if ort.build == "cpu" and _hides_gpu_build(ort):
         yield fail(
             "The CPU wheel of onnxruntime is imported in the place of onnxruntime-gpu",
             evidence=[*evidence, ("result", "CUDAExecutionProvider is not among the available providers")],
-            fixes=[reinstall] if sharers else _unhide(ort),
+            fixes=reinstall if sharers else _unhide(ort),
         )
     elif ort.build == "cuda" and sharers:
         text = "onnxruntime-gpu shares its folder with another wheel, whose next update will replace it"
-        yield warn(text, evidence=evidence, fixes=[reinstall])
+        yield warn(text, evidence=evidence, fixes=reinstall)
     elif _lost_to_uninstall(job, ort):
         text = f"onnxruntime-gpu is listed as installed, but {ort.problem}"
         cause = ("cause", "uninstalling the CPU wheel removes the files that the two share")
-        yield fail(text, evidence=[cause], fixes=[reinstall])
+        yield fail(text, evidence=[cause], fixes=reinstall)
 
 
 def _lost_to_uninstall(job: Job, framework: Framework) -> bool:
@@ -196,9 +202,7 @@ def cpu_only(job: Job, framework: Framework) -> Iterator[Finding]:
             status,
             f"{framework} is built {what}" + (", and hides a build for CUDA" if hides else ""),
             evidence=_hidden(framework),
-            fixes=_unhide(framework)
-            if on_the_path
-            else [wheels.framework(framework.name, job.python, target)],
+            fixes=_unhide(framework) if on_the_path else suitable(job, framework.name),
         )
 
 
@@ -219,7 +223,7 @@ def shadowed(job: Job, framework: Framework) -> Iterator[Finding]:
         yield warn(
             f"{listed(framework.overwrite.distributions)} are installed in one folder",
             evidence=[("on disk", framework.overwrite.winner or "files of each")],
-            fixes=[wheels.framework(framework.name, job.python, job.target)],
+            fixes=suitable(job, framework.name),
         )
 
 
@@ -231,14 +235,14 @@ def damaged(job: Job, framework: Framework) -> Iterator[Finding]:
     files which are gone. PYTHONPATH that leads into another environment brings modules for another Python.
     """
     if framework.build == "damaged" and not _lost_to_uninstall(job, framework):
-        reinstall = wheels.framework(framework.name, job.python, job.target, force=True)
+        reinstall = suitable(job, framework.name, force=True)
         for_gpu = framework.cuda or framework.hides or framework.closed or job.requires(framework.name)
         yield (fail if for_gpu else warn)(
             f"{framework} cannot be imported: {framework.problem}",
             evidence=_hidden(framework),
             fixes=[wheels.make_readable(framework.location)]
             if framework.closed
-            else [*environment_fix(*framework.cure), reinstall],
+            else [*environment_fix(*framework.cure), *reinstall],
         )
 
 
@@ -252,7 +256,7 @@ def _mismatches(job: Job, framework: Framework) -> Iterator[Finding]:
                     ("problem", each.mismatch),
                     *([("imported", each.location)] if each.location else []),
                 ],
-                fixes=[wheels.framework(framework.name, job.python, job.target)],
+                fixes=suitable(job, framework.name),
             )
 
 

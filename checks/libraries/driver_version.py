@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from gpudoctor.checks.per_package import findings, framework_rule
 from gpudoctor.checks.project import base_images
-from gpudoctor.checks.remedies import wheels
+from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, fail, warn
-from gpudoctor.core.units import Version, format_version, parse_version
+from gpudoctor.core.units import Version, format_driver, format_version, parse_version
 from gpudoctor.data import cuda, gpu_generations
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.host import Environment, Host
@@ -19,8 +19,7 @@ from gpudoctor.facts.target import Target
 
 
 def driver_evidence(target: Target) -> tuple[str, str]:
-    # NVIDIA writes each later part with two digits, as in 575.64.03.
-    version = ".".join(f"{part:02}" for part in target.driver) + ", " if target.driver else ""
+    version = f"{format_driver(target.driver)}, " if target.driver else ""
     return "driver", f"{version}for CUDA up to {format_version(target.driver_cuda)}"
 
 
@@ -54,7 +53,7 @@ def _too_new_for_driver(job: Job, framework: Framework) -> Iterator[Finding]:
             f"{framework} is built for CUDA {format_version(framework.cuda)}, which this driver cannot run",
             evidence=[driver_evidence(job.target), ("imported", framework.location)],
             fixes=[
-                wheels.framework(framework.name, job.python, job.target),
+                *suitable(job, framework.name),
                 update_driver(cuda.oldest_driver(framework.cuda), framework.cuda, job.target, job.host),
             ],
         )

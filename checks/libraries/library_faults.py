@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from gpudoctor.checks.per_package import environment_fix
 from gpudoctor.checks.remedies import wheels
-from gpudoctor.core.findings import EnvChange, Finding, Fix, finding
+from gpudoctor.checks.remedies.frameworks import suitable
+from gpudoctor.core.findings import EnvChange, Finding, Fix, Grade, finding
 from gpudoctor.core.specifiers import release_of
 from gpudoctor.core.units import format_version, parse_version
 from gpudoctor.core.wording import listed
-from gpudoctor.data import cuda, table
+from gpudoctor.data import cuda, installers, table
 from gpudoctor.facts.frameworks import Fault, Framework, LibraryFolder
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package
@@ -151,7 +152,7 @@ def report(job: Job, framework: Framework, faults: Sequence[Fault], summary: str
 
 
 def _wheel_major(job: Job, framework: Framework) -> int:
-    return framework.cuda[0] if framework.cuda else wheels.cuda_major(job.target, job.python) or 12
+    return framework.cuda[0] if framework.cuda else wheels.cuda_major(job) or 12
 
 
 def install_wheels(job: Job, framework: Framework, faults: Sequence[Fault]) -> list[Fix]:
@@ -166,18 +167,16 @@ def install_wheels(job: Job, framework: Framework, faults: Sequence[Fault]) -> l
     if (cudnn := present.get("cudnn")) and cudnn.release[:1] != series[:1]:
         present["cudnn"] = None
     lost = sorted({f"{each.name}=={each.version}" for each in present.values() if each})
-    wanted = wheels.cuda_wheels([name for name, each in present.items() if not each], major, series[0])
+    lacking = [name for name, each in present.items() if not each]
+    wanted = wheels.for_these_gpus(job, installers.cuda_wheels(lacking, major, series[0]))
     commands = wheels.install(job.python, *wanted) if wanted else ()
     commands += wheels.reinstall(job.python, *lost) if lost else ()
     verb = "Install" if wanted else "Reinstall"
-    then = (
-        ", then check again: they may need to go on LD_LIBRARY_PATH"
-        if framework.name == "onnxruntime"
-        else ""
-    )
-    safe = not job.python.externally_managed
-    summary = f"{verb} {' '.join(wanted + lost)}{then}"
-    return [Fix(summary, "safe" if safe else "manual", commands=commands)] if commands else []
+    # The frameworks other than ONNX Runtime look in NVIDIA's wheels themselves.
+    is_blind = framework.name == "onnxruntime" or isinstance(framework, Package)
+    env = wheels.reach(job, libraries, major) if is_blind and wanted else ()
+    grade: Grade = "manual" if job.python.externally_managed else "safe"
+    return [Fix(f"{verb} {' '.join(wanted + lost)}", grade, env=env, commands=commands)] if commands else []
 
 
 def restore(job: Job, framework: Framework, faults: Sequence[Fault]) -> list[Fix]:
@@ -195,9 +194,9 @@ def restore(job: Job, framework: Framework, faults: Sequence[Fault]) -> list[Fix
     holders = {cuda.wheel(library, _wheel_major(job, framework)) for library in libraries}
     pins = [each for each in framework.pins if each.partition("=")[0].rstrip("<>~") in holders]
     if pins:
-        commands = wheels.reinstall(job.python, *pins)
+        commands = wheels.reinstall(job.python, *wheels.for_these_gpus(job, pins))
         return [Fix(f"Install {' '.join(pins)}, which {framework} asks for", "unsafe", commands=commands)]
-    return [wheels.framework(framework.name, job.python, job.target)]
+    return suitable(job, framework.name)
 
 
 def reach(job: Job, framework: Framework, faults: Sequence[Fault]) -> list[Fix]:

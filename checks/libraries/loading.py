@@ -9,12 +9,13 @@ from gpudoctor.checks.libraries import library_faults as library
 from gpudoctor.checks.libraries.old_libstdcxx import old_libstdcxx
 from gpudoctor.checks.per_package import findings, framework_check, framework_rule
 from gpudoctor.checks.remedies import wheels
+from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.checks.remedies.system_packages import install_library, update_libstdcxx
 from gpudoctor.core.declare import check, summary
 from gpudoctor.core.findings import Evidence, Finding, Fix, finding
 from gpudoctor.core.units import format_version, parse_version
 from gpudoctor.core.wording import listed
-from gpudoctor.data import cuda
+from gpudoctor.data import builds, cuda
 from gpudoctor.facts.extensions import Extensions
 from gpudoctor.facts.frameworks import CudaLibraries, Framework
 from gpudoctor.facts.job import Job
@@ -53,9 +54,9 @@ def major_mismatch(job: Job, framework: Framework) -> Iterator[Finding]:
         text = f"{framework} {built}, but the libraries here are of another major version"
         missing = [each for each in framework.faults if each.kind == "missing"]
         fixes = library.install_wheels(job, framework, missing)
-        other = wheels.framework(framework.name, job.python, job.target)
+        other = suitable(job, framework.name)
         # TensorFlow's extra brings its compiler too.
-        fixes = [other] if framework.name == "tensorflow" else [*fixes, other]
+        fixes = other if framework.name == "tensorflow" else [*fixes, *other]
         yield library.report(job, framework, faults, text, *fixes)
 
 
@@ -71,7 +72,7 @@ def runtime_not_installed(job: Job, framework: Framework) -> Iterator[Finding]:
     if faults := library.of("cuda-runtime-not-installed", job, framework):
         text = f"{framework} needs CUDA's libraries, which are not installed"
         if framework.name in ("tensorflow", "jax"):
-            fixes = [wheels.framework(framework.name, job.python, job.target)]
+            fixes = suitable(job, framework.name)
         else:
             fixes = library.install_wheels(job, framework, framework.faults)
         yield library.report(job, framework, faults, text, *fixes)
@@ -150,7 +151,11 @@ def cudnn_mixed(job: Job, framework: Framework) -> Iterator[Finding]:
     if faults := library.of("cudnn-mixed-copies", job, framework):
         text = f"{framework} gets cuDNN's parts from different copies"
         fixes = library.restore(job, framework, faults)
-        if "tensor_ir" in faults[0].library and framework.cuda:
+        if (
+            "tensor_ir" in faults[0].library
+            and framework.cuda
+            and not builds.library_bounds(job.target.archs)
+        ):
             whole = f"{cuda.wheel('cudnn', framework.cuda[0])}>={_FIRST_WHEEL_WITH_EVERY_PART},<10"
             commands = wheels.reinstall(job.python, whole)
             fixes = [Fix(f"Install {whole}, which lacks no part", "unsafe", commands=commands)]

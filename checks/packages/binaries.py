@@ -12,16 +12,17 @@ from gpudoctor.checks.per_package import (
     problem_rule,
 )
 from gpudoctor.checks.remedies import wheels
+from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.core.declare import TopicLine, check, summary
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Command, EnvChange, Finding, Fix, fail
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
+from gpudoctor.data.builds import FIRST_GLIBC_WITHOUT_EXECUTABLE_STACK
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package, Packages, Problem
 
-_FIRST_GLIBC_TO_REFUSE = (2, 41)
 _BUILD_AGAIN = (
     "Build it again with CUDA_HOME, FORCE_CUDA=1 and TORCH_CUDA_ARCH_LIST set, "
     "and pip's --no-build-isolation and --no-cache-dir"
@@ -114,7 +115,7 @@ def _needs_cuda_torch(job: Job, package: Package, problem: Problem) -> Finding:
     return fail(
         f"{package} needs a torch for CUDA, and {problem.found} is not built for it",
         evidence=[("file", problem.subject)],
-        fixes=[wheels.framework("torch", job.python, job.target)],
+        fixes=suitable(job, "torch"),
     )
 
 
@@ -139,7 +140,7 @@ def _hidden(_: Job, package: Package, problem: Problem) -> Finding:
 @problem_rule("package-version-conflict", "overwritten")
 def _overwritten(job: Job, package: Package, problem: Problem) -> Finding:
     again = f"{package.name}=={package.version}"
-    commands = (*wheels.uninstall(job.python, problem.subject), *wheels.reinstall(job.python, again))
+    commands = wheels.installer(job).replace([again], [problem.subject], [again])
     return fail(
         f"{problem.subject} has overwritten {package}, which installs into the same folder",
         evidence=[("file", problem.found)],
@@ -158,11 +159,16 @@ def numpy_abi(job: Job, package: Package, problem: Problem) -> Finding:
     where the module asks for numpy only when it is given an array. The requirements that a GPU package
     imports are read too.
     """
-    older = Fix("Install numpy<2", "unsafe", commands=wheels.install(job.python, "numpy<2"))
+    older = wheels.require(job, "numpy<2")
     built, newer = str(package), wheels.upgrade(package, job.python)
     if other := problem.wanted:
         built = f"{package} imports {other}, which"
-        newer = [Fix(f"Upgrade {other}", commands=wheels.install(job.python, "--upgrade", other))]
+        newer = [
+            Fix(
+                f"Upgrade {other}; a newer release may not cure it",
+                commands=wheels.installer(job).install("--upgrade", other),
+            )
+        ]
     return fail(
         f"{built} was built for numpy 1, and {problem.found} is installed",
         evidence=[("file", problem.subject)],
@@ -177,7 +183,7 @@ def executable_stack(job: Job, package: Package, problem: Problem) -> Finding | 
     The import fails with "cannot enable executable stack as shared object requires". Few libraries need
     one: the mark mostly comes from an assembly file that does not say otherwise.
     """
-    if job.host.glibc < _FIRST_GLIBC_TO_REFUSE or _ALLOWS_STACK in (
+    if job.host.glibc < FIRST_GLIBC_WITHOUT_EXECUTABLE_STACK or _ALLOWS_STACK in (
         job.environment.get("GLIBC_TUNABLES") or ""
     ):
         return None
@@ -194,7 +200,7 @@ def _too_old(job: Job, package: Framework) -> Iterator[Finding]:
     if isinstance(package, Package) and (old := [sm for sm in job.target.archs if sm < package.least_sm]):
         yield fail(
             f"{package} needs sm_{package.least_sm} or later, and this GPU is sm_{old[0]}",
-            fixes=[Fix(f"Use a newer GPU, or an older release of {package.name} that supports this one")],
+            fixes=[Fix(f"Use a newer GPU, or an older release of {package.name}, if one supports this GPU")],
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpudoctor.checks.libraries.driver_version import driver_evidence, update_driver
 from gpudoctor.checks.per_package import environment_fix, framework_rule, package_check, problem_rule
 from gpudoctor.checks.remedies import wheels
+from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.checks.remedies.system_packages import system_install
 from gpudoctor.core.findings import Command, EnvChange, Finding, Fix, fail
 from gpudoctor.core.units import format_version
@@ -116,7 +117,7 @@ def _ptxas_against_gpu(job: Job, package: Framework) -> Iterator[Finding]:
             yield fail(
                 f"{package} uses a ptxas of CUDA {format_version(ptxas.version)}, which {why}",
                 evidence=[("file", ptxas.path)],
-                fixes=_unset(ptxas.variable) or [wheels.framework("torch", job.python, job.target)],
+                fixes=_unset(ptxas.variable) or suitable(job, "torch"),
             )
 
 
@@ -182,7 +183,7 @@ def _other_nvcc(_: Job, package: Package, problem: Problem) -> Finding:
 
 @problem_rule("cuda-runtime-not-installed", "no-nvvm", topic="libraries")
 def _no_nvvm(job: Job, package: Package, problem: Problem) -> Finding:
-    wanted = f"numba-cuda[cu{wheels.cuda_major(job.target, job.python) or 12}]"
+    wanted = f"numba-cuda[cu{wheels.cuda_major(job) or 12}]"
     return fail(
         f"{package} compiles its kernels with NVVM, which is not installed",
         evidence=[("searched", f"NVIDIA's wheels and {problem.found}")],

@@ -2,6 +2,7 @@
 
 from gpudoctor.checks.per_package import package_check
 from gpudoctor.checks.remedies import wheels
+from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.core.findings import Finding, Fix, fail
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package, Problem
@@ -16,7 +17,7 @@ def dependency_missing(job: Job, package: Package, problem: Problem) -> Finding:
     """
     if problem.kind == "no-requirement":
         wanted = problem.subject + problem.wanted
-        fix = Fix(f"Install {wanted}", "unsafe", commands=wheels.install(job.python, wanted))
+        fix = wheels.require(job, wanted)
         return fail(f"{package} requires {problem.subject}, which is not installed", fixes=[fix])
     if problem.kind == "placeholder":
         return fail(
@@ -27,12 +28,12 @@ def dependency_missing(job: Job, package: Package, problem: Problem) -> Finding:
         fix = Fix(f"Install {problem.subject}", "safe", commands=wheels.install(job.python, problem.subject))
         return fail(f"{package} runs {problem.subject} as it compiles, which is not installed", fixes=[fix])
     if problem.subject == "torch":
-        fix = wheels.framework("torch", job.python, job.target)
+        fixes = suitable(job, "torch")
     elif problem.wanted:
-        fix = Fix(f"Install {problem.wanted}", "unsafe", commands=wheels.install(job.python, problem.wanted))
+        fixes = [wheels.require(job, problem.wanted)]
     else:
-        fix = Fix(f"Install the package that has the module {problem.subject}")
-    return fail(f"{package} imports {problem.subject}, which is not installed", fixes=[fix])
+        fixes = [Fix(f"Install the package that has the module {problem.subject}")]
+    return fail(f"{package} imports {problem.subject}, which is not installed", fixes=fixes)
 
 
 @package_check("package-version-conflict", "conflict", "no-name", "unaccepted")
@@ -45,14 +46,14 @@ def version_conflict(job: Job, package: Package, problem: Problem) -> Finding:
     """
     if problem.kind == "unaccepted":
         wanted = package.name + problem.wanted
-        fix = Fix(f"Install {wanted}", "unsafe", commands=wheels.install(job.python, wanted))
+        fix = wheels.require(job, wanted)
         return fail(f"{package} does not go with {problem.subject}, which requires {wanted}", fixes=[fix])
     other, upgrade = f"{problem.subject} {problem.found}", wheels.upgrade(package, job.python)
     if problem.kind == "no-name":
         advice = Fix(f"Install the release of {problem.subject} that {package} was made for")
         return fail(f"{package} imports {problem.wanted}, which {other} lacks", fixes=[*upgrade, advice])
     wanted = problem.subject + problem.wanted
-    install = Fix(f"Install {wanted}", "unsafe", commands=wheels.install(job.python, wanted))
+    install = wheels.require(job, wanted)
     # Replacing a framework breaks whatever else was built for it.
     fixes = [*upgrade, install] if job.framework(problem.subject) else [install, *upgrade]
     return fail(f"{package} requires {wanted}, and {other} is installed", fixes=fixes)

@@ -14,23 +14,24 @@ from gpudoctor.facts.toolchain import Toolkit
 # The last release of each major version that is widely packaged, newest first.
 _RELEASES = ((13, 0), (12, 9), (11, 8))
 _NVIDIA_REPOSITORY = "from NVIDIA's package repository"
-# A part's name in NVIDIA's repositories and conda-forge, and its wheel. `{}` is `dev` or `devel`.
+# A part's name in NVIDIA's repositories and conda-forge, where `{}` is `dev` or `devel`; and the extra of the
+# wheel cuda-toolkit that brings it.
 _PARTS = {
-    "cudart": ("cuda-cudart-{}", "nvidia-cuda-runtime"),
-    "cudart_static": ("cuda-cudart-{}", "nvidia-cuda-runtime"),
+    "cudart": ("cuda-cudart-{}", "cudart"),
+    "cudart_static": ("cuda-cudart-{}", "cudart"),
     "cuda": ("cuda-driver-{}", ""),
-    "nvidia-ml": ("cuda-nvml-{}", "nvidia-nvml-dev"),
-    "cccl": ("cuda-cccl", "nvidia-cuda-cccl"),
-    "nvcc": ("cuda-nvcc", "nvidia-cuda-nvcc"),
-    "nvrtc": ("cuda-nvrtc-{}", "nvidia-cuda-nvrtc"),
-    "profiler": ("cuda-profiler-api", "nvidia-cuda-profiler-api"),
-    "cublas": ("libcublas-{}", "nvidia-cublas"),
-    "cublasLt": ("libcublas-{}", "nvidia-cublas"),
-    "cusparse": ("libcusparse-{}", "nvidia-cusparse"),
-    "cusolver": ("libcusolver-{}", "nvidia-cusolver"),
-    "curand": ("libcurand-{}", "nvidia-curand"),
-    "cufft": ("libcufft-{}", "nvidia-cufft"),
-    "npp": ("libnpp-{}", "nvidia-npp"),
+    "nvidia-ml": ("cuda-nvml-{}", "nvml"),
+    "cccl": ("cuda-cccl", "cccl"),
+    "nvcc": ("cuda-nvcc", "nvcc"),
+    "nvrtc": ("cuda-nvrtc-{}", "nvrtc"),
+    "profiler": ("cuda-profiler-api", "profiler"),
+    "cublas": ("libcublas-{}", "cublas"),
+    "cublasLt": ("libcublas-{}", "cublas"),
+    "cusparse": ("libcusparse-{}", "cusparse"),
+    "cusolver": ("libcusolver-{}", "cusolver"),
+    "curand": ("libcurand-{}", "curand"),
+    "cufft": ("libcufft-{}", "cufft"),
+    "npp": ("libnpp-{}", "npp"),
 }
 
 
@@ -69,7 +70,7 @@ def install_part(context: BuildContext, toolkit: Toolkit, part: str) -> Fix:
         return _install_add_on(context, toolkit, part)
     if part not in _PARTS:
         return Fix(f"Install the development files of {part}")
-    package, wheel = _PARTS[part]
+    package, extra = _PARTS[part]
     name, version = package.format("dev"), format_version(toolkit.version[:2])
     if toolkit.layout == "conda":
         commands = conda_install(toolkit.root, name, f"cuda-version={version}")
@@ -77,9 +78,10 @@ def install_part(context: BuildContext, toolkit: Toolkit, part: str) -> Fix:
     if toolkit.layout == "distro":
         commands = system_install(context.host, apt="nvidia-cuda-dev")
         return Fix("Install the distribution's CUDA development files", "safe", commands=commands)
-    if toolkit.layout == "pip" and wheel:
-        requirement = f"{wheel}=={version}.*" if package.startswith("cuda-") else wheel
-        return Fix(f"Install {wheel}", "safe", commands=wheels.install(context.python, requirement))
+    if toolkit.layout == "pip" and extra:
+        # A part has its own version, which only the toolkit's metapackage knows.
+        requirement = f"cuda-toolkit[{extra}]=={version}.*"
+        return Fix(f"Install {requirement}", "safe", commands=wheels.install(context.python, requirement))
     suffix = version.replace(".", "-")
     commands = _system(context, f"{package}-{suffix}")
     return Fix(f"Install {name}-{suffix} {_NVIDIA_REPOSITORY}", commands=commands)

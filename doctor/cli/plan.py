@@ -9,7 +9,8 @@ import click
 
 from gpudoctor.cli import options
 from gpudoctor.cli.stdout import stdout_to_stderr
-from gpudoctor.commands import plan
+from gpudoctor.commands.plan.flow import plan
+from gpudoctor.commands.plan.inputs import Options
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.stored import to_json
 from gpudoctor.core.units import Version, parse_version
@@ -110,7 +111,7 @@ def command(
     if out and out.exists() and any(map(out.samefile, (*files, *constraint_files))):
         raise InputError(f"--out would overwrite {out}, which is an input")
     settings, stored = options.settings_from(flags)
-    chosen = plan.Options(
+    chosen = Options(
         packages=packages,
         files=files,
         constraint_files=constraint_files,
@@ -126,6 +127,6 @@ def command(
         timeout=seconds,
     )
     with stdout_to_stderr():
-        report = plan.plan(settings, stored, chosen, _progress)
+        report = plan(settings, stored, chosen, _progress)
     print(to_json(report) if format == "json" else render(report, Terminal.of()))
     sys.exit(report.exit_code)

@@ -77,3 +77,10 @@ def admits(specifier: str, version: str) -> bool:
         return any(SpecifierSet(public).contains(each, prereleases=True) for each in candidates)
     except ValueError:
         return True
+
+
+def can_meet(*specifiers: str) -> bool:
+    """Whether some version meets them all. If one does, so does one at a bound or just past it."""
+    bounds = [bound.removesuffix(".*") for each in specifiers for _, bound in clauses(each)]
+    near = (format_version((*release_of(each), 0, 0, 0, 0)[:4]) + ".1" for each in bounds)
+    return any(all(admits(each, version) for each in specifiers) for version in ("0", *bounds, *near))

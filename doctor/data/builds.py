@@ -14,10 +14,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpudoctor.core.archs import Code, serves
-from gpudoctor.core.specifiers import admits, is_same_version, lowest, ordered, release_of
+from gpudoctor.core.specifiers import admits, can_meet, is_same_version, lowest, ordered, release_of
 from gpudoctor.core.units import Version, format_version
 from gpudoctor.core.wording import listed
-from gpudoctor.data import cuda, table
+from gpudoctor.data import cuda, package_records, table
+from gpudoctor.facts.frameworks import Framework
+from gpudoctor.facts.host import Host
+from gpudoctor.facts.packages import Package
+from gpudoctor.facts.target import Target
 
 FIRST_GLIBC_WITHOUT_EXECUTABLE_STACK = (2, 41)
 TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
@@ -198,17 +202,52 @@ def fault(build: Build, machine: Machine) -> Fault | None:
 def runs(build: Build, machine: Machine) -> bool:
     """Whether it installs, has no fault, and accepts releases of NVIDIA's libraries that have none."""
     bounds = library_bounds(machine.archs)
-    floors = {name: lowest(each) or (0,) for name, each in build.requires.items() if name in bounds}
     return (
         build.installs_on(machine)
         and fault(build, machine) is None
-        and all(admits(bounds[name][0], format_version(floor)) for name, floor in floors.items())
+        and all(can_meet(build.requires.get(name, ""), bound) for name, (bound, _) in bounds.items())
+    )
+
+
+def lacks_cuda_of(build: Build, torch: Build) -> Version:
+    """torch's CUDA, in as many parts as matter, if the build must match it and does not."""
+    if build.links_torch and build.cuda and torch.cuda and build.cuda[0] != torch.cuda[0]:
+        return torch.cuda[:1]
+    record = (
+        package_records.find(package_records.load(), build.name, build.version) if build.per_cuda else None
+    )
+    length = 1 if record and record.nearest_cuda else 2
+    has = not build.per_cuda or torch.cuda[:length] in (each[:length] for each in build.per_cuda)
+    return () if has else torch.cuda[:length]
+
+
+def machine_of(target: Target, host: Host, python: Version) -> Machine:
+    return Machine(
+        archs=target.archs,
+        driver_cuda=target.driver_cuda or cuda.cuda_of_driver(target.driver),
+        cpu=host.machine,
+        python=python,
+        glibc=host.glibc,
+        tegra=host.tegra and not target.described,
+    )
+
+
+def of_installed(name: str, found: Framework) -> Build:
+    """What `check` read of the distribution `name`, which is `found` or a part of it."""
+    return Build(
+        name=name,
+        version=found.version,
+        for_gpu=found.build == "cuda" and found.has_binaries,
+        cuda=found.cuda,
+        code=found.code,
+        ptx_cuda=found.ptx_cuda,
+        least_sm=found.least_sm if isinstance(found, Package) else 0,
     )
 
 
 def preference(build: Build, machine: Machine) -> tuple[Version, bool, Version]:
     """Greater is better: a newer release, and then the newest CUDA that the driver fully supports."""
-    is_supported = build.cuda <= (machine.driver_cuda or build.cuda)
+    is_supported = build.cuda[:2] <= (machine.driver_cuda or build.cuda)
     return (
         release_of(build.version),
         is_supported,

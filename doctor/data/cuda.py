@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import pairwise
 
 from gpudoctor.core.units import Version, parse_version
 from gpudoctor.data import table
@@ -56,12 +55,6 @@ def usable_majors(archs: Iterable[int], driver_cuda: Version) -> list[int]:
     return [each for each in runs if not dropped(archs, (each, 0))]
 
 
-def with_drivers(archs: Iterable[int]) -> list[Version]:
-    """The versions whose drivers serve these GPUs, ascending. A GPU outlives its last CUDA by one release."""
-    every = sorted(map(parse_version, table("cuda")["driver"]))
-    return [each for before, each in pairwise([(), *every]) if not dropped(archs, before)]
-
-
 def soname(library: str, major: int) -> str:
     """The file that holds `library`, such as `cufft`, in a major version of CUDA."""
     suffixes = table("cuda")["soname"][library]
@@ -98,3 +91,10 @@ def wheel(library: str, major: int) -> str | None:
     if name and (major < FIRST_WITHOUT_WHEEL_SUFFIX or library in data["wheels"]["suffixed"]):
         return f"{name}-cu{major}"
     return name
+
+
+def wheel_folder(library: str, major: int) -> str | None:
+    """Where that wheel puts it, below site-packages."""
+    name = wheel(library, major)
+    own = name.removeprefix("nvidia-").removesuffix(f"-cu{major}").replace("-", "_") if name else ""
+    return name and f"nvidia/{own if name.endswith(f'-cu{major}') else f'cu{major}'}/lib"

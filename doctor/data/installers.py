@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpudoctor.core.findings import Command
 from gpudoctor.core.units import parse_version
 from gpudoctor.data import cuda, table
+from gpudoctor.data.builds import Build
 from gpudoctor.facts.python import PythonEnvironment
 
 Commands = tuple[Command, ...]
@@ -55,6 +56,13 @@ def cuda_wheels(libraries: Iterable[str], major: int, cudnn: int = 9) -> list[st
         elif name:
             requirements.append(name)
     return sorted(set(requirements))
+
+
+def wheels_for(build: Build) -> list[str]:
+    """NVIDIA's wheels of the libraries that it needs. What links torch gets torch's."""
+    if build.links_torch or build.cuda < (cuda.FIRST_WITH_MINOR_COMPATIBILITY,):
+        return []
+    return cuda_wheels(build.libraries, build.cuda[0], 8 if build.cuda[0] < 12 else 9)
 
 
 class Installer(NamedTuple):

@@ -51,6 +51,7 @@ class Record(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     name: str = ""
     distributions: tuple[str, ...] = ()
     install: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()
     framework: bool = False
     inside: str = ""
     modules: tuple[str, ...] | None = None

@@ -18,7 +18,7 @@ Judge = Callable[[Build], Fault | None]
 
 
 class Constraint(Struct, frozen=True):
-    """`adds` is true where it is installed only for this reason, and `keeps` where that is to spare what is there."""
+    """With `adds`, it is installed for this reason alone. With `keeps`, the reason is what is installed."""
 
     requirement: str
     reason: str
@@ -131,37 +131,22 @@ def _bounds(found: Resolution) -> Iterator[Remedies]:
             yield (Constraint(name + specifier, reason),)
 
 
-def _mismatch(build: Build, torch: Build) -> str:
-    if not torch.cuda:
-        return ""
-    if build.links_torch and build.cuda and build.cuda[0] != torch.cuda[0]:
-        return f"CUDA {torch.cuda[0]}"
-    if build.per_cuda and torch.cuda[:2] not in build.per_cuda:
-        return f"CUDA {format_version(torch.cuda[:2])}"
-    return ""
-
-
 def _against_torch(found: Resolution, build: Build, torch: Build) -> Iterator[Remedies]:
     """Either can move: the one that is for the newer CUDA is tried first, since it has older releases."""
-    takes_nearest = found.records.get(build.name, Record()).nearest_cuda
-    if not _mismatch(build, torch) or (
-        takes_nearest and torch.cuda[:1] in {each[:1] for each in build.per_cuda}
-    ):
+    if not builds.lacks_cuda_of(build, torch):
         return
-
     is_newer = (build.cuda or max(build.per_cuda)) > torch.cuda
 
     def own(each: Build) -> Fault | None:
-        lacks = _mismatch(each, torch)
-        return (
-            Fault("cuda-major-mismatch", f"has no build for torch's {lacks}", not is_newer) if lacks else None
-        )
+        lacks = builds.lacks_cuda_of(each, torch)
+        reason = f"has no build for torch's CUDA {format_version(lacks)}"
+        return Fault("cuda-major-mismatch", reason, not is_newer) if lacks else None
 
-    def torchs(each: Build) -> Fault | None:
+    def of_torch(each: Build) -> Fault | None:
         reason = f"is for another CUDA than {build}"
-        return Fault("cuda-major-mismatch", reason, is_newer) if _mismatch(build, each) else None
+        return Fault("cuda-major-mismatch", reason, is_newer) if builds.lacks_cuda_of(build, each) else None
 
-    both = (_excluding(found, build, own), _excluding(found, torch, torchs))
+    both = (_excluding(found, build, own), _excluding(found, torch, of_torch))
     yield both if is_newer else both[::-1]
 
 
@@ -188,16 +173,13 @@ def _one_cuda(found: Resolution) -> Iterator[Remedies]:
 
 
 def _lacking_libraries(found: Resolution) -> Iterator[Remedies]:
+    tried = {each.requirement for each in found.constraints}
     for build in found.vital_builds:
-        if not build.cuda or build.cuda[0] < cuda.FIRST_WITH_MINOR_COMPATIBILITY or build.links_torch:
-            continue
-        series = 8 if build.cuda[0] < 12 else 9
-        for library in build.libraries:
-            for line in installers.cuda_wheels([library], build.cuda[0], series):
-                name = installers.name_of(line)
-                has = name in found.resolved and admits(line[len(name) :], found.resolved[name].version)
-                if not has and not any(each.requirement == line for each in found.constraints):
-                    yield (Constraint(line, f"{build} needs lib{library}, and does not bring it", adds=True),)
+        for line in installers.wheels_for(build):
+            name = installers.name_of(line)
+            has = name in found.resolved and admits(line[len(name) :], found.resolved[name].version)
+            if not has and line not in tried:
+                yield (Constraint(line, f"{build} needs it, and does not bring it", adds=True),)
 
 
 def among_themselves(found: Resolution) -> list[Remedies]:

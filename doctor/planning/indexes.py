@@ -26,7 +26,7 @@ class Indexes(Struct, frozen=True, kw_only=True):
     find_links: tuple[str, ...] = ()
     no_index: bool = False
     merged: bool = False
-    """True where the newest version on any index is taken, as pip does. uv stops at the first that has one."""
+    """True where the newest version on any index is taken, as by pip; uv stops at the first."""
 
     def then(self, other: "Indexes") -> "Indexes":
         """These, with `other` taking precedence."""
@@ -56,13 +56,17 @@ class Indexes(Struct, frozen=True, kw_only=True):
             return left
         return replace(left, default=_url(extra[-1]) if extra else "", extra=extra[:-1], no_index=not extra)
 
-    def options(self, tool: str) -> list[str]:
-        """For a command that is printed, so without logins."""
-        words = ["--no-index"] if self.no_index else []
+    @property
+    def pairs(self) -> list[tuple[str, ...]]:
+        """Each option with its value. They are printed, so they have no logins."""
         pairs = [("--index-url", self.default)] if self.default else []
         pairs += [("--extra-index-url", each) for each in self.extra]
         pairs += [("--find-links", each) for each in self.find_links]
-        words += [word for flag, url in pairs for word in (flag, without_login(_url(url)))]
+        shown: list[tuple[str, ...]] = [(flag, without_login(_url(url))) for flag, url in pairs]
+        return [("--no-index",), *shown] if self.no_index else shown
+
+    def options(self, tool: str) -> list[str]:
+        words = [word for pair in self.pairs for word in pair]
         if tool == "uv" and self.merged and self.extra:
             words += ["--index-strategy", "unsafe-best-match"]
         return words
@@ -110,9 +114,11 @@ def _pip_files(prefix: str) -> Iterator[str | Path]:
     if named == os.devnull:
         return
     *system, user = _config_folders()
-    yield from (*(each / "pip/pip.conf" for each in system), "/etc/pip.conf")
+    yield from (each / "pip/pip.conf" for each in system)
+    yield "/etc/pip.conf"
     if not os.path.exists(named):
-        yield from (os.path.expanduser("~/.pip/pip.conf"), user / "pip/pip.conf")
+        yield os.path.expanduser("~/.pip/pip.conf")
+        yield user / "pip/pip.conf"
     yield from filter(None, (prefix and f"{prefix}/pip.conf", named))
 
 

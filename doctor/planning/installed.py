@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
 
+from msgspec.structs import replace
 from packaging.version import VERSION_PATTERN, Version
 
 from gpudoctor.core.specifiers import admits, canonical, release_of
 from gpudoctor.data import builds
 from gpudoctor.data.builds import Build, Machine
-from gpudoctor.facts.frameworks import Framework, Frameworks
-from gpudoctor.facts.packages import Package, Packages
+from gpudoctor.facts.frameworks import Frameworks
+from gpudoctor.facts.packages import Packages
 from gpudoctor.facts.python import Distribution, PythonEnvironment
 from gpudoctor.packages.distributions.site import Site
 from gpudoctor.system import text_files
@@ -47,8 +48,11 @@ class Installed(NamedTuple):
             if _is_valid(each.version) and name.replace("-", "").isalnum() and name.isascii()
         }
 
-    def write_stand_ins(self, folder: Path) -> None:
-        """Wheels of metadata alone, so that the resolver can keep a build that no index at hand has."""
+    def write_stand_ins(self, folder: Path) -> tuple[str, ...]:
+        """Wheels of metadata alone, so that the resolver can keep a build that no index at hand has.
+
+        Gives the folder's URL, if there are any.
+        """
         folder.mkdir()
         for name in self.working.keys() & self.preferred.keys():
             own = self.distributions[name]
@@ -56,6 +60,7 @@ class Installed(NamedTuple):
                 stem = f"{name.replace('-', '_')}-{Version(own.version)}"
                 with ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
                     wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
+        return (folder.as_uri(),) if any(folder.iterdir()) else ()
 
 
 def _is_valid(version: str) -> bool:
@@ -66,26 +71,14 @@ def is_from_index(distribution: Distribution) -> bool:
     return distribution.installer != "conda" and not os.path.exists(f"{distribution.info}/direct_url.json")
 
 
-def _build(name: str, version: str, found: Framework) -> Build:
-    return Build(
-        name=name,
-        version=version,
-        for_gpu=found.build == "cuda" and found.has_binaries,
-        cuda=found.cuda,
-        code=found.code,
-        ptx_cuda=found.ptx_cuda,
-        least_sm=found.least_sm if isinstance(found, Package) else 0,
-    )
-
-
 def _builds(frameworks: Frameworks, packages: Packages, every: Mapping[str, Distribution]) -> Iterator[Build]:
     by_name = {each.name: each for each in frameworks.installed}
     for each in packages.installed:
-        yield _build(each.name, each.version, by_name.get(each.part_of, each))
+        yield replace(builds.of_installed(each.name, by_name.get(each.part_of, each)), version=each.version)
     # A framework's build for the CPU is no GPU package.
-    for name, each in by_name.items():
-        if each.build != "cuda" and name in every and name in builds.names():
-            yield _build(name, every[name].version, each)
+    for name, framework in by_name.items():
+        if framework.build != "cuda" and name in every and name in builds.names():
+            yield builds.of_installed(name, framework)
 
 
 def _needs(site: Site) -> Iterator[Need]:

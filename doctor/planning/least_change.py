@@ -1,6 +1,7 @@
 """When nothing can work: the single changes after which something would."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Literal
 
@@ -9,15 +10,20 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from gpudoctor.core.specifiers import canonical
-from gpudoctor.core.units import format_version
-from gpudoctor.data import cuda
+from gpudoctor.core.specifiers import admits, canonical
+from gpudoctor.core.units import format_version, parse_version
+from gpudoctor.core.wording import listed
+from gpudoctor.data import builds, cuda, table
+from gpudoctor.data.builds import Machine
 from gpudoctor.planning.request import Request
 from gpudoctor.planning.resolver import UnknownName
 from gpudoctor.planning.search import NoSolution, Solution
+from gpudoctor.planning.sources import driver_refusal
 
 _PYTHONS = range(8, 15)
 _MOST_PINS = 8
+_FOLLOWS = re.compile(r"nvidia-|cuda-|triton|jax")
+"""What a frozen list pins because a GPU package does."""
 
 Kind = Literal["pin", "python", "driver"]
 Solve = Callable[[Request], Solution]
@@ -37,31 +43,55 @@ def _solved(solve: Solve, request: Request) -> Solution | None:
     return None
 
 
-def _unpinned(line: str) -> str:
+def _with_specifier(line: str, specifier: str = "") -> str:
     requirement = Requirement(line)
-    requirement.specifier = SpecifierSet()
+    requirement.specifier = SpecifierSet(specifier)
     return str(requirement)
 
 
-def _pins(solve: Solve, request: Request, failure: NoSolution) -> Iterator[Change]:
-    """Those that the failure names are tried first."""
-    said = canonical(" ".join([str(failure), *(each.requirement for each in failure.state.constraints)]))
-    pins = [each for each in (*request.requirements, *request.constraints) if Requirement(each).specifier]
-    pins.sort(key=lambda each: canonical(Requirement(each).name) not in said)
-    for pin in pins[:_MOST_PINS]:
-        loose = replace(
-            request,
-            requirements=tuple(_unpinned(each) if each == pin else each for each in request.requirements),
-            constraints=tuple(each for each in request.constraints if each != pin),
-        )
-        if solution := _solved(solve, loose):
-            resolved = solution.found.resolved
+def _nearest(pin: str, machine: Machine) -> Iterator[str]:
+    """The release of the table that runs and is nearest to a pin; and then any release."""
+    asked = Requirement(pin)
+    rows = [each for each in builds.releases(canonical(asked.name), machine.cpu) if not each.index]
+    places = [at for at, each in enumerate(rows) if admits(str(asked.specifier), each.version)]
+    running = [at for at, each in enumerate(rows) if builds.runs(each, machine) and at not in places]
+    if places and running:
+        nearest = min(running, key=lambda at: min(abs(at - each) for each in places))
+        yield _with_specifier(pin, f"=={rows[nearest].version}")
+    yield _with_specifier(pin)
+
+
+def _with_pins(solve: Solve, request: Request, new: Mapping[str, str]) -> Iterator[Change]:
+    changed = replace(
+        request,
+        requirements=tuple(new.get(each, each) for each in request.requirements),
+        constraints=tuple(new.get(each, each) for each in request.constraints),
+    )
+    if solution := _solved(solve, changed):
+        resolved, found = solution.found.resolved, {}
+        for pin in new:
             name = canonical(Requirement(pin).name)
-            own = resolved.get(name) or next(
-                (each for each in resolved.values() if each.name.startswith(name)), None
+            alike = (each for other, each in resolved.items() if other.startswith(f"{name}-"))
+            own = resolved.get(name) or next(alike, None)
+            if own and not admits(str(Requirement(pin).specifier), own.version):
+                found[pin] = f"{name}=={own.version}"
+        if found:
+            yield Change(
+                "pin", " ".join(found.values()), f"Change {listed(f'{a} to {b}' for a, b in found.items())}"
             )
-            to = f"{name}=={own.version}" if own else name
-            yield Change("pin", to, f"Change {pin} to {to}")
+
+
+def _pins(solve: Solve, request: Request, failure: NoSolution) -> Iterator[Change]:
+    """One pin, those that the failure names first; else the pins of the GPU packages together."""
+    said = canonical(" ".join([str(failure), *(each.requirement for each in failure.state.constraints)]))
+    lines = (*request.requirements, *request.constraints)
+    pins = {each: canonical(Requirement(each).name) for each in lines if Requirement(each).specifier}
+    for pin in sorted(pins, key=lambda each: pins[each] not in said)[:_MOST_PINS]:
+        for line in _nearest(pin, request.machine):
+            yield from _with_pins(solve, request, {pin: line})
+    for_gpu = [each for each, name in pins.items() if name in builds.names() or _FOLLOWS.match(name)]
+    if for_gpu[1:]:
+        yield from _with_pins(solve, request, {each: _with_specifier(each) for each in for_gpu})
 
 
 def _pythons(solve: Solve, request: Request) -> Iterator[Change]:
@@ -72,24 +102,32 @@ def _pythons(solve: Solve, request: Request) -> Iterator[Change]:
 
 
 def _drivers(solve: Solve, request: Request) -> Iterator[Change]:
-    """The first driver of each later CUDA, and the newest for the card, which compiles any PTX."""
-    machine = request.machine
-    if not machine.driver_cuda:
+    """The oldest driver that would do, of those that serve the card."""
+    own = request.machine
+    every = [replace(own, driver_cuda=each) for each in sorted(map(parse_version, table("cuda")["driver"]))]
+    serving = [each for each in every if own.driver_cuda and not driver_refusal(each)]
+    left = [each for each in serving if each.driver_cuda > own.driver_cuda[:2]]
+    left = left or (serving[-1:] if driver_refusal(own) else [])
+    if not left or not _solved(solve, replace(request, machine=left[-1])):
         return
-
-    def solved(version: tuple[int, ...]) -> bool:
-        return bool(_solved(solve, replace(request, machine=replace(machine, driver_cuda=version))))
-
-    later = [each for each in cuda.with_drivers(machine.archs) if each > machine.driver_cuda[:2]]
-    if not later or not solved(later[-1]):
-        return
-    while len(later) > 1:
-        middle = (len(later) - 1) // 2
-        later = later[: middle + 1] if solved(later[middle]) else later[middle + 1 :]
-    branch = (cuda.paired_driver(later[0]) or "").partition(".")[0]
-    yield Change(
-        "driver", branch, f"Update the driver to {branch} or later, for CUDA {format_version(later[0])}"
-    )
+    while left[1:]:
+        middle = (len(left) - 1) // 2
+        left = (
+            left[: middle + 1]
+            if _solved(solve, replace(request, machine=left[middle]))
+            else left[middle + 1 :]
+        )
+    version = left[0].driver_cuda
+    branch = (cuda.paired_driver(version) or "").partition(".")[0]
+    if own.tegra:
+        yield Change(
+            "driver",
+            branch,
+            f"Update JetPack to a release with CUDA {format_version(version)}, if there is one",
+        )
+    else:
+        verb = "Update the driver to" if version > own.driver_cuda else "Go back to driver"
+        yield Change("driver", branch, f"{verb} {branch}, for CUDA {format_version(version)}")
 
 
 def least_changes(solve: Solve, request: Request, failure: NoSolution) -> Iterator[Change]:

@@ -53,6 +53,6 @@ def _for_gpu(line: str, records: Sequence[Entry], major: int) -> Iterator[str]:
 
 
 def for_gpu(lines: Sequence[str], records: Sequence[Entry], majors: Sequence[int]) -> list[tuple[str, ...]]:
-    """The distinct ways to get these for the GPU, in the order of `majors`: `jax` is `jax[cuda13]`, and so on."""
+    """The distinct ways to get these for the GPU, in the order of `majors`: `jax[cuda13]` for `jax`."""
     ways = (tuple(each for line in lines for each in _for_gpu(line, records, major)) for major in majors)
     return list(dict.fromkeys(ways))

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpudoctor.core.specifiers import admits, canonical, is_same_version
-from gpudoctor.core.wording import plural, some_of
+from gpudoctor.core.wording import some_of
 from gpudoctor.data import builds, installers
 from gpudoctor.data.builds import Build
 from gpudoctor.data.package_records import Record
@@ -20,6 +20,7 @@ from gpudoctor.planning.request import Request
 from gpudoctor.planning.resolver import NeedsBuilding, Question, Resolved, Resolver, Unsatisfiable
 
 MOST_ROUNDS = 60
+GAVE_UP = f"The search gave up after {MOST_ROUNDS} rounds."
 
 
 class State(Struct, frozen=True, kw_only=True):
@@ -98,7 +99,7 @@ class Search:
                 state = replace(state, unbuilt=(*state.unbuilt, error.name))
                 if "No module named 'torch'" in error.output:
                     state = state.plus(Constraint("torch", f"{error.name} is built with it", adds=True))
-        raise NoSolution(state, f"The search gave up after {plural(MOST_ROUNDS, 'round')}.")
+        raise NoSolution(state, GAVE_UP)
 
     def _kept(self, resolved: Mapping[str, Resolved]) -> dict[str, Build]:
         return {
@@ -115,7 +116,7 @@ class Search:
         readings: Mapping[str, Reading],
         records: Mapping[str, Record],
     ) -> list[str]:
-        """An engine brings kernels for many GPUs and uses those that suit, so only its record can make them vital."""
+        """An engine brings kernels for many GPUs and uses those that suit, so these are not vital."""
         vital = {name for name in state.asked_for if name in resolved}
         vital |= {
             name
@@ -196,7 +197,7 @@ class Search:
                 yield "", [Constraint(name, "it is installed, and must match torch", adds=True, keeps=True)]
 
     def solve(self, state: State) -> Solution:
-        """A resolution with no fault, changed in turn to keep each thing that is installed, where it can be."""
+        """A resolution with no fault, then changed to keep each thing that is installed, where it can be."""
         self._rounds_left = MOST_ROUNDS
         solution = self._working(state)
         tried: set[Constraint] = set()

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gpudoctor.core.specifiers import ordered, release_of
-from gpudoctor.core.units import format_version
-from gpudoctor.data import builds, cuda, installers
+from gpudoctor.core.units import format_version, parse_version
+from gpudoctor.data import builds, cuda, gpu_generations, installers
 from gpudoctor.data.builds import Build, Machine
 from gpudoctor.data.package_records import Entry
 from gpudoctor.planning.faults import Constraint
@@ -37,6 +37,14 @@ def _newest_on_each_index(machine: Machine) -> list[Build]:
     return sorted(newest, key=lambda each: builds.preference(each, machine), reverse=True)
 
 
+def driver_refusal(machine: Machine) -> str:
+    """Why this driver cannot drive these GPUs at all; empty if it can, or is not known."""
+    paired = cuda.paired_driver(machine.driver_cuda) if machine.driver_cuda else None
+    cards = filter(None, map(gpu_generations.of_arch, machine.archs)) if paired else ()
+    refusing = (each for each in cards if each.refuses(parse_version(paired or "")[0], None))
+    return next((f"This driver cannot drive the GPU: {each.name} needs {each}." for each in refusing), "")
+
+
 class Sources:
     """`unreachable` is the failure that made it give up on PyTorch's indexes, if any."""
 
@@ -63,6 +71,8 @@ class Sources:
 
     def solve(self, request: Request) -> Solution:
         """Raises the `NoSolution` of the likeliest way, if none has one."""
+        if refusal := driver_refusal(request.machine):
+            raise NoSolution(State(request=request), refusal)
         failures = []
         for lines in for_gpu(request.requirements, self._records, self._majors(request.machine)):
             state = State(request=replace(request, requirements=lines), torch_tag=self._own_tag)
@@ -132,5 +142,5 @@ def _bound(newest: Sequence[Build], tag: str) -> Iterator[Constraint]:
     for each in newest:
         if each.version.endswith(tag):
             major, minor = ordered(each.version).release[:2]
-            reason = f"torch {major}.{minor} is the last that is known to be built for CUDA {format_version(each.cuda)}"
+            reason = f"no later torch is known to be built for CUDA {format_version(each.cuda)}"
             yield Constraint(f"torch<{major}.{minor + 1}", reason)

@@ -171,9 +171,12 @@ class Wheel:
         libraries = {
             cuda.library_of(each) for each in sonames if inventory.is_cuda_library(each) and ".so." in each
         }
-        if self._record.opens is not None:
-            libraries &= {"cudart", *self._record.opens}
         extras = re.findall(r"^Provides-Extra: *(\S+)", self._header, re.M)
+        extras = sorted(filter(builds.is_about_cuda, set(map(canonical, extras))))
+        if self._record.framework and self._record.opens:  # It finds the wheels that its own extra brings.
+            libraries = set(self._record.opens) if version and not extras else set()
+        elif self._record.opens is not None:
+            libraries &= {"cudart", *self._record.opens}
         return Build(
             name=self._name,
             version=self._version,
@@ -189,5 +192,5 @@ class Wheel:
             numpy_1=self._is_for_numpy_1(),
             executable_stack=any(each.executable_stack for each in self._scans.values()),
             requires={name: each for name, each in self.requirements.items() if _SHARED.match(name)},
-            extras=tuple(sorted(filter(builds.is_about_cuda, set(map(canonical, extras))))),
+            extras=tuple(extras),
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpudoctor.commands.plan import Chosen, PlanReport
+from gpudoctor.commands.plan.result import Chosen, PlanReport
 from gpudoctor.core.specifiers import is_same_version
 from gpudoctor.core.wording import listed, plural
 from gpudoctor.report.terminal import Terminal
@@ -13,7 +13,7 @@ _WIDEST = 36
 
 def _target(report: PlanReport) -> str:
     target = report.target
-    driver = f"driver {target.driver}".removesuffix("driver ") or "a driver"
+    driver = f"driver {target.driver}" if target.driver else "a driver"
     driver = f"{driver} for CUDA {target.driver_cuda}" if target.driver_cuda else "an unknown driver"
     glibc = f" with glibc {target.glibc}" if target.glibc else ""
     return (
@@ -31,18 +31,23 @@ def _table(rows: list[tuple[str, str]], terminal: Terminal) -> Iterator[str]:
     return (terminal.line(f"    {name:{width}}  ", text, hang=8).rstrip() for name, text in rows)
 
 
+def _ending(report: PlanReport, terminal: Terminal) -> Iterator[str]:
+    if report.changes:
+        yield "Any one of these would work" if report.changes[1:] else "This would work"
+        yield from (terminal.line("    - ", each.summary) for each in report.changes)
+    elif report.exit_code:
+        yield "No other driver, Python or pin was found to work: use another GPU, or build from source."
+    else:
+        if report.out:
+            yield terminal.line("Wrote ", report.out, wrap=False)
+        yield "To install" if report.commands else "All of it is installed already."
+        yield from (terminal.line("    $ ", command_line(each), wrap=False) for each in report.commands)
+
+
 def _lines(report: PlanReport, terminal: Terminal) -> Iterator[str]:
     status = "fail" if report.exit_code else "pass"
-    verdict = (
-        "Nothing that was asked for runs"
-        if report.exit_code
-        else f"{plural(len(report.requirements), 'package')}"
-    )
-    yield terminal.line(
-        f"{terminal.mark(status)} ",
-        f"{verdict} {'on' if report.exit_code else 'for'} {_target(report)}",
-        status,
-    )
+    verdict = "No plan" if report.exit_code else plural(len(report.requirements), "package")
+    yield terminal.line(f"{terminal.mark(status)} ", f"{verdict} for {_target(report)}", status)
     yield from _table([(f"{each.name} {each.version}", _remarks(each)) for each in report.chosen], terminal)
     if report.problem:
         yield terminal.line("    ", report.problem)
@@ -53,22 +58,8 @@ def _lines(report: PlanReport, terminal: Terminal) -> Iterator[str]:
         if lines:
             yield f"\n{title}"
             yield from (terminal.line("    - ", each) for each in lines)
-    if report.exit_code:
-        yield (
-            "\nAny one of these would work"
-            if report.changes[1:]
-            else "\nThis would work"
-            if report.changes
-            else (
-                "\nNo other driver, Python or single pin would work: it takes another GPU, or a build from source."
-            )
-        )
-        yield from (terminal.line("    - ", each.summary) for each in report.changes)
-        return
-    if report.out:
-        yield terminal.line("\nWrote ".strip("\n"), report.out, wrap=False).join(("\n", ""))
-    yield "\nTo install" if report.commands else "\nAll of it is installed already."
-    yield from (terminal.line("    $ ", command_line(each), wrap=False) for each in report.commands)
+    yield ""
+    yield from _ending(report, terminal)
 
 
 def render(report: PlanReport, terminal: Terminal) -> str:
