@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from support.index import Index
 from support.raised import EveryIdIsRaised
 from support.wheels import Venv
 
@@ -38,3 +39,11 @@ def venv(pristine, tmp_path):
 @pytest.fixture
 def empty(tmp_path):
     return Venv.create(tmp_path / "empty")
+
+
+@pytest.fixture
+def index(tmp_path):
+    (tmp_path / "an index/simple").mkdir(parents=True)
+    made = Index(tmp_path / "an index")
+    yield made
+    made.close()

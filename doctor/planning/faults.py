@@ -1,6 +1,6 @@
 """What is wrong with a resolution, and the constraints that would each put it right."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -172,21 +172,21 @@ def _one_cuda(found: Resolution) -> Iterator[Remedies]:
     yield from ((_excluding(found, each, judge),) for each in frameworks if judge(each))
 
 
-def _lacking_libraries(found: Resolution) -> Iterator[Remedies]:
-    tried = {each.requirement for each in found.constraints}
+def lacking_libraries(found: Resolution, present: Container[str]) -> Iterator[Constraint]:
+    """NVIDIA's wheels for what nothing brings. `present` has those whose libraries the machine has anyway."""
     for build in found.vital_builds:
         for line in installers.wheels_for(build):
             name = installers.name_of(line)
             has = name in found.resolved and admits(line[len(name) :], found.resolved[name].version)
-            if not has and line not in tried:
-                yield (Constraint(line, f"{build} needs it, and does not bring it", adds=True),)
+            if not has and line not in present:
+                yield Constraint(line, f"{build} needs it", adds=True)
 
 
 def among_themselves(found: Resolution) -> list[Remedies]:
     """The first kind that there is, since a constraint for it may change the others."""
     torch = found.build("torch")
     mismatches = [one for each in found.vital_builds if torch for one in _against_torch(found, each, torch)]
-    return mismatches[:1] or list(_one_cuda(found)) or list(_bounds(found)) or list(_lacking_libraries(found))
+    return mismatches[:1] or list(_one_cuda(found)) or list(_bounds(found))
 
 
 def lesser(found: Resolution) -> Iterator[str]:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpudoctor.core.errors import InputError
-from gpudoctor.planning.ranges import without_login
+from gpudoctor.planning.ranges import bare, without_login
 from gpudoctor.system import text_files
 
 PYPI = "https://pypi.org/simple"
@@ -44,9 +44,14 @@ class Indexes(Struct, frozen=True, kw_only=True):
 
     def holding(self, url: str) -> str | None:
         """The one that `url` is a page of."""
-        wanted = _bare(url)
-        found = [each for each in (*self.urls, PYPI) if wanted.startswith(_bare(each))]
+        wanted = _folder(url)
+        found = [each for each in (*self.urls, PYPI) if wanted.startswith(_folder(each))]
         return max(found, key=len, default=None)
+
+    def page(self, source: str, name: str) -> str:
+        """Where the files of `name` are listed, if uv took it from `source`."""
+        is_flat = _folder(source) in map(_folder, self.find_links)
+        return _as_url(source) if is_flat else f"{_folder(source)}{name}/"
 
     def without(self, url: str) -> "Indexes":
         """Where that was the default index, the last extra one takes its place."""
@@ -89,8 +94,8 @@ def _as_url(entry: str) -> str:
     return entry if "://" in entry else Path(entry).absolute().as_uri()
 
 
-def _bare(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@", "", _as_url(url)).rstrip("/") + "/"
+def _folder(url: str) -> str:
+    return bare(_as_url(url)).rstrip("/") + "/"
 
 
 class Configured(Struct, frozen=True):

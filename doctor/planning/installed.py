@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from packaging.version import VERSION_PATTERN, Version
 
 from gpudoctor.core.specifiers import admits, canonical, release_of
-from gpudoctor.data import builds
+from gpudoctor.data import builds, cuda, installers, table
 from gpudoctor.data.builds import Build, Machine
-from gpudoctor.facts.frameworks import Frameworks
+from gpudoctor.facts.frameworks import CudaLibraries, Frameworks
 from gpudoctor.facts.packages import Packages
 from gpudoctor.facts.python import Distribution, PythonEnvironment
 from gpudoctor.packages.distributions.site import Site
@@ -36,6 +36,8 @@ class Installed(NamedTuple):
     """Those that do not, so that the same version is no reason to leave one."""
     needs: tuple[Need, ...] = ()
     built_on_torch: tuple[str, ...] = ()
+    libraries: frozenset[str] = frozenset()
+    """The requirements of NVIDIA's wheels whose libraries a toolkit or the system has."""
 
     def version(self, name: str) -> str | None:
         return self.distributions[name].version if name in self.distributions else None
@@ -117,4 +119,16 @@ def survey(
         frozenset(each.name for each in found) - working.keys(),
         needs,
         packages.built_on("torch"),
+    )
+
+
+def wheels_in_system(known: CudaLibraries) -> frozenset[str]:
+    """A soname of cuDNN's does not tell its CUDA, so that one is never taken for present."""
+    sonames = {name for folder in known.folders if folder.origin != "pip" for name in folder.libraries}
+    return frozenset(
+        line
+        for library in table("cuda")["soname"]
+        for major in cuda.MAJORS
+        if cuda.soname(library, major) in sonames and cuda.soname("cudart", major) in sonames
+        for line in installers.cuda_wheels([library], major)
     )

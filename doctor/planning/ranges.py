@@ -1,7 +1,8 @@
-"""A wheel on an index as a file, of which only the parts that are read are fetched."""
+"""Requests to an index, and a wheel there as a file of which only the parts that are read are fetched."""
 
 import base64
 import copy
+import gzip
 import http.client
 import io
 import netrc
@@ -10,12 +11,14 @@ import re
 import ssl
 import urllib.error
 import urllib.request
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 from gpudoctor.core.errors import InputError
-from gpudoctor.core.units import KIB, MIB
+from gpudoctor.core.units import KIB, MIB, format_size
 from gpudoctor.core.version import __version__
 from gpudoctor.system.children import Deadline
 
@@ -24,6 +27,10 @@ _WHOLE_LIMIT = 2 * MIB
 """The largest wheel that is taken whole from a server that does not serve ranges."""
 _REQUEST_SECONDS = 30
 _TRIES = 3
+_PAGE_LIMIT = 64 * MIB
+_PAGE_TYPES = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
+
+Answer = TypeVar("Answer")
 
 
 class Unreadable(Exception):
@@ -44,6 +51,17 @@ class NetworkError(InputError):
 def without_login(text: str) -> str:
     """Hides the user and password of every URL in it."""
     return re.sub(r"(?<=://)[^/\s]*@", "****@", text)
+
+
+def bare(url: str) -> str:
+    """Without its login."""
+    return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
+
+
+def local_path(url: str) -> str:
+    """Empty unless it is a `file:` URL."""
+    parts = urlsplit(url)
+    return urllib.request.url2pathname(parts.path) if parts.scheme == "file" else ""
 
 
 def _login(url: str, indexes: tuple[str, ...]) -> str | None:
@@ -82,9 +100,22 @@ class Network:
 
     def fetch(self, url: str, start: int, end: int) -> tuple[int, bytes, int]:
         """Where the bytes that came begin, those bytes, and the file's size."""
-        request = urllib.request.Request(re.sub(r"(?<=://)[^/]*@", "", url, count=1))
-        request.add_header("Range", f"bytes={start}-{end - 1}")
-        request.add_header("User-Agent", f"gpudoctor/{__version__}")
+        return self._ask(
+            url, {"Range": f"bytes={start}-{end - 1}"}, lambda answer: _received(answer, end - start)
+        )
+
+    def page(self, url: str) -> tuple[str, str]:
+        """Where a page of an index was found in the end, and its text."""
+        return self._ask(url, {"Accept": _PAGE_TYPES, "Accept-Encoding": "gzip"}, _page)
+
+    def _ask(
+        self, url: str, headers: dict[str, str], read: Callable[[http.client.HTTPResponse], Answer]
+    ) -> Answer:
+        if urlsplit(url).scheme not in ("http", "https"):
+            raise Unreadable("it is not served over HTTP")
+        request = urllib.request.Request(
+            bare(url), headers=headers | {"User-Agent": f"gpudoctor/{__version__}"}
+        )
         if login := _login(url, self._indexes):
             request.add_unredirected_header(
                 "Authorization", f"Basic {base64.b64encode(login.encode()).decode()}"
@@ -95,15 +126,23 @@ class Network:
                 break
             try:
                 with self._opener.open(request, timeout=seconds) as response:
-                    return _received(response, end - start)
+                    return read(response)
             except urllib.error.HTTPError as error:
                 cause = f"HTTP status {error.code}, {error.reason}"
                 error.close()
                 if error.code < 500 and error.code not in (407, 429):
                     raise Unreadable(f"the index answers with {cause}") from None
-            except (OSError, http.client.HTTPException) as error:
+            except (OSError, EOFError, zlib.error, http.client.HTTPException) as error:
                 cause = str(getattr(error, "reason", error)) or type(error).__name__
         raise NetworkError(url, cause)
+
+
+def _page(response: http.client.HTTPResponse) -> tuple[str, str]:
+    is_packed = response.headers.get("Content-Encoding") == "gzip"
+    content = (gzip.GzipFile(fileobj=response) if is_packed else response).read(_PAGE_LIMIT + 1)
+    if len(content) > _PAGE_LIMIT:
+        raise Unreadable(f"the index's page is larger than the limit of {format_size(_PAGE_LIMIT)}")
+    return response.url, content.decode(errors="replace")
 
 
 def _received(response: http.client.HTTPResponse, asked: int) -> tuple[int, bytes, int]:

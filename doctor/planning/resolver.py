@@ -4,12 +4,13 @@ import os
 import re
 import shutil
 import sys
-import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from urllib.parse import unquote
 
 from msgspec import Struct
+from packaging.utils import parse_wheel_filename
 
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.specifiers import canonical
@@ -20,6 +21,12 @@ from gpudoctor.planning.indexes import PYPI, Indexes
 from gpudoctor.planning.ranges import NetworkError, without_login
 from gpudoctor.system.children import Deadline, run_command
 
+# These also override what the user's settings say of the output.
+_OUTPUT = (
+    "--emit-index-annotation --annotate --annotation-style line --no-generate-hashes --no-universal "
+    "--strip-extras --strip-markers --quiet --color never --no-python-downloads"
+)
+_ENTRY = re.compile(r"^(\w[\w.-]*)(?:==(\S+)| @ (\S+))(.*(?:\n +#.*)*)", re.MULTILINE)
 _GLIBC_MINORS = (17, 28, *range(31, 41))
 """Those that uv's --python-platform takes."""
 
@@ -44,12 +51,13 @@ class NeedsBuilding(Exception):
 
 
 class Resolved(Struct, frozen=True):
-    """`url` is that of its wheel, and is empty where it would be built from source."""
+    """`page` lists its files, unless it was asked for by `url`. `required_by` has the others that need it."""
 
     name: str
     version: str
+    page: str = ""
     url: str = ""
-    size: int = 0
+    required_by: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
@@ -79,13 +87,24 @@ def _platform(machine: Machine) -> str:
     return f"{machine.cpu}-manylinux_2_{max(known, default=_GLIBC_MINORS[0])}"
 
 
-def _resolved(package: dict[str, Any], folder: Path) -> Resolved:
-    """uv lists the wheels that suit the machine, and any of them tells what the release holds."""
-    files = [*package.get("wheels", ()), package.get("archive", {})]
-    places = [(each.get("url") or (folder / each.get("path", "")).resolve().as_uri(), each) for each in files]
-    wheels = [(url, each.get("size", 0)) for url, each in places if url.partition("#")[0].endswith(".whl")]
-    url, size = min(wheels, key=lambda each: each[0].endswith("-any.whl"), default=("", 0))
-    return Resolved(canonical(package["name"]), package.get("version", ""), url, size)
+def _version_in(url: str) -> str:
+    with suppress(ValueError):
+        return str(parse_wheel_filename(unquote(url.rpartition("/")[2]))[1])
+    return ""
+
+
+def parse_output(text: str, indexes: Indexes) -> dict[str, Resolved]:
+    """Reads uv's requirements file. Its lock would give each wheel's URL, but it downloads whole those
+    whose hashes an index does not list.
+    """
+    found = {}
+    for name, version, url, remarks in _ENTRY.findall(text):
+        name, url = canonical(name), url.partition("#")[0]
+        via, source = re.search(r"# via (.*)", remarks), re.search(r"# from (\S.*)", remarks)
+        users = tuple(each for each in (via[1].split(", ") if via else ()) if not each.startswith("-"))
+        page = indexes.page(source[1], name) if source else ""
+        found[name] = Resolved(name, version or _version_in(url), page, url, users)
+    return found
 
 
 def _causes(output: str) -> list[str]:
@@ -115,35 +134,21 @@ class Resolver:
 
     def resolve(self, question: Question) -> dict[str, Resolved]:
         """Prefers the versions that are installed."""
-        lock = self._folder / "pylock.toml"
-        rows = (
-            f'[[packages]]\nname = "{name}"\nversion = "{each}"\n' for name, each in self._preferred.items()
-        )
-        head = 'lock-version = "1.0"\ncreated-by = "gpudoctor"\n'
-        lock.write_text(head + ("".join(rows) or "packages = []\n"), "utf-8")
-        self._compile(question, lock)
-        found = (_resolved(each, self._folder) for each in tomllib.loads(lock.read_text("utf-8"))["packages"])
-        return {each.name: each for each in found}
-
-    def required_by(self, question: Question, resolved: Mapping[str, Resolved]) -> dict[str, set[str]]:
-        """For each of a resolution, the others that require it. A lock does not say."""
-        listing = self._folder / "requirements.txt"
-        pins = (f"{each.name}=={each.version}\n" for each in resolved.values() if each.version)
-        listing.write_text("".join(pins), "utf-8")
-        self._compile(question, listing, "--annotation-style", "line")
-        rows = re.findall(r"(?m)^([\w.-]+).*# via (.*)", listing.read_text("utf-8"))
-        return {canonical(name): set(via.split(", ")) & resolved.keys() for name, via in rows}
+        out = self._input("requirements.txt", [f"{name}=={each}" for name, each in self._preferred.items()])
+        self._compile(question, out)
+        indexes = self.indexes.then(Indexes(find_links=question.find_links))
+        return parse_output(Path(out).read_text("utf-8"), indexes)
 
     def _input(self, name: str, lines: Sequence[str]) -> str:
         path = self._folder / name
         path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
         return str(path)
 
-    def _compile(self, question: Question, out: Path, *words: str) -> None:
+    def _compile(self, question: Question, out: str) -> None:
         """An index that cannot be reached is left out, for as long as there is another."""
         while True:
             try:
-                return self._run(question, out, words)
+                return self._run(question, out)
             except NetworkError as error:
                 index = self.indexes.holding(error.url)
                 if index is None or index in self.unreachable or error.url.startswith(question.find_links):
@@ -157,27 +162,18 @@ class Resolver:
                     raise next(iter(self.unreachable.values())) from None
                 raise
 
-    def _run(self, question: Question, out: Path, words: Sequence[str]) -> None:
+    def _run(self, question: Question, out: str) -> None:
         options, variables = self.indexes.for_uv()
         # An old release's source must not stand in for a wheel that has a fault.
         from_wheels = {*builds.names(), *(["numpy"] if "numpy<2" in question.constraints else [])}
-        argv = [self._uv, "pip", "compile", self._input("requirements.in", question.requirements), *words]
-        argv += [
-            "--constraints",
-            self._input("constraints.in", question.constraints),
-            "--output-file",
-            str(out),
-        ]
+        argv = [self._uv, "pip", "compile", self._input("requirements.in", question.requirements), "-o", out]
+        argv += ["--constraints", self._input("constraints.in", question.constraints)]
         argv += ["--excludes", self._input("excluded.in", question.excluded)] if question.excluded else []
         argv += ["--python", sys.executable, "--python-version", format_version(question.machine.python)]
-        argv += [
-            "--python-platform",
-            _platform(question.machine),
-            "--only-binary",
-            ",".join(sorted(from_wheels)),
-        ]
+        argv += ["--python-platform", _platform(question.machine)]
+        argv += [word for each in sorted(from_wheels) for word in ("--only-binary", each)]
         argv += [word for each in question.find_links for word in ("--find-links", each)]
-        argv += [*options, "--quiet", "--color", "never", "--no-python-downloads"]
+        argv += [*options, *_OUTPUT.split()]
         retries = {"UV_HTTP_RETRIES": os.environ.get("UV_HTTP_RETRIES", "2"), "UV_NO_WRAP": "1"}
         outcome = run_command(argv, self._deadline, env={**self._environment, **variables, **retries})
         if outcome.timed_out:

@@ -17,7 +17,14 @@ from gpudoctor.planning.faults import Constraint, Resolution
 from gpudoctor.planning.installed import Installed, is_from_index
 from gpudoctor.planning.reading import Reader, Reading
 from gpudoctor.planning.request import Request
-from gpudoctor.planning.resolver import NeedsBuilding, Question, Resolved, Resolver, Unsatisfiable
+from gpudoctor.planning.resolver import (
+    NeedsBuilding,
+    Question,
+    Resolved,
+    Resolver,
+    UnknownName,
+    Unsatisfiable,
+)
 
 MOST_ROUNDS = 60
 GAVE_UP = f"The search gave up after {MOST_ROUNDS} rounds."
@@ -49,7 +56,7 @@ class Solution(NamedTuple):
     state: State
     found: Resolution
     breaks: tuple[str, ...] = ()
-    """The requirements of installed packages that it cannot meet."""
+    """The needs of packages that it cannot meet, in words."""
 
 
 class NoSolution(Exception):
@@ -58,6 +65,29 @@ class NoSolution(Exception):
     def __init__(self, state: State, message: str) -> None:
         super().__init__(message)
         self.state = state
+
+
+def _vital(
+    asked_for: Sequence[str], resolved: Mapping[str, Resolved], records: Mapping[str, Record]
+) -> list[str]:
+    """Those whose faults would stop the job.
+
+    An engine or a framework brings kernels for many GPUs and uses those that suit, so what comes only
+    through a package that has a record counts only if its own record says so.
+    """
+    vital = {name for name in asked_for if name in resolved} - records.keys()
+    while more := {name for name, each in resolved.items() if vital.intersection(each.required_by)} - {
+        *vital,
+        *records,
+    }:
+        vital |= more
+    vital |= {
+        name
+        for name, each in records.items()
+        if name in asked_for or not (each.optional or each.on_request or "*" in each.unused)
+    }
+    needed = {each for name in vital & records.keys() for each in records[name].needs}
+    return sorted(vital | {name for name, each in records.items() if each.name in needed})
 
 
 class Search:
@@ -109,44 +139,21 @@ class Search:
             and is_same_version(resolved[name].version, self._installed.version(name) or "")
         }
 
-    def _vital(
-        self,
-        state: State,
-        resolved: Mapping[str, Resolved],
-        readings: Mapping[str, Reading],
-        records: Mapping[str, Record],
-    ) -> list[str]:
-        """An engine brings kernels for many GPUs and uses those that suit, so these are not vital."""
-        vital = {name for name in state.asked_for if name in resolved}
-        vital |= {
-            name
-            for name, each in records.items()
-            if not (each.optional or each.on_request or "*" in each.unused)
-        }
-        needed = {each for name in vital if name in records for each in records[name].needs}
-        vital |= {name for name, each in records.items() if each.name in needed}
-        if any(each.build or each.gap for name, each in readings.items() if name not in {*vital, *records}):
-            users = self._resolver.required_by(self._question(state), resolved)
-            plain = {name for name in vital if name not in records}
-            while more := {name for name in users.keys() - plain - records.keys() if users[name] & plain}:
-                plain |= more
-            vital |= plain
-        return sorted(vital)
-
     def _judge(self, state: State, resolved: Mapping[str, Resolved]) -> Resolution:
         machine, kept = state.request.machine, self._kept(resolved)
-        new = [each for name, each in resolved.items() if name not in kept]
-        readings = self._reader.read(new, machine, set(state.asked_for))
-        readings |= {name: Reading(build) for name, build in kept.items()}
         records = {
             name: record for name, each in resolved.items() if (record := self._reader.record_of(each))
         }
+        vital = _vital(state.asked_for, resolved, records)
+        readings = {name: Reading(self._reader.by_name(each, machine.cpu)) for name, each in resolved.items()}
+        new = [resolved[name] for name in vital if name not in kept]
+        readings |= self._reader.read(new, machine, set(state.asked_for))
+        readings |= {name: Reading(build) for name, build in kept.items()}
         others = [
             each
             for name, each in self._installed.working.items()
             if name not in resolved and not installers.rivals(name, resolved)
         ]
-        vital = self._vital(state, resolved, readings, records)
         return Resolution(
             machine, state.constraints, resolved, readings, records, vital, state.torch_tag, others
         )
@@ -169,8 +176,10 @@ class Search:
             raise
 
     def _disturbed(self, solution: Solution) -> Iterator[tuple[str, Sequence[Constraint]]]:
-        """What it would break or replace, with the constraints that would each avoid that."""
+        """What it would lack, break or replace, with the constraints that would each avoid that."""
         resolved, upgrades = solution.found.resolved, solution.state.request.upgrade
+        for each in faults.lacking_libraries(solution.found, self._installed.libraries):
+            yield f"{each.requirement} could not be added, though {each.reason}", [each]
         for name, build in self._installed.working.items():
             version = self._installed.version(name)
             if not upgrades and version and name in resolved and name not in self._kept(resolved):
@@ -191,7 +200,10 @@ class Search:
                 keep = Constraint(name + specifier, f"{user} is installed, and requires it", keeps=True)
                 reason = f"{user} is installed, and does not accept {resolved[name]}"
                 move = [Constraint(user.name, reason, adds=True, keeps=True)] if is_from_index(user) else []
-                yield f"{user} requires {name}{specifier}", move if upgrades or is_broken else [keep, *move]
+                yield (
+                    f"this breaks {user}, which requires {name}{specifier}",
+                    move if upgrades or is_broken else [keep, *move],
+                )
         for name in self._installed.working.keys() & builds.TORCH_FAMILY - resolved.keys():
             if "torch" in resolved and "torch" not in self._kept(resolved):
                 yield "", [Constraint(name, "it is installed, and must match torch", adds=True, keeps=True)]
@@ -203,6 +215,6 @@ class Search:
         tried: set[Constraint] = set()
         while left := [each for _, ways in self._disturbed(solution) for each in ways if each not in tried]:
             tried.add(left[0])
-            with suppress(NoSolution):
+            with suppress(NoSolution, UnknownName):
                 solution = self._working(solution.state.plus(left[0]))
         return solution._replace(breaks=tuple(need for need, _ in self._disturbed(solution) if need))

@@ -99,7 +99,9 @@ class Sources:
             if torch
             else None
         )
-        return other if other and _age(other) > _age(usual) and not other.breaks else usual
+        return (
+            other if other and _age(other) > _age(usual) and len(other.breaks) <= len(usual.breaks) else usual
+        )
 
     def _from_torch_indexes(self, state: State, tried: State, to_beat: tuple[int, ...]) -> Iterator[Solution]:
         lines = (*state.request.requirements, *state.request.constraints)

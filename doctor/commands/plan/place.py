@@ -15,7 +15,7 @@ from gpudoctor.data import builds
 from gpudoctor.data.builds import Machine
 from gpudoctor.engine import registry
 from gpudoctor.engine.collect import Collection
-from gpudoctor.facts.frameworks import Frameworks
+from gpudoctor.facts.frameworks import CudaLibraries, Frameworks
 from gpudoctor.facts.host import Host
 from gpudoctor.facts.packages import Packages
 from gpudoctor.facts.python import PythonEnvironment
@@ -40,7 +40,7 @@ def find_place(settings: Settings, stored: Readings | None, options: Options) ->
     is_described = settings.describes_another_machine or options.python_version or options.cpu
     has_environment = not is_described or settings.python is not None or stored is not None
     facts: list[type[Fact]] = [Target, Host, PythonEnvironment]
-    facts += [Frameworks, Packages] if has_environment else []
+    facts += [Frameworks, Packages, CudaLibraries] if has_environment else []
     readings = Collection(settings, stored).read(facts, registry.load().probes)
 
     def read(kind: type[SomeFact]) -> SomeFact | None:
@@ -60,9 +60,6 @@ def find_place(settings: Settings, stored: Readings | None, options: Options) ->
         return Place(machine, target.driver)
     frameworks, packages = read(Frameworks) or Frameworks(), read(Packages) or Packages()
     is_here = stored is None or settings.python_is_local
-    return Place(
-        machine,
-        target.driver,
-        python,
-        installed.survey(python, frameworks, packages, machine, is_here=is_here),
-    )
+    found = installed.survey(python, frameworks, packages, machine, is_here=is_here)
+    libraries = installed.wheels_in_system(read(CudaLibraries) or CudaLibraries())
+    return Place(machine, target.driver, python, found._replace(libraries=libraries))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpudoctor.commands.plan.place import Place
 from gpudoctor.core.findings import Command
 from gpudoctor.core.units import format_driver, format_version
-from gpudoctor.core.wording import listed, printable
+from gpudoctor.core.wording import listed, plural, printable, some_of
 from gpudoctor.data import builds, cuda, installers
 from gpudoctor.planning import faults
 from gpudoctor.planning.faults import Constraint
@@ -66,7 +66,7 @@ def _holds(build: builds.Build | None) -> str:
 
 def _notes(solution: Solution, steps: Steps) -> Iterator[str]:
     found = solution.found
-    yield from (f"this breaks an installed package: {each}" for each in solution.breaks)
+    yield from solution.breaks
     for name in sorted(steps.left_out):
         yield f"{name} is required, and is left out: it would overwrite the build for the GPU"
     for build in found.vital_builds:
@@ -92,6 +92,9 @@ def _unverified(solution: Solution, steps: Steps, place: Place) -> Iterator[str]
         if reading.gap and name in steps.wanted and steps.is_new(name):
             by_gap.setdefault(reading.gap, []).append(str(found.resolved[name]))
     yield from (f"{listed(names)}: {gap}" for gap, names in by_gap.items())
+    unread = [name for name in steps.wanted if name not in found.vital and steps.is_new(name)]
+    if engines := [name for name in found.vital if name in found.records and unread]:
+        yield f"{plural(len(unread), 'package')} of {some_of(engines, 3)}: judged by name alone"
     for name in solution.state.unbuilt:
         yield f"{name}: it has no wheel, and its source does not say what it requires before it is built"
     unpinned = [
