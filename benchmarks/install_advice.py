@@ -2,7 +2,7 @@
 
     python benchmarks/install_advice.py [FRAMEWORK ...]
 
-A command is right if it resolves, and `plan` finds nothing to change in what it resolves to. "No build exists"
+A command is right if it resolves, and `plan` finds nothing to change in the result. "No build exists"
 is right if `plan` finds none either. uv's own choice is what it resolves from the framework's documented
 requirement, with CUDA 13 from driver 580 on. It needs the network.
 """

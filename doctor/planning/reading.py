@@ -26,6 +26,7 @@ _GLANCE = 96 * KIB
 _LIMIT, _LIMIT_IF_WANTED = 2 * MIB, 24 * MIB
 _LIMIT_IN_ALL = 48 * MIB
 _AT_ONCE = 8
+NO_WHEEL = "it has no wheel, and is built as it is installed"
 _FROM_SCRIPTS = "its GPU code is known from the project's build scripts, and not from the wheel"
 
 
@@ -81,7 +82,7 @@ class Reader:
         try:
             file = self._pages.wheel(each, machine)
             if file is None:
-                return Reading(named, "it has no wheel, and is built as it is installed")
+                return Reading(named, NO_WHEEL)
             # Another index may have another build under the same version, which its size gives away.
             if row and (not row.sizes or row.sizes[0] <= self._size(file) <= row.sizes[1]):
                 return Reading(row, _FROM_SCRIPTS if row.source == "build-scripts" else "", in_table=True)

@@ -10,6 +10,7 @@ from gpudoctor.data.installers import Commands, Installer
 from gpudoctor.planning.indexes import Indexes
 from gpudoctor.planning.installed import Installed
 from gpudoctor.planning.ranges import without_login
+from gpudoctor.planning.reading import NO_WHEEL
 from gpudoctor.planning.resolver import Resolved
 from gpudoctor.planning.search import Solution
 
@@ -67,8 +68,16 @@ class Steps:
         names = (*state.asked_for, *decisive, *(each.name for each in state.constraints))
         return [name for name in dict.fromkeys(names) if name in self.wanted]
 
+    @property
+    def _extensions(self) -> list[str]:
+        """Those that are compiled against torch as they are installed, and so must come after it."""
+        found = self._solution.found
+        users = found.resolved["torch"].required_by if "torch" in found.resolved else ()
+        compiled = (name for name in users if name in found.records and found.records[name].main)
+        return [name for name in compiled if found.readings[name].gap == NO_WHEEL]
+
     def _words(self) -> Iterator[str]:
-        for name in self.named:
+        for name in [each for each in self.named if each not in self._extensions]:
             each, present = self.wanted[name], self._installed.version(name) or ""
             extras = (
                 sorted(self._asked[name].extras - self.lacking_extras(name)) if name in self._asked else []
@@ -104,8 +113,10 @@ class Steps:
             or (installers.shares_folder(name) and installers.rivals(name, removed))
         ]
         options, words = self.indexes(indexes).options(installer.tool), list(self._words())
-        words = ["-r", file, *(each for each in words if "===" in each)] if file else words
-        commands = installer.replace(words, removed, restore, options) if words else ()
         built = [str(self._asked.get(name, name)) for name in unbuilt]
+        built += [self._pin(self.wanted[name]) for name in self._extensions]
+        if file and not self._extensions:
+            words = ["-r", file, *(each for each in words if "===" in each)]
+        commands = installer.replace(words, removed, restore, options) if words else ()
         after = installer.install("--no-build-isolation", *built, *options) if built else ()
         return tuple(dict.fromkeys((*commands, *after)))

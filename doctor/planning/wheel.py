@@ -34,7 +34,8 @@ _BUILD_INFO = re.compile(r"[^/]+/(version|version/__init__|capi/build_and_packag
 _STATED_CUDA = re.compile(
     r"""(?:^|['"])cuda(?:_version)?\b['"]?(?:: *[\w\[\]]+)? *[=:,] *(None|['"]\d+\.\d+)""", re.M
 )
-_GPU_NAME = re.compile(r"(?i)cuda|gpu|cu1\d|libcu(?!rl|ps)|libnv|\.(cubin|fatbin|ptx|cuh?)$")
+_GPU_NAME = re.compile(r"(?i)cuda|gpu|cu1\d|libcu(?!rl|ps)|libnv")
+_KERNEL_FILES = (".cubin", ".fatbin", ".ptx")
 _GPU_REQUIREMENT = re.compile(r"torch$|triton$|cupy|cuda-|nvidia-(?!ml-py)")
 _SHARED = re.compile(r"(torch|numpy|nvidia-(cudnn|nccl|cusparselt|nvshmem)-cu\d+)$")
 _NUMPY_1, _NUMPY_2 = b"_ARRAY_API is", b"numpy._core"
@@ -48,6 +49,8 @@ class Wheel:
         self._record = record or Record()
         self._scans: dict[str, Scan] = {}
         self.gap = ""
+        self.requirements = self._requirements()
+        self._stated_cuda = self._cuda_in_source()
 
     def _text(self, member: ZipInfo) -> str:
         with self._archive.open(member) as file:
@@ -60,8 +63,7 @@ class Wheel:
         )
         return next(map(self._text, found), "").replace("\r", "").partition("\n\n")[0]
 
-    @cached_property
-    def requirements(self) -> dict[str, str]:
+    def _requirements(self) -> dict[str, str]:
         """The specifier of each, for Linux. One that always holds takes precedence over an extra's."""
         found = parse_requirements(re.findall(r"^Requires-Dist:(.*)", self._header, re.M))
         kept = [
@@ -90,15 +92,15 @@ class Wheel:
 
     @property
     def hints_at_gpu(self) -> bool:
-        """By its names and requirements alone."""
+        """By its record, its requirements and the names of its libraries and kernels."""
         return bool(self._members) and (
             bool(self._record.name)
-            or any(_GPU_NAME.search(each.filename) for each in self._archive.infolist())
             or any(map(_GPU_REQUIREMENT.match, self.requirements))
+            or any(_GPU_NAME.search(each.filename) for each in self._members)
+            or any(each.endswith(_KERNEL_FILES) for each in self._archive.namelist())
         )
 
-    @cached_property
-    def _stated_cuda(self) -> Version | None:
+    def _cuda_in_source(self) -> Version | None:
         """What its generated source says: empty for a build for the CPU, and None if it says nothing."""
         if tagged := cuda.of_tag(self._version):
             return tagged

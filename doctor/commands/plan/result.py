@@ -93,8 +93,10 @@ def _unverified(solution: Solution, steps: Steps, place: Place) -> Iterator[str]
             by_gap.setdefault(reading.gap, []).append(str(found.resolved[name]))
     yield from (f"{listed(names)}: {gap}" for gap, names in by_gap.items())
     unread = [name for name in steps.wanted if name not in found.vital and steps.is_new(name)]
-    if engines := [name for name in found.vital if name in found.records and unread]:
-        yield f"{plural(len(unread), 'package')} of {some_of(engines, 3)}: judged by name alone"
+    engines = [name for name in solution.state.asked_for if name in found.records]
+    if unread:
+        brought = f"{plural(len(unread), 'package')} that come with {some_of(engines, 3) or 'the frameworks'}"
+        yield f"{brought}: judged by name alone"
     for name in solution.state.unbuilt:
         yield f"{name}: it has no wheel, and its source does not say what it requires before it is built"
     unpinned = [
