@@ -12,7 +12,7 @@ from gpudoctor.binaries.stream import Scan
 from gpudoctor.core.archs import Code
 from gpudoctor.core.specifiers import canonical, parse_requirements
 from gpudoctor.core.units import KIB, MIB, Version, parse_version
-from gpudoctor.data import builds, cuda
+from gpudoctor.data import builds, cuda, table
 from gpudoctor.data.builds import Build
 from gpudoctor.data.package_records import Record
 from gpudoctor.packages import contents, inventory
@@ -30,6 +30,7 @@ _TEXT_LIMIT = MIB
 _ENOUGH_FATBINS = 4
 """To judge a library by, when no more of it can be read."""
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
+_MODULE = re.compile(r"\.(cpython-|abi3)|pybind11|_python\.so")
 _BUILD_INFO = re.compile(r"[^/]+/(version|version/__init__|capi/build_and_package_info|.*/build_info)\.py")
 _STATED_CUDA = re.compile(
     r"""(?:^|['"])cuda(?:_version)?\b['"]?(?:: *[\w\[\]]+)? *[=:,] *(None|['"]\d+\.\d+)""", re.M
@@ -148,13 +149,25 @@ class Wheel:
 
     def _is_for_numpy_1(self) -> bool:
         """One module tells, since all of a wheel's were built with the same numpy."""
-        modules = [each for each in self._members if re.search(r"\.(cpython-|abi3)|pybind11", each.filename)]
-        if "numpy" not in self.requirements or not modules:
+        modules = [each for each in self._members if _MODULE.search(each.filename)]
+        if not modules or not (self._record.framework or "numpy" in self.requirements):
             return False
         gap, member = self.gap, modules[0]
         scan = self._scans.get(member.filename) or self._scan(member, whole=True)
         is_whole, self.gap = self.gap == gap, gap
         return is_whole and scan.marks == {_NUMPY_1}
+
+    def _libraries(self, sonames: set[str], version: Version, extras: list[str]) -> set[str]:
+        """Those of CUDA's that it needs, and neither holds nor always brings."""
+        record = self._record
+        if record.framework and record.opens:  # It finds the wheels that its own extra brings.
+            return set() if extras else set(record.opens)
+        known = {*table("cuda")["soname"], "cudnn"} if record.opens is None else {"cudart", *record.opens}
+        named = {*(cuda.library_of(each) for each in sonames if ".so." in each), *extras} & known
+        held = {cuda.library_of(plain_name(each.filename)) for each in self._members}
+        return {
+            each for each in named - held if extras or cuda.wheel(each, version[0]) not in self.requirements
+        }
 
     def _per_cuda(self) -> tuple[Version, ...]:
         pattern = re.escape(self._record.per_cuda).replace(r"\{\}", r"(\d{1,2})(\d)")
@@ -169,16 +182,8 @@ class Wheel:
         kernels = list(self._kernels(scans))
         codes = sorted(filter(None, {Code.parse(code) for each in kernels for code in each.code}))
         version, per_cuda = self._cuda(sonames, kernels), self._per_cuda()
-        held = {cuda.library_of(plain_name(each.filename)) for each in self._members}
-        libraries = {
-            cuda.library_of(each) for each in sonames if inventory.is_cuda_library(each) and ".so." in each
-        }
         extras = re.findall(r"^Provides-Extra: *(\S+)", self._header, re.M)
         extras = sorted(filter(builds.is_about_cuda, set(map(canonical, extras))))
-        if self._record.framework and self._record.opens:  # It finds the wheels that its own extra brings.
-            libraries = set(self._record.opens) if version and not extras else set()
-        elif self._record.opens is not None:
-            libraries &= {"cudart", *self._record.opens}
         return Build(
             name=self._name,
             version=self._version,
@@ -188,7 +193,7 @@ class Wheel:
             code=tuple(map(str, codes)),
             ptx_cuda=min((each.ptx_cuda for each in kernels if each.ptx_cuda), default=()),
             least_sm=self._record.least_sm,
-            libraries=tuple(sorted(libraries - held)),
+            libraries=tuple(sorted(self._libraries(sonames, version, extras))) if version else (),
             per_cuda=per_cuda,
             links_torch=not self._record.framework and not sonames.isdisjoint(TORCH_LIBRARIES),
             numpy_1=self._is_for_numpy_1(),

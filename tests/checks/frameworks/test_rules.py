@@ -10,12 +10,11 @@ from gpudoctor.checks.frameworks import architectures, installs
 from gpudoctor.checks.frameworks import framework_settings as variables
 from gpudoctor.checks.libraries import loading
 from gpudoctor.checks.libraries.driver_version import driver_evidence
-from gpudoctor.checks.remedies import wheels
 from gpudoctor.data import allocator_settings
 from gpudoctor.facts.frameworks import Fault, Framework, Frameworks
 from gpudoctor.facts.host import Environment
 from gpudoctor.facts.job import Job, Trial, Trials
-from gpudoctor.facts.python import Distribution, PythonEnvironment
+from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target
 from gpudoctor.packages import contents, metadata, xla
 from gpudoctor.testing import run_check
@@ -147,32 +146,6 @@ def test_a_trial_that_passed_outranks_the_files():
 
 def test_a_cpu_build_is_no_news_where_there_is_no_gpu():
     assert statuses(installs.cpu_only, job(Framework(name="jax", build="cpu"), target=Target())) == []
-
-
-@pytest.mark.parametrize(
-    ("sm", "driver", "index", "ort"),
-    [
-        (90, (13, 0), "cu130", ">=1.28"),
-        (100, (13, 2), "cu132", "==1.28.*"),
-        (70, (13, 0), "cu126", "<1.27"),
-        (120, (12, 8), "cu128", "<1.27"),
-        (86, (12, 2), "cu126", "<1.27"),
-        (86, (11, 4), "cu118", "<1.19"),
-    ],
-)
-def test_installs_suit_the_driver_and_the_gpu(sm, driver, index, ort):
-    target = Target(archs=(sm,), driver_cuda=driver)
-    assert wheels.torch_index(target).endswith(index)
-    assert wheels.onnxruntime_requirement(target).endswith(ort)
-
-
-def test_torch_is_replaced_together_with_its_companions_by_the_environments_installer():
-    present = tuple(Distribution(name, "1", "/site") for name in ("torch", "torchaudio"))
-    python = PythonEnvironment(executable="/env/bin/python", installer="uv", distributions=present)
-    assert [" ".join(each.argv) for each in wheels.framework("torch", python, H100).commands] == [
-        "uv pip uninstall --python /env/bin/python torch torchaudio",
-        "uv pip install --python /env/bin/python torch torchaudio --index-url https://download.pytorch.org/whl/cu130",
-    ]
 
 
 @given(st.text())

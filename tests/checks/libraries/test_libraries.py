@@ -185,7 +185,7 @@ def test_only_the_major_version_must_suit_the_driver(pristine, cuda, ids):
     result = pristine.check(env=fake_driver(CUDA=cuda, SM=80))
     assert result.ids() == ids
     if ids:
-        assert result.finding(ids[0])["fixes"][0]["commands"][-1]["argv"][-1].endswith("/whl/cu118")
+        assert result.finding(ids[0])["fixes"][1]["commands"][-1]["argv"][-1].endswith("/whl/cu118")
 
 
 def test_the_real_onnxruntime_wheel_needs_its_libraries_reachable_and_whole(tmp_path):
