@@ -66,7 +66,9 @@ def _is_wrong_build(job: Job, name: str) -> bool:
     found = job.framework(record.name) or next(
         (each for each in job.packages.installed if each.name == name), None
     )
-    return found is not None and builds.fault(builds.of_installed(name, found), machine_of(job)) is not None
+    if found is None or name not in builds.names():
+        return False
+    return builds.fault(builds.of_installed(name, found), machine_of(job)) is not None
 
 
 def _pin(job: Job, build: Build, asked: str = "") -> str:
@@ -92,7 +94,7 @@ def _bounds(
             yield name + bound
     for name, specifier in needs:
         own, pins = installed_version(job, name), releases.pins_on(job, name, moving)
-        is_undeclared = name == "numpy" and any(each.numpy_1 for each in chosen)
+        is_undeclared = not any(each.requires.get(name) == specifier for each in chosen)
         if name != "torch" and (is_undeclared or (pins and own and not admits(specifier, own))):
             yield name + ",".join(sorted({*specifier.split(","), *",".join(pins.values()).split(",")} - {""}))
 

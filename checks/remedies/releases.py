@@ -48,8 +48,9 @@ def pins_on(job: Job, name: str, moving: Iterable[str]) -> dict[str, str]:
 
 def needs_of(build: Build) -> dict[str, str]:
     """With what it does not declare."""
-    numpy = ",".join(filter(None, (build.requires.get("numpy"), "<2")))
-    return build.requires | ({"numpy": numpy} if build.numpy_1 else {})
+    own = build.requires.get("numpy", "")
+    is_undeclared = build.numpy_1 and can_meet(own, ">=2")
+    return build.requires | ({"numpy": f"{own},<2".lstrip(",")} if is_undeclared else {})
 
 
 def _unmet(job: Job, build: Build, moving: Sequence[str]) -> Iterator[str]:

@@ -79,7 +79,8 @@ def test_a_release_without_extras_gets_its_libraries_their_folders_and_its_numpy
     assert {"onnxruntime-gpu==1.18.1", "nvidia-cudnn-cu11==8.*", "nvidia-cublas-cu11"} < {
         *commands(fix)[0].split()
     }
-    assert "<2" in commands(fix)[0].rpartition(" numpy")[2]
+    older = suitable(job(75, (11, 4), 9, has=["onnxruntime-gpu 1.18.0"]), "onnxruntime")[0]
+    assert commands(older)[0].endswith(" numpy<2,>=1.21.6")
     assert "/site/nvidia/cuda_runtime/lib" in [each.value for each in fix.env]
 
 
