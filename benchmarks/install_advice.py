@@ -85,11 +85,11 @@ class Judge:
     def __init__(self, folder):
         self.folder, self.reader = folder, Reader(Network(DEADLINE), RECORDS, lambda _: None)
 
-    def solve(self, job, requirements, index=""):
+    def solve(self, job, requirements, parts=(), index=""):
         """What `plan` must add to these, or None if it finds no solution."""
         resolver = RememberingResolver(self.folder, Indexes(default=index), {}, {}, DEADLINE)
         request = Request(machine=machine_of(job), requirements=tuple(requirements))
-        state = State(request=request, torch_tag=index.rpartition("/")[2])
+        state = State(request=request, parts=parts, torch_tag=index.rpartition("/")[2])
         try:
             solution = Search(resolver, self.reader, Installed(), (), lambda _: None).solve(state)
         except (NoSolution, UnknownName):
@@ -100,12 +100,12 @@ class Judge:
         fix = suitable(job, name)[0]
         if fix.summary.startswith("No published build"):
             ways = for_gpu([name], RECORDS, cuda.MAJORS)
-            exists = any(self.solve(job, each) is not None for each in ways)
+            exists = any(self.solve(job, *each) is not None for each in ways)
             return "WRONG: a build exists" if exists else "no build exists"
         words = list(fix.commands[-1].argv[5:])
         index = words[-1] if "--index-url" in words else ""
         try:
-            added = self.solve(job, words[:-2] if index else words, index)
+            added = self.solve(job, words[:-2] if index else words, index=index)
         except NetworkError:
             if not index:
                 raise
@@ -113,8 +113,8 @@ class Judge:
         return "works" if added == [] else f"WRONG: {' '.join(words)} needs {added}"
 
     def own_choice(self, job, name):
-        (requirements,) = for_gpu([name], RECORDS, [13 if job.target.driver >= (580,) else 12])
-        return "works" if self.solve(job, requirements) == [] else "does not"
+        (way,) = for_gpu([name], RECORDS, [13 if job.target.driver >= (580,) else 12])
+        return "works" if self.solve(job, *way) == [] else "does not"
 
 
 def main():

@@ -199,11 +199,20 @@ def fault(build: Build, machine: Machine) -> Fault | None:
     return _code_fault(build, machine)
 
 
+def _extra_installs(build: Build, machine: Machine) -> bool:
+    return not any(
+        pin.partition("==")[0] == build.name and admits(pin[len(build.name) :], build.version)
+        for pin, minor in table("builds")["extra-does-not-install"].items()
+        if machine.python >= (3, minor)
+    )
+
+
 def runs(build: Build, machine: Machine) -> bool:
     """Whether it installs, has no fault, and accepts releases of NVIDIA's libraries that have none."""
     bounds = library_bounds(machine.archs)
     return (
         build.installs_on(machine)
+        and _extra_installs(build, machine)
         and fault(build, machine) is None
         and all(can_meet(build.requires.get(name, ""), bound) for name, (bound, _) in bounds.items())
     )

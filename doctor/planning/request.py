@@ -1,7 +1,8 @@
 """What the user asks for, and the requirements that this means on a GPU."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 from packaging.requirements import Requirement
@@ -9,6 +10,7 @@ from packaging.requirements import Requirement
 from gpudoctor.core.specifiers import canonical
 from gpudoctor.data import cuda
 from gpudoctor.data.builds import Machine
+from gpudoctor.data.installers import name_of
 from gpudoctor.data.package_records import Entry
 
 _OTHER_NAMES = {"pytorch": "torch", "paddlepaddle": "paddle"}
@@ -23,6 +25,13 @@ class Request(Struct, frozen=True, kw_only=True):
     upgrade: bool = False
 
 
+class Way(NamedTuple):
+    """`parts` are the names among them that an extra must bring. A release without that extra does not."""
+
+    requirements: tuple[str, ...]
+    parts: tuple[str, ...]
+
+
 def _templates(name: str, records: Sequence[Entry]) -> tuple[tuple[str, ...], int | None]:
     """The `install` of the record that has this name, or that installs it; and then for which CUDA."""
     major = next(iter(cuda.named_in(name)), None)
@@ -33,26 +42,30 @@ def _templates(name: str, records: Sequence[Entry]) -> tuple[tuple[str, ...], in
     return (), None
 
 
-def _for_gpu(line: str, records: Sequence[Entry], major: int) -> Iterator[str]:
+def _for_gpu(line: str, records: Sequence[Entry], major: int) -> list[str]:
+    """The requirement itself, and then the parts that it must bring."""
     asked = Requirement(line)
     name = _OTHER_NAMES.get(canonical(asked.name), canonical(asked.name))
     templates, named = _templates(name, records)
     chosen = re.search(r"cu(?:da)?(1\d)", " ".join(asked.extras))
     has_choice = any("{}]" in each for each in templates[:1])
     if asked.url or (has_choice and asked.extras and not chosen):  # As in jax[tpu].
-        yield line
-        return
-    first, *rest = (
+        return [line]
+    first, *parts = (
         each.format(int(chosen[1]) if chosen else named or major) for each in templates or (name,)
     )
     own = Requirement(first)
     own.extras = asked.extras if chosen else own.extras | asked.extras
     own.specifier, own.marker = asked.specifier, asked.marker
-    yield str(own)
-    yield from (f"{each}; {asked.marker}" if asked.marker else each for each in rest)
+    return [str(own), *(f"{each}; {asked.marker}" if asked.marker else each for each in parts)]
 
 
-def for_gpu(lines: Sequence[str], records: Sequence[Entry], majors: Sequence[int]) -> list[tuple[str, ...]]:
-    """The distinct ways to get these for the GPU, in the order of `majors`: `jax[cuda13]` for `jax`."""
-    ways = (tuple(each for line in lines for each in _for_gpu(line, records, major)) for major in majors)
+def for_gpu(lines: Sequence[str], records: Sequence[Entry], majors: Sequence[int]) -> list[Way]:
+    """The distinct ways to get these for the GPU, for each of `majors`; those that they name come first."""
+    named = {major for each in lines for major in cuda.named_in(canonical(name_of(each)))}
+    ways = []
+    for major in sorted(majors, key=lambda each: each not in named):
+        groups = [_for_gpu(line, records, major) for line in lines]
+        parts = (name_of(each) for group in groups for each in group[1:])
+        ways.append(Way(tuple(each for group in groups for each in group), tuple(parts)))
     return list(dict.fromkeys(ways))

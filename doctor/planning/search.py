@@ -34,6 +34,7 @@ class State(Struct, frozen=True, kw_only=True):
     """`torch_tag` is that of the torch index to take from, and `torch_pages` its pages to look in."""
 
     request: Request
+    parts: tuple[str, ...] = ()
     constraints: tuple[Constraint, ...] = ()
     torch_tag: str = ""
     torch_pages: tuple[str, ...] = ()
@@ -161,6 +162,8 @@ class Search:
     def _working(self, state: State) -> Solution:
         """The first resolution that has no fault."""
         state, resolved = self._resolve(state)
+        if stray := [each for name in state.parts if (each := resolved.get(name)) and not each.required_by]:
+            raise NoSolution(state, f"No release that can be installed here goes with {stray[0]}.")
         found = self._judge(state, resolved)
         remedies = list(faults.on_machine(found)) or faults.among_themselves(found)
         if not remedies:

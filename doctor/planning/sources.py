@@ -74,8 +74,8 @@ class Sources:
         if refusal := driver_refusal(request.machine):
             raise NoSolution(State(request=request), refusal)
         failures = []
-        for lines in for_gpu(request.requirements, self._records, self._majors(request.machine)):
-            state = State(request=replace(request, requirements=lines), torch_tag=self._own_tag)
+        for lines, parts in for_gpu(request.requirements, self._records, self._majors(request.machine)):
+            state = State(request=replace(request, requirements=lines), parts=parts, torch_tag=self._own_tag)
             try:
                 return self._from_best_index(state)
             except NoSolution as failure:

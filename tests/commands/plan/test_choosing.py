@@ -72,6 +72,9 @@ def test_jax_means_its_plugin_and_a_cudnn_that_has_the_gpu(index):
     assert reasons(old) == {"nvidia-cudnn-cu12<9.11": "cuDNN 9.11 dropped sm_70"}
     assert "jax[cuda12]==9.0" in old.json["commands"][0]["argv"]
     assert "jax-cuda13-pjrt==9.0" in index.plan("jax", *A100).json["requirements"]
+    index.add("jax", "8.0", requires=needs[:1], extras=["cuda12"])
+    without_extra = index.plan("jax==8.0", *A100).json["requirements"]
+    assert "jax-cuda12-plugin==9.0" in without_extra and "jax-cuda13-plugin==9.0" not in without_extra
 
 
 def test_another_build_under_a_known_version_is_read_and_not_taken_from_the_table(index):
