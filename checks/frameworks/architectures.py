@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from gpudoctor.checks.libraries.driver_version import driver_evidence, update_driver
 from gpudoctor.checks.per_package import findings, framework_check, framework_rule
 from gpudoctor.checks.project import arch_findings
+from gpudoctor.checks.project.pins import pin_findings, with_pins
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.archs import Code, serves
 from gpudoctor.core.declare import check
@@ -17,6 +18,7 @@ from gpudoctor.data import arch_lists, cuda
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package
+from gpudoctor.facts.pins import Pins
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import ProjectBuild
 from gpudoctor.facts.target import Target
@@ -100,22 +102,30 @@ def _compiles_for_other_gpus(job: Job, framework: Framework) -> Iterator[Finding
 
 @check("gpu-arch-not-in-build", topic="frameworks", scope=("run", "build", "project"))
 def arch_not_in_build(
-    job: Job | None, project: Project | None, build: ProjectBuild | None, target: Target, settings: Settings
+    job: Job | None,
+    project: Project | None,
+    build: ProjectBuild | None,
+    target: Target,
+    pins: Pins | None,
+    settings: Settings,
 ) -> Iterator[Finding]:
     """A build holds no code that this GPU can run.
 
     Machine code runs only within its own GPU generation, and PTX only on the same or a later one. A GPU
     may be too new for a build, or too old. It still counts as available, and the first kernel fails with
     "no kernel image is available". The architectures are read from the fatbins of the framework's library.
-    A project's are read from its build files and binaries.
+    A project's are read from its build files, binaries and dependency files.
     """
     if not target.archs:
         raise Unavailable("no GPU is known; describe one with --arch")
     if job and (settings.purpose != "build" or settings.require):
         yield from findings(job, "gpu-arch-not-in-build")
     yield from arch_findings.missing_code_findings(project, build, target)
+    if settings.purpose != "build":
+        yield from pin_findings(pins, "gpu-arch-not-in-build")
 
 
+@with_pins
 @framework_check("ptx-newer-than-driver", topic="frameworks", follows=("driver-too-old",))
 def ptx_newer_than_driver(job: Job, framework: Framework) -> Iterator[Finding]:
     """The program's PTX comes from a newer toolkit than the driver or assembler can read.

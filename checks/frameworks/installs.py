@@ -8,6 +8,7 @@ from gpudoctor.checks.per_package import (
     framework_check,
     predicted_by,
 )
+from gpudoctor.checks.project.pins import with_pins
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.declare import TopicLine, check, summary
 from gpudoctor.core.errors import Unavailable
@@ -176,6 +177,7 @@ def _lost_to_uninstall(job: Job, framework: Framework) -> bool:
     return has_wheel and framework.problem_code == "files-lost"
 
 
+@with_pins
 @framework_check("cpu-only-build", topic="frameworks")
 def cpu_only(job: Job, framework: Framework) -> Iterator[Finding]:
     """A framework is installed in a build that cannot use an NVIDIA GPU.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gpudoctor.checks.per_package import findings, framework_rule
 from gpudoctor.checks.project import base_images
+from gpudoctor.checks.project.pins import pin_findings
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
@@ -14,6 +15,7 @@ from gpudoctor.data import cuda
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.host import Environment
 from gpudoctor.facts.job import Job
+from gpudoctor.facts.pins import Pins
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.target import Target
 
@@ -47,9 +49,13 @@ def _too_new_for_driver(job: Job, framework: Framework) -> Iterator[Finding]:
         )
 
 
-@check("driver-too-old", topic="libraries")
+@check("driver-too-old", topic="libraries", scope=("run", "project"))
 def driver_too_old(
-    job: Job | None, target: Target, environment: Environment | None, project: Project | None
+    job: Job | None,
+    target: Target,
+    environment: Environment | None,
+    project: Project | None,
+    pins: Pins | None,
 ) -> Iterator[Finding]:
     """The driver is too old for the CUDA version that the program was built with.
 
@@ -57,13 +63,14 @@ def driver_too_old(
     450 or later, CUDA 12 needs 525, and CUDA 13 needs 580. A newer minor version runs on an older driver of
     the same major one, and is not reported. Install a build of the framework for the older CUDA, or update
     the driver. An image whose NVIDIA_REQUIRE_CUDA asks for a newer major version is a warning, since its
-    own libraries cannot run. A project's Dockerfiles are judged too.
+    own libraries cannot run. A project's Dockerfiles and dependency files are judged too.
     """
     if not target.driver_cuda and not target.driver:
         raise Unavailable("no driver answered")
     found = findings(job, "driver-too-old") if job else []
     yield from found
     yield from base_images.images_too_new_for_driver(project, target)
+    yield from pin_findings(pins, "driver-too-old")
     asked = re.search(r"cuda>=([\d.]+)", (environment and environment.get("NVIDIA_REQUIRE_CUDA")) or "")
     needed = parse_version(asked[1]) if asked else ()
     if not found and needed and target.driver_cuda and not cuda.driver_runs(target.driver_cuda, needed):

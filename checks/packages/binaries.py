@@ -11,6 +11,7 @@ from gpudoctor.checks.per_package import (
     package_check,
     problem_rule,
 )
+from gpudoctor.checks.project.pins import with_pins
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.declare import TopicLine, check, summary
 from gpudoctor.core.errors import Unavailable
@@ -198,6 +199,7 @@ def _too_old(job: Job, package: Framework) -> Iterator[Finding]:
         )
 
 
+@with_pins
 @check("gpu-lacks-feature", topic="packages")
 def lacks_feature(job: Job, _: Packages) -> Iterator[Finding]:
     """The GPU is too old for a package.

@@ -16,6 +16,7 @@ from gpudoctor.engine.collect import Missing, arguments, describe
 from gpudoctor.engine.registry import Registry
 from gpudoctor.engine.topics import topics_of
 from gpudoctor.facts.driver import CudaProof
+from gpudoctor.facts.pins import Pins
 from gpudoctor.facts.project import Project
 from gpudoctor.system.children import Deadline
 from gpudoctor.system.threads import Task
@@ -110,6 +111,7 @@ def judge(
             told.add(reading.reason)
             results.append(CheckResult(key, "probes", "error", reading.reason))
 
+    pins = value_of(Pins, readings)
     topics = tuple(topics_of(results, registry.summaries, readings, settings))
     if plan.is_gate and not exit_code(findings, errors=errors_among(results)):
         results += gate.unproved(results, topics, settings)
@@ -119,5 +121,10 @@ def judge(
         findings=tuple(findings),
         checks=tuple(results),
         topics=topics,
-        unverified=(*settings.set_aside, *plan.unverified, *dict.fromkeys(gaps)),
+        unverified=(
+            *settings.set_aside,
+            *plan.unverified,
+            *(pins.unverified if pins else ()),
+            *dict.fromkeys(gaps),
+        ),
     )

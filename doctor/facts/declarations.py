@@ -8,6 +8,8 @@ from gpudoctor.facts.project import Site, Span
 
 FileKind = Literal["requirements", "pyproject", "uv-lock", "pylock", "poetry-lock", "conda", "docker"]
 LOCKS: tuple[FileKind, ...] = ("uv-lock", "pylock", "poetry-lock")
+BRANCH = "a branch of a script"
+"""The optional group of what a Dockerfile installs under a condition."""
 
 
 class Indexes(Struct, frozen=True, kw_only=True):

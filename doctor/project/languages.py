@@ -43,6 +43,7 @@ _NOT_SOURCE = {
     "md", "rst", "txt", "html", "bak", "orig", "rej", "old", "swp", "patch", "diff", "dockerignore",
 }  # fmt: skip
 _LOCK = re.compile(r"(?:uv|poetry)\.lock|pylock\.(?:[^.]+\.)?toml")
+_REQUIREMENTS = re.compile(r"(?:requirements?|constraints?|(?<![a-z])reqs)(?![a-z])[^/]*(?:/[^/]+){0,2}\Z")
 _SHEBANG = re.compile(rb"#![^\n]*?\b(?:(python)[\d.]*|(?:ba|z|da|k)?sh)\b")
 
 
@@ -60,6 +61,13 @@ def language_of(name: str) -> Language | None:
     if suffix in _NOT_SOURCE or name.endswith("~"):
         return None
     return _BY_STEM.get(re.split(r"[._-]", name, maxsplit=1)[0])
+
+
+def is_requirements(path: str) -> bool:
+    """As requirements-gpu.txt or requirements/cuda.in."""
+    path = path.lower()
+    is_list = path.endswith((".txt", ".in", ".pip", ".lock")) and not path.endswith("cmakelists.txt")
+    return is_list and _REQUIREMENTS.search(path) is not None
 
 
 def language_of_script(head: bytes) -> Language | None:

@@ -15,7 +15,9 @@ from pathspec import GitIgnoreSpec
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.units import MIB, format_size
 from gpudoctor.facts.project import Skipped
-from gpudoctor.project.languages import language_of, language_of_script
+from gpudoctor.project.decoded import decoded
+from gpudoctor.project.dependencies.kinds import declares_dependencies
+from gpudoctor.project.languages import is_requirements, language_of, language_of_script
 from gpudoctor.project.source import Source
 
 MAX_FILE_SIZE = 8 * MIB
@@ -33,6 +35,8 @@ _LOCAL_BUILD_SETTINGS = {"Makefile.config", "config.mk"}
 _LIBRARY = re.compile(r"\.(?:so(?:\.\d+)*|dll|exe|pyd)\Z", re.IGNORECASE)
 _PROGRAM = re.compile(r"[^.]+(?:\.bin|\.out)?")
 _HEAD_SIZE = 128
+# A file of one of these kinds that the user names is a requirements file.
+_LISTS = (".txt", ".in")
 
 
 class _Spec(NamedTuple):
@@ -149,6 +153,8 @@ class Walk:
 
     def _file(self, name: str, full: str, path: str, rules: Rules = ()) -> Source | None:
         language = language_of(name) or language_of_script(self._sniff(name, full, path))
+        if not language and (is_requirements(path) or (name.endswith(_LISTS) and full == str(self.path))):
+            language = "requirements"
         if not language or _matches(self._excluded, path):
             return None
         if name not in _LOCAL_BUILD_SETTINGS and _matches(rules, path):
@@ -157,6 +163,10 @@ class Walk:
             self.skipped.append(Skipped(path, f"it is larger than {format_size(MAX_FILE_SIZE)}"))
             return None
         if b"\0" in content:
+            if (source := decoded(path, language, content)).encoding != "utf-8" and declares_dependencies(
+                source
+            ):
+                return source
             self.skipped.append(Skipped(path, "it is binary, or UTF-16"))
             return None
         return Source(path, language, content)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpudoctor.facts.declarations import Indexes
+from gpudoctor.facts.declarations import BRANCH, Indexes
 from gpudoctor.project.dependencies.collector import Collector, Malformed
 from gpudoctor.project.dependencies.options import arguments, with_option
 from gpudoctor.project.dependencies.requirements import apply_option
@@ -25,6 +25,7 @@ _SETTINGS = {
     "UV_TORCH_BACKEND": "--torch-backend",
 }  # fmt: skip
 _NOT_RUN = {"CMD", "ENTRYPOINT", "LABEL", "COPY", "ADD", "HEALTHCHECK", "ONBUILD"}
+_REPLACES = re.compile(r"-[qv]*[UI][qv]*|--(?:upgrade|(?:force-)?reinstall|ignore-installed)")
 _MAX_WORD = 2000
 
 
@@ -63,6 +64,7 @@ class _Dockerfile:
         self.variables: dict[str, str] = {}
         self.branches = 0
         self.chosen = Indexes()
+        self.installed: set[str] = set()
 
     def expanded(self, text: str) -> str:
         """A variable without a known value stays as it is written."""
@@ -107,7 +109,7 @@ class _Dockerfile:
 
     def install(self, words: list[_Word], settings: dict[str, str], is_branch: bool) -> None:
         found, source = self.found, self.found.source
-        group = "a branch" if is_branch else ""
+        group = BRANCH if is_branch else ""
         found.indexes = Indexes()
         for name, option in _SETTINGS.items():
             for value in settings.get(name, "").split():
@@ -133,6 +135,13 @@ class _Dockerfile:
                 found.unread(source, word.start, value, "was not found in the project")
         if found.indexes != Indexes():
             self.chosen = found.indexes
+        elif not any(_REPLACES.fullmatch(text) for text, _ in split):
+            # pip keeps what an earlier command installed.
+            kept = (
+                each for each in found.waiting if "==" in each.specifier or each.name not in self.installed
+            )
+            found.waiting = list(kept)
+        self.installed |= {each.name for each in found.waiting if not each.is_constraint}
         found.end_step()
 
     def copied(self, name: str) -> str | None:

@@ -16,7 +16,8 @@ from gpudoctor.project.dependencies.toml_values import parse, strings, table, ta
 
 # Nine tenths of a lock are its lists of files, which tomllib would take seconds over.
 _FILES = re.compile(
-    rb"\n(wheels|files) = (\[\r?\n(?:[ \t]++\{[^\n]*+\n)*+\](?=\r?\n)|\[\{[^\n]*\}\](?=\r?\n))|\nsdist = \{[^\n]*+"
+    rb"\n(wheels|files) = (\[\r?\n(?:[ \t]++\{[^\n]*+\n)*+\](?=\r?\n)|\[\{[^\n]*\}\](?=\r?\n))"
+    rb"|\nsdist = \{[^\n]*+"
 )
 _HEADER = re.compile(rb"\[\[[ \t]*packages?[ \t]*\]\][^\n]*+\n\s*([^\r\n]*)")
 _NOT_RELEASES = {"git", "path", "directory", "editable", "virtual", "vcs", "file"}

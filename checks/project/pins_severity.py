@@ -1,0 +1,117 @@
+"""How much it matters that a requirement cannot run, given what else the project offers."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gpudoctor.core.findings import SEVERITY, Status
+from gpudoctor.facts.declarations import BRANCH, LOCKS
+from gpudoctor.facts.pins import Pin, Pins, Unfit
+
+_VARIANT = re.compile(r"(?:cu|cuda|gpu|cpu|nvidia|torch|py)?[\d._-]*(?![a-z])")
+_DEVELOPMENT = ("dev", "develop", "development")
+
+
+class Graded(NamedTuple):
+    pin: Pin
+    unfit: Unfit
+    status: Status
+    why: str = ""
+    """Why it is no failure."""
+    instead: Pin | None = None
+
+
+def _are_alternative_files(one: Pin, other: Pin) -> bool:
+    """As requirements-cu118.txt and requirements-cu128.txt, or cuda11/Dockerfile and cuda12/Dockerfile."""
+    if one.kind != other.kind:
+        return False
+    if posixpath.dirname(one.file) == posixpath.dirname(other.file):
+        purposes = {one.file_purpose, other.file_purpose}
+        if "gpu" in purposes or (one.is_for_elsewhere and "side" not in purposes):
+            return True
+    return _VARIANT.sub("", one.file.lower()) == _VARIANT.sub("", other.file.lower())
+
+
+def _alternatives(pin: Pin, pins: Sequence[Pin]) -> list[Pin]:
+    """The other ways to install it that run, and then those that may."""
+    found = [
+        each
+        for each in pins
+        if each.family == pin.family
+        and not each.is_for_elsewhere
+        and not (each.unfit and each.unfit.is_certain)
+        and each is not pin
+        and (
+            each.file == pin.file or each.declared.at == pin.declared.at or _are_alternative_files(pin, each)
+        )
+    ]
+    return sorted(found, key=lambda each: bool(each.doubt or each.unfit))
+
+
+def _is_side_group(pin: Pin, in_file: Sequence[Pin]) -> bool:
+    """A group that is not named for a GPU is the project's GPU job only if nothing else is."""
+    group = pin.declared.optional_group
+    if not group or pin.group_purpose == "gpu":
+        return False
+    others = (each for each in in_file if each.declared.optional_group != group and not each.is_for_elsewhere)
+    is_side = group in (BRANCH, *_DEVELOPMENT) or pin.group_purpose == "side"
+    return is_side or any(not (each.unfit and each.unfit.is_certain) for each in others)
+
+
+def _why_it_may_work(pin: Pin, in_file: Sequence[Pin]) -> str:
+    failing = {
+        python for each in in_file if each.unfit and each.family == pin.family for python in each.pythons
+    }
+    if pin.file_purpose == "side":
+        return "the project itself does not install from this file"
+    if _is_side_group(pin, in_file):
+        return f"it is optional ({pin.declared.optional_group})"
+    if pin.declared.is_constraint and pin.declared.at.path != pin.file:
+        return "it is a constraint, and may not be installed"
+    if pin.is_optional:
+        return f"only {pin.declared.name}'s own GPU operations fail"
+    return "" if failing >= pin.usual_pythons else "it is installed only under some versions of Python"
+
+
+def _graded(pin: Pin, unfit: Unfit, pins: Pins, in_file: Sequence[Pin]) -> Graded | None:
+    is_required = not {pin.family, pin.declared.name}.isdisjoint(pins.required)
+    other = next(iter(_alternatives(pin, pins.pins)), None)
+    is_cpu = unfit.id == "cpu-only-build"
+    if (pin.is_for_elsewhere and (other or not is_required)) or (is_cpu and (other or not pins.has_gpu)):
+        return None
+    if other and not (other.unfit and other.declared.at == pin.declared.at):
+        suits = not other.doubt and not other.unfit and other.declared.at != pin.declared.at
+        return Graded(pin, unfit, "note" if suits else "warn", instead=other)
+    if not unfit.is_certain or is_required:
+        return Graded(pin, unfit, "fail" if unfit.is_certain else "warn")
+    why = "it may be meant to run on the CPU" if is_cpu else _why_it_may_work(pin, in_file)
+    if not why and pins.required:
+        why = "--require does not name it"
+    return Graded(pin, unfit, "warn" if why else "fail", why)
+
+
+def _follows_another(pin: Pin, in_file: Sequence[Pin]) -> bool:
+    """torchvision and cuDNN come with a framework, whose own line is reported."""
+    leaders = [each for each in in_file if each.unfit and each.declared.name != pin.declared.name]
+    if pin.family == "nvidia-cudnn":
+        return any(each.family == "torch" for each in leaders)
+    is_jax_part = pin.declared.name.startswith("jax-") and pin.kind in (*LOCKS, "requirements")
+    if is_jax_part and not pin.declared.name.endswith("-plugin"):
+        return any(each.family == "jax" for each in leaders)
+    return pin.is_optional and any(each.family == "torch" for each in leaders)
+
+
+def graded(pins: Pins, id: str) -> Iterator[Graded]:
+    """One for each requirement, however many files include it."""
+    files: dict[str, list[Pin]] = {}
+    for each in pins.pins:
+        files.setdefault(each.file, []).append(each)
+    places: dict[object, list[Graded]] = {}
+    for pin in pins.pins:
+        if pin.unfit and pin.unfit.id == id and not _follows_another(pin, files[pin.file]):
+            if found := _graded(pin, pin.unfit, pins, files[pin.file]):
+                places.setdefault((pin.declared.at, pin.declared.name), []).append(found)
+    for alike in places.values():
+        # The file that includes the most knows the most companions.
+        yield max(alike, key=lambda each: (SEVERITY[each.status], len(files[each.pin.file])))

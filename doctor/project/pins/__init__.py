@@ -1,0 +1,1 @@
+"""Sets the requirements in dependency files against the table of published builds."""
