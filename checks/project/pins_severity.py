@@ -109,9 +109,10 @@ def graded(pins: Pins, id: str) -> Iterator[Graded]:
         files.setdefault(each.file, []).append(each)
     places: dict[object, list[Graded]] = {}
     for pin in pins.pins:
-        if pin.unfit and pin.unfit.id == id and not _follows_another(pin, files[pin.file]):
-            if found := _graded(pin, pin.unfit, pins, files[pin.file]):
-                places.setdefault((pin.declared.at, pin.declared.name), []).append(found)
+        if not pin.unfit or pin.unfit.id != id or _follows_another(pin, files[pin.file]):
+            continue
+        if found := _graded(pin, pin.unfit, pins, files[pin.file]):
+            places.setdefault((pin.declared.at, pin.declared.name), []).append(found)
     for alike in places.values():
         # The file that includes the most knows the most companions.
         yield max(alike, key=lambda each: (SEVERITY[each.status], len(files[each.pin.file])))
