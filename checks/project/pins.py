@@ -29,9 +29,9 @@ def _asked(pin: Pin) -> str:
 
 def _summary(pin: Pin, unfit: Unfit) -> str:
     if unfit.brought_by:
-        return f"{unfit.brought_by} needs {unfit.build}, which {unfit.reason}"
+        return f"{unfit.brought_by} needs {unfit.build}, and that {unfit.reason}"
     if unfit.is_range and unfit.source != "name":
-        return f"{_asked(pin)} installs {unfit.build}, which {unfit.reason}"
+        return f"{_asked(pin)} {'installs' if unfit.is_certain else 'may install'} {unfit.build}: it {unfit.reason}"
     return f"{unfit.build} {unfit.reason}"
 
 

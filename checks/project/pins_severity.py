@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpudoctor.core.findings import SEVERITY, Status
-from gpudoctor.facts.declarations import BRANCH, LOCKS
+from gpudoctor.facts.declarations import BRANCH
 from gpudoctor.facts.pins import Pin, Pins, Unfit
 
 _VARIANT = re.compile(r"(?:cu|cuda|gpu|cpu|nvidia|torch|py)?[\d._-]*(?![a-z])")
+_PLAIN_NAME = re.compile(r"(?:requirements|constraints|environment|dockerfile)(?:\.(?:txt|in|ya?ml))?")
+_WITH_TORCH = ("torchvision", "torchaudio", "nvidia-cudnn")
 _DEVELOPMENT = ("dev", "develop", "development")
 
 
@@ -27,8 +29,8 @@ def _are_alternative_files(one: Pin, other: Pin) -> bool:
     if one.kind != other.kind:
         return False
     if posixpath.dirname(one.file) == posixpath.dirname(other.file):
-        purposes = {one.file_purpose, other.file_purpose}
-        if "gpu" in purposes or (one.is_for_elsewhere and "side" not in purposes):
+        is_variant = not _PLAIN_NAME.fullmatch(posixpath.basename(one.file).lower())
+        if other.file_purpose == "gpu" or (is_variant and other.file_purpose != "side"):
             return True
     return _VARIANT.sub("", one.file.lower()) == _VARIANT.sub("", other.file.lower())
 
@@ -59,18 +61,25 @@ def _is_side_group(pin: Pin, in_file: Sequence[Pin]) -> bool:
     return is_side or any(not (each.unfit and each.unfit.is_certain) for each in others)
 
 
-def _why_it_may_work(pin: Pin, in_file: Sequence[Pin]) -> str:
+def _is_side_file(pin: Pin, pins: Sequence[Pin]) -> bool:
+    """By its name, or because the files at the top of the project ask for a build that runs."""
+    is_nested = "/" in pin.file and pin.kind != "docker" and not pin.file.startswith("requirements/")
+    at_top = (each for each in pins if "/" not in each.file and each.family == pin.family)
+    return pin.file_purpose == "side" or (is_nested and any(not each.unfit for each in at_top))
+
+
+def _why_it_may_work(pin: Pin, in_file: Sequence[Pin], pins: Sequence[Pin]) -> str:
     failing = {
         python for each in in_file if each.unfit and each.family == pin.family for python in each.pythons
     }
-    if pin.file_purpose == "side":
+    if _is_side_file(pin, pins):
         return "the project itself does not install from this file"
     if _is_side_group(pin, in_file):
         return f"it is optional ({pin.declared.optional_group})"
     if pin.declared.is_constraint and pin.declared.at.path != pin.file:
         return "it is a constraint, and may not be installed"
     if pin.is_optional:
-        return f"only {pin.declared.name}'s own GPU operations fail"
+        return f"the project may run without {pin.declared.name}'s GPU code"
     return "" if failing >= pin.usual_pythons else "it is installed only under some versions of Python"
 
 
@@ -81,25 +90,27 @@ def _graded(pin: Pin, unfit: Unfit, pins: Pins, in_file: Sequence[Pin]) -> Grade
     if (pin.is_for_elsewhere and (other or not is_required)) or (is_cpu and (other or not pins.has_gpu)):
         return None
     if other and not (other.unfit and other.declared.at == pin.declared.at):
-        suits = not other.doubt and not other.unfit and other.declared.at != pin.declared.at
+        is_same_line = other.declared.at == pin.declared.at and other.file != pin.file
+        suits = not other.doubt and not other.unfit and not is_same_line
         return Graded(pin, unfit, "note" if suits else "warn", instead=other)
     if not unfit.is_certain or is_required:
         return Graded(pin, unfit, "fail" if unfit.is_certain else "warn")
-    why = "it may be meant to run on the CPU" if is_cpu else _why_it_may_work(pin, in_file)
+    why = "it may be meant to run on the CPU" if is_cpu else _why_it_may_work(pin, in_file, pins.pins)
     if not why and pins.required:
         why = "--require does not name it"
     return Graded(pin, unfit, "warn" if why else "fail", why)
 
 
 def _follows_another(pin: Pin, in_file: Sequence[Pin]) -> bool:
-    """torchvision and cuDNN come with a framework, whose own line is reported."""
+    """torchvision and cuDNN come with torch, and a package's parts with each other: one line is reported."""
     leaders = [each for each in in_file if each.unfit and each.declared.name != pin.declared.name]
-    if pin.family == "nvidia-cudnn":
+    if pin.family in _WITH_TORCH:
         return any(each.family == "torch" for each in leaders)
-    is_jax_part = pin.declared.name.startswith("jax-") and pin.kind in (*LOCKS, "requirements")
-    if is_jax_part and not pin.declared.name.endswith("-plugin"):
-        return any(each.family == "jax" for each in leaders)
-    return pin.is_optional and any(each.family == "torch" for each in leaders)
+    return any(
+        (each.family, each.declared.optional_group) == (pin.family, pin.declared.optional_group)
+        and each.declared.at.line < pin.declared.at.line
+        for each in leaders
+    )
 
 
 def graded(pins: Pins, id: str) -> Iterator[Graded]:
@@ -114,5 +125,8 @@ def graded(pins: Pins, id: str) -> Iterator[Graded]:
         if found := _graded(pin, pin.unfit, pins, files[pin.file]):
             places.setdefault((pin.declared.at, pin.declared.name), []).append(found)
     for alike in places.values():
-        # The file that includes the most knows the most companions.
-        yield max(alike, key=lambda each: (SEVERITY[each.status], len(files[each.pin.file])))
+        # The requirements file that includes the most knows the most companions.
+        yield max(
+            alike,
+            key=lambda each: (SEVERITY[each.status], each.pin.kind != "docker", len(files[each.pin.file])),
+        )

@@ -37,6 +37,11 @@ def quote(text: str) -> str:
 class Malformed(Exception):
     def __init__(self, source: Source, line: int, cause: str) -> None:
         super().__init__(f"{source.path}:{line}: {cause}" if line else f"{source.path}: {cause}")
+        self._source, self._reason = source, f"line {line}: {cause}" if line else cause
+
+    def reason_for(self, source: Source) -> str:
+        """Without the file's name, unless the fault is in one that `source` includes."""
+        return self._reason if source is self._source else str(self)
 
 
 def all_of(*markers: str) -> str:
@@ -127,15 +132,20 @@ class Collector:
         if len(self._open) > MAX_INCLUDE_DEPTH or len(self.included) >= MAX_INCLUDES:
             limits = f"{MAX_INCLUDE_DEPTH} deep, or {MAX_INCLUDES} in all"
             raise Malformed(source, line, f"its includes go past the limit of {limits}")
+        relative = Path(os.path.relpath(real, os.path.realpath(self.root))).as_posix()
+        # Messages quote a file's lines, so a project must not be able to point at any file on the machine.
+        if relative.startswith("../") and not relative.endswith((".txt", ".in", ".pip")):
+            raise Malformed(source, line, f"{quote(name)} is outside the project, and is no .txt or .in file")
         try:
             content = read_limited(path, MAX_FILE_SIZE)
         except InputError as error:
             raise Malformed(source, line, str(error)) from None
-        relative = Path(os.path.relpath(real, os.path.realpath(self.root))).as_posix()
         self.included.append(decoded(relative, "requirements", content))
         self._open.append(real)
-        yield self.included[-1]
-        self._open.pop()
+        try:
+            yield self.included[-1]
+        finally:
+            self._open.pop()
 
     def end_step(self) -> None:
         """Gives the indexes to the requirements so far that have none of their own."""

@@ -64,6 +64,7 @@ class _Dockerfile:
         self.variables: dict[str, str] = {}
         self.branches = 0
         self.chosen = Indexes()
+        self.stages: set[str] = set()
         self.installed: set[str] = set()
 
     def expanded(self, text: str) -> str:
@@ -87,7 +88,9 @@ class _Dockerfile:
                 return
             self.branches += sum(each in ("if", "case") for each in texts[:2])
             self.branches = max(self.branches - (head in ("FI", "ESAC")), 0)
-            if head == "ENV" and len(texts) > 2 and "=" not in texts[1]:
+            if head == "FROM":
+                self.begin_stage(texts)
+            elif head == "ENV" and len(texts) > 2 and "=" not in texts[1]:
                 self.assign([f"{texts[1]}={' '.join(texts[2:])}"])
             elif not self.pip(words, is_branch=bool(self.branches) or b"||" in (before, after)):
                 self.assign(texts)
@@ -129,10 +132,8 @@ class _Dockerfile:
                     found.requirement(source, word.start, word.end, value, **fields)
             elif option not in ("--requirement", "--constraint"):
                 apply_option(found, source, word.start, option, value)
-            elif path := self.copied(value):
-                apply_option(found, source, word.start, option, path, optional_group=group)
             else:
-                found.unread(source, word.start, value, "was not found in the project")
+                self.include(word.start, option, value, group)
         if found.indexes != Indexes():
             self.chosen = found.indexes
         elif not any(_REPLACES.fullmatch(text) for text, _ in split):
@@ -143,6 +144,23 @@ class _Dockerfile:
             found.waiting = list(kept)
         self.installed |= {each.name for each in found.waiting if not each.is_constraint}
         found.end_step()
+
+    def include(self, offset: int, option: str, name: str, group: str) -> None:
+        found, source = self.found, self.found.source
+        try:
+            if path := self.copied(name):
+                apply_option(found, source, offset, option, path, optional_group=group)
+            else:
+                found.unread(source, offset, name, "was not found in the project")
+        except Malformed as error:
+            found.unread(source, offset, name, f"was not read to its end: {error}")
+
+    def begin_stage(self, texts: list[str]) -> None:
+        """One that starts from an earlier stage keeps its settings and packages."""
+        if self.stages.isdisjoint(texts):
+            self.variables = {name: value for name, value in self.variables.items() if name not in _SETTINGS}
+            self.installed = set()
+        self.stages.update(texts[-1:] if len(texts) > 2 else ())
 
     def copied(self, name: str) -> str | None:
         """The project's file that a path in the image most likely is, relative to the Dockerfile."""

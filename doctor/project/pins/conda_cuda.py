@@ -57,7 +57,7 @@ def verdicts(file: Declarations, machine: Machine) -> Iterator[tuple[Declared, U
     line = next((named[each] for each in _CUDA_PACKAGES if each in named and _cuda_of(named[each])), None)
     users = [each for name, each in named.items() if name in _USERS]
     if not line:
-        yield from ((each, None, "conda chooses its CUDA") for each in users)
+        yield from ((each, None, "conda chooses the CUDA") for each in users)
         return
     built_for = _cuda_of(line)
     fault = builds.fault(Build(name=line.name, version="0", cuda=built_for), machine)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpudoctor.core.specifiers import admits, is_same_version, ordered
@@ -11,6 +12,7 @@ from gpudoctor.facts.declarations import Indexes
 from gpudoctor.project.pins.wants import exact_version
 
 PYPI, UNKNOWN, EVERY_TAG = "", "?", "*"
+NOT_IN_TABLE = "not in the table of builds"
 _PYPI = re.compile(
     r"(?:https?://)?(?:pypi\.(?:python\.)?org|pypi\.(?:tuna\.tsinghua|mirrors\.ustc|douban(?:io)?)\.[\w.]+"
     r"|(?:mirrors?\.[\w.-]+|repo\.huaweicloud\.com)(?:/\w+)?/pypi)(?:/|$)"
@@ -77,6 +79,7 @@ def _tagged(name: str, version: str, tag: str, cpu: str) -> Build | None:
     return Build(name=name, version=f"{public(version)}+{tag}", cpu=cpu, for_gpu=for_gpu, cuda=built_for)
 
 
+@lru_cache(maxsize=1024)
 def offer(name: str, specifier: str, indexes: Indexes, cpu: str) -> Offer:
     version = exact_version(specifier)
     places = {tag_of(version)} if tag_of(version) else origins(name, indexes)
@@ -96,7 +99,7 @@ def offer(name: str, specifier: str, indexes: Indexes, cpu: str) -> Offer:
         or None in guesses
         or (EVERY_TAG in places and not any(each.index for each in known))
     ):
-        doubt = "it may come from an index that is not known"
+        doubt = "an unknown index may have another build"
     elif PYPI in places and not known:
-        doubt = "the table of builds lacks it"
+        doubt = NOT_IN_TABLE
     return Offer(known, list(filter(None, guesses)), doubt)

@@ -10,7 +10,7 @@ _ELSEWHERE = re.compile(
     r"|ppc64|s390|nocuda|nogpu"
 )
 _ARM = re.compile(r"arm|arm64|aarch64|jetson|jetpack\d*|l4|tegra")
-_GPU = re.compile(r"cu\d+|cuda\d*|gpu|nvidia|blackwell|hopper|ampere|volta|pascal|sm\d+|rtx\d*")
+_GPU = re.compile(r"cu\d+|cuda\d*|gpu|nvidia|blackwell|hopper|ampere|volta|pascal|sm\d+|rtx\d*|series")
 _SIDE = re.compile(
     r"tests?|testing|examples?|demos?|samples?|tutorials?|notebooks?|bench|benchmarks?|contrib|research"
     r"|third|thirdparty|party|vendor|external|legacy|archived?|deprecated|optional|extras?|min|minimum|oldest"

@@ -43,21 +43,23 @@ def _pins_of(file: Declarations, machine: Machine, records: Records, locked: set
         yield pin(declared=declared, family="torch", unfit=unfit, doubt=doubt)
     wants = Wants(file, machine)
     names = [each for each in wants.names if _is_judged(each, records)]
-    judge = Judge(wants, machine, records) if names else None
+    judge = Judge(wants, machine, records)
     for want in (each for name in names for each in wants.called(name)[:_MOST_OF_ONE_NAME]):
-        if not judge or (want.name in locked and not want.version):
-            continue
-        if want.name == "jaxlib" and "+" not in want.version:
+        is_plain_jaxlib = want.name == "jaxlib" and "+" not in want.version
+        if is_plain_jaxlib or (want.name in locked and not want.version):
             continue
         unfit, doubt, build = judge.verdict(want)
-        is_brought = bool(unfit and unfit.brought_by)
+        record = package_records.find(records, want.name, "0")
+        is_companion = want.name in _TORCH_COMPANIONS and "torch" in names
+        # Its record says which GPUs it needs, but no wheel of it was read.
+        is_unread = bool(unfit and unfit.source == "name" and unfit.id == "gpu-lacks-feature")
         yield pin(
             declared=want.declared,
-            family=family_of(want.name),
+            family=record.name if record else family_of(want.name),
             group_purpose=purpose_of(want.declared.optional_group, machine.cpu),
             unfit=unfit,
             doubt=doubt,
-            is_optional=want.name in _TORCH_COMPANIONS and "torch" in names and not is_brought,
+            is_optional=is_companion or is_unread,
             pythons=want.pythons,
             usual_pythons=wants.pythons & {*build.pythons} if build else wants.pythons,
             moves=moves(judge, want) if unfit else (),
@@ -70,7 +72,7 @@ def _unverified(pins: list[Pin], project: Project) -> Iterator[str]:
         declared = each.declared
         is_silenced = (declared.at.path, declared.at.line) in project.ignored
         if each.doubt and not each.is_for_elsewhere and not each.is_optional and not is_silenced:
-            words = f"{declared.name}{declared.specifier} ({declared.at.path}:{declared.at.line})"
+            words = f"{declared.name}{'' if declared.is_conda else declared.specifier} ({declared.at.path}:{declared.at.line})"
             by_doubt.setdefault(each.doubt, {})[words] = None
     for doubt, names in by_doubt.items():
         yield f"{some_of(list(names))}: {doubt}"

@@ -1,5 +1,6 @@
 """Whether what an installer would take for one requirement runs on the target."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,11 +10,11 @@ from gpudoctor.core.units import format_version
 from gpudoctor.data import builds, package_records
 from gpudoctor.data.builds import Build, Fault, Machine
 from gpudoctor.facts.pins import Unfit
-from gpudoctor.project.pins.offers import Offer, offer, public, tag_of
+from gpudoctor.project.pins.offers import NOT_IN_TABLE, Offer, offer, public, tag_of
 from gpudoctor.project.pins.wants import Want, Wants, exact_version
 
 _LATER_THAN_ANY = "9999"
-_NOT_IN_TABLE = "the table of builds lacks it"
+_admits = lru_cache(maxsize=16384)(admits)
 
 
 class Verdict(NamedTuple):
@@ -28,7 +29,7 @@ def fault_of(build: Build, machine: Machine) -> Fault | None:
 
 
 def accepts(build: Build, other: Build) -> bool:
-    return admits(build.requires.get(other.name, ""), other.version)
+    return other.name not in build.requires or _admits(build.requires[other.name], other.version)
 
 
 def agree(one: Build, other: Build) -> bool:
@@ -90,7 +91,7 @@ class Judge:
 
     def _by_name(self, want: Want, version: str) -> Build:
         record = package_records.find(self.records, want.name, version)
-        least_sm = record.least_sm if record else 0
+        least_sm = record.least_sm if record and want.name not in builds.names() else 0
         return Build(name=want.name, version=version, cuda=want.named_cuda, least_sm=least_sm)
 
     def _without_rows(self, want: Want) -> Verdict:
@@ -121,11 +122,11 @@ class Judge:
         by_name = self._without_rows(want)
         if by_name.unfit and (want.named_cuda or want.name not in builds.names()):
             return by_name
-        return Verdict(doubt=doubt or _NOT_IN_TABLE)
+        return Verdict(doubt=doubt or NOT_IN_TABLE)
 
     def verdict(self, want: Want) -> Verdict:
         if want.declared.url:
-            return Verdict(doubt="it is installed from a URL")
+            return Verdict(doubt="installed from a URL")
         if want.name.startswith("nvidia-"):
             return self._without_rows(want)
         known, tagged, doubt = offer_for(want, self.machine.cpu)

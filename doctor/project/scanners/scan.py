@@ -52,7 +52,7 @@ def _dependencies_in(root: Path, source: Source) -> tuple[list[Declarations], li
     try:
         declarations, included = read_source(root, source)
     except Malformed as error:
-        return [], [], str(error)
+        return [], [], error.reason_for(source)
     return [declarations], included, None
 
 
