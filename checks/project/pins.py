@@ -31,7 +31,8 @@ def _summary(pin: Pin, unfit: Unfit) -> str:
     if unfit.brought_by:
         return f"{unfit.brought_by} needs {unfit.build}, and that {unfit.reason}"
     if unfit.is_range and unfit.source != "name":
-        return f"{_asked(pin)} {'installs' if unfit.is_certain else 'may install'} {unfit.build}: it {unfit.reason}"
+        verb = "installs" if unfit.is_certain else "may install"
+        return f"{_asked(pin)} {verb} {unfit.build}: it {unfit.reason}"
     return f"{unfit.build} {unfit.reason}"
 
 
@@ -54,7 +55,9 @@ def _evidence(found: Graded, pins: Pins) -> Iterator[tuple[str, str]]:
     elif not unfit.is_certain:
         yield (
             "only warns",
-            "it may not be used" if pin.declared.is_conda else "another build may be installed",
+            "the job may not use it, or may run from PTX"
+            if pin.declared.is_conda
+            else "another build may be installed",
         )
 
 
@@ -70,12 +73,8 @@ def _fixes(found: Graded, pins: Pins) -> Iterator[Fix]:
     pin, unfit = found.pin, found.unfit
     if found.status == "note":
         return
-    if pin.declared.is_conda:
-        yield Fix(
-            "Ask for a CUDA that the GPU and the driver support, and for packages that are built for it"
-        )
-    else:
-        yield from _moves(pin)
+    yield from _moves(pin)
+    if not pin.declared.is_conda:
         file = shlex.quote(posixpath.normpath(posixpath.join(pins.folder, pin.file)))
         yield Fix(
             f"`gpudoctor plan -r {file}` resolves the whole file for this GPU, or says what must change"

@@ -11,7 +11,7 @@ from gpudoctor.facts.pins import Pin, Pins, Unfit
 
 _VARIANT = re.compile(r"(?:cu|cuda|gpu|cpu|nvidia|torch|py)?[\d._-]*(?![a-z])")
 _PLAIN_NAME = re.compile(r"(?:requirements|constraints|environment|dockerfile)(?:\.(?:txt|in|ya?ml))?")
-_WITH_TORCH = ("torchvision", "torchaudio", "nvidia-cudnn")
+_WITH = {"torchvision": {"torch"}, "torchaudio": {"torch"}, "nvidia-cudnn": {"torch", "jax", "tensorflow"}}
 _DEVELOPMENT = ("dev", "develop", "development")
 
 
@@ -87,7 +87,12 @@ def _graded(pin: Pin, unfit: Unfit, pins: Pins, in_file: Sequence[Pin]) -> Grade
     is_required = not {pin.family, pin.declared.name}.isdisjoint(pins.required)
     other = next(iter(_alternatives(pin, pins.pins)), None)
     is_cpu = unfit.id == "cpu-only-build"
-    if (pin.is_for_elsewhere and (other or not is_required)) or (is_cpu and (other or not pins.has_gpu)):
+    has_gpu_fork = any(
+        each.family == pin.family and each.unfit and each.unfit.id != unfit.id for each in in_file
+    )
+    if pin.is_for_elsewhere and (other or not is_required):
+        return None
+    if is_cpu and (other or has_gpu_fork or not (pins.has_gpu or is_required)):
         return None
     if other and not (other.unfit and other.declared.at == pin.declared.at):
         is_same_line = other.declared.at == pin.declared.at and other.file != pin.file
@@ -102,10 +107,10 @@ def _graded(pin: Pin, unfit: Unfit, pins: Pins, in_file: Sequence[Pin]) -> Grade
 
 
 def _follows_another(pin: Pin, in_file: Sequence[Pin]) -> bool:
-    """torchvision and cuDNN come with torch, and a package's parts with each other: one line is reported."""
+    """torchvision and cuDNN come with a framework, and a package's parts with each other: one line is reported."""
     leaders = [each for each in in_file if each.unfit and each.declared.name != pin.declared.name]
-    if pin.family in _WITH_TORCH:
-        return any(each.family == "torch" for each in leaders)
+    if pin.family in _WITH:
+        return any(each.family in _WITH[pin.family] for each in leaders)
     return any(
         (each.family, each.declared.optional_group) == (pin.family, pin.declared.optional_group)
         and each.declared.at.line < pin.declared.at.line

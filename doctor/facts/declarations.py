@@ -39,6 +39,7 @@ class Declared(Struct, frozen=True, kw_only=True):
     """Its extra, dependency group or branch of a script; empty for a main dependency."""
     is_conda: bool = False
     conda_build: str = ""
+    conda_channels: tuple[str, ...] = ()
     indexes: Indexes = Indexes()
     """Those that serve this requirement, which may have a source of its own."""
     step: int = 0

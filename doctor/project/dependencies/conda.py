@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tree_sitter import Node
 
 _SPEC = re.compile(
-    r"(?:\S+::)?(?P<name>\w[\w.-]*)\s*(?P<version>(?:[<>=!~]*\s*[\w.*+!]+\s*[,|]\s*)*[<>=!~]*\s*[\w.*+!]+)?"
+    r"(?:(?P<channel>\S+)::)?(?P<name>\w[\w.-]*)\s*(?P<version>(?:[<>=!~]*\s*[\w.*+!]+\s*[,|]\s*)*[<>=!~]*\s*[\w.*+!]+)?"
     r"(?:[=\s]+(?P<build>[\w.*+]+))?"
 )
 _CLAUSE = re.compile(r"([<>=!~]*)\s*([\w.*+!]+)")
@@ -38,7 +38,7 @@ def _specifier(version: str) -> str:
         return ""
 
 
-def _add(found: Collector, start: int, end: int) -> None:
+def _add(found: Collector, start: int, end: int, channels: tuple[str, ...] = ()) -> None:
     source = found.source
     text = source.content[start:end].decode(errors="replace")
     spec = _SPEC.fullmatch(text) if len(text) <= _MAX_SPEC else None
@@ -52,7 +52,16 @@ def _add(found: Collector, start: int, end: int) -> None:
     if build == "pypi_0":
         found.add(Declared(name=name, at=at, specifier=specifier.removesuffix(".*"), is_locked=True))
     else:
-        found.add(Declared(name=name, at=at, specifier=specifier, is_conda=True, conda_build=build))
+        found.add(
+            Declared(
+                name=name,
+                at=at,
+                specifier=specifier,
+                is_conda=True,
+                conda_build=build,
+                conda_channels=(spec["channel"],) if spec["channel"] else channels,
+            )
+        )
 
 
 def _inner(node: "Node") -> "Node":
@@ -83,9 +92,10 @@ def read_environment(found: Collector) -> None:
         document = _inner(source.tree)
     except Unparsable:
         raise Malformed(source, source.error_line, "it is not valid YAML") from None
+    channels = tuple(source.span(*_bounds(each)).text for each in _items(document, b"channels"))
     for item in _items(document, b"dependencies"):
         if item.type.endswith("scalar") and not _SELECTOR.match(source.content, item.end_byte):
-            _add(found, *_bounds(item))
+            _add(found, *_bounds(item), channels)
         for line in _items(item, b"pip"):
             start, end = _bounds(line)
             if line.type.endswith("scalar"):

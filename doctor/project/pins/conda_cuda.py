@@ -10,7 +10,7 @@ from gpudoctor.core.units import Version, format_version
 from gpudoctor.data import builds, cuda
 from gpudoctor.data.builds import Build, Fault, Machine
 from gpudoctor.facts.declarations import Declarations, Declared
-from gpudoctor.facts.pins import Unfit
+from gpudoctor.facts.pins import Move, Unfit
 
 # The first of these that a file pins decides its CUDA.
 _CUDA_PACKAGES = (
@@ -44,6 +44,21 @@ def _too_old(built_for: Version, machine: Machine) -> Fault | None:
     return None
 
 
+def moves(machine: Machine) -> tuple[Move, ...]:
+    """The versions of CUDA that both the GPUs and the driver support."""
+    first = max((cuda.sm_range(sm - sm % 10)[0] for sm in machine.archs), default=())
+    last = min(
+        filter(None, (machine.driver_cuda[:2], *(cuda.sm_range(sm)[1] for sm in machine.archs))), default=()
+    )
+    if last and first > last:
+        return ()
+    bounds = (
+        f"from {format_version(first)}" if first else "",
+        f"up to {format_version(last)}" if last else "",
+    )
+    return (Move((" ".join(filter(None, ("a CUDA", *bounds))),)),)
+
+
 def verdicts(file: Declarations, machine: Machine) -> Iterator[tuple[Declared, Unfit | None, str]]:
     """The line that decides, why it cannot run, and why it is not verified."""
     named = {each.name: each for each in file.requirements if each.is_conda}
@@ -64,7 +79,8 @@ def verdicts(file: Declarations, machine: Machine) -> Iterator[tuple[Declared, U
     if fault := fault or _too_old(built_for, machine):
         unfit = Unfit(id=fault.id, build=f"conda's CUDA {format_version(built_for)}", reason=fault.reason)
         # The pytorch channel's builds carry no PTX. A wheel brings its own CUDA, and may be all that runs.
-        has_ptx = built_for >= _FORWARD_COMPATIBLE and not line.name.startswith("pytorch")
+        is_pytorchs = "pytorch" in named and "pytorch" in named["pytorch"].conda_channels
+        has_ptx = built_for >= _FORWARD_COMPATIBLE and not is_pytorchs and line.name != "pytorch-cuda"
         has_wheels = any(each.name in builds.names() for each in file.requirements if not each.is_conda)
         is_used = bool(users) or line.name == "pytorch-cuda" or not has_wheels
         is_certain = is_used and not (has_ptx and fault.may_pass_later)

@@ -121,6 +121,10 @@ class Mover:
         if not wants[0].lines and choices:
             order = self.candidates(self.want)
             choices.sort(key=lambda choice: order.index(dict(choice)[self.want]))
+        if self.want.declared.is_locked or any(
+            each.startswith("nvidia-cu") for each in self.judge.wants.names
+        ):
+            return next(iter(choices), None)  # The rest was resolved for the old build, and moves with it.
         suitable = (each for each in choices if all(self._suits_the_rest(build) for _, build in each))
         return next(suitable, choices[0] if choices else None)
 

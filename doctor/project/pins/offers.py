@@ -26,6 +26,7 @@ _UNRELATED = re.compile(
     r"pypi\.(?:ngc\.)?nvidia\.com|pyg\.org|pytorch-geometric\.com|openmmlab\.com|data\.dgl\.ai|jax-releases/"
     r"|fbaipublicfiles\.com|flashinfer\.ai|libtpu"
 )
+_ONNX_RUNTIME = re.compile(r"(?i)/_packaging/(?:onnxruntime|ort-)")
 _ON_TORCH_INDEXES = (*TORCH_FAMILY, "xformers")
 
 
@@ -54,6 +55,9 @@ def _origins_at(url: str, name: str) -> Iterator[str]:
         if name in TORCH_FAMILY:
             yield tag[1] if tag else EVERY_TAG
         elif name in _ON_TORCH_INDEXES:
+            yield UNKNOWN
+    elif _ONNX_RUNTIME.search(url):
+        if name.startswith("onnxruntime"):
             yield UNKNOWN
     elif not _UNRELATED.search(url):
         yield UNKNOWN

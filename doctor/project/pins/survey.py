@@ -40,7 +40,8 @@ def _pins_of(file: Declarations, machine: Machine, records: Records, locked: set
     path = file.at.path
     pin = partial(Pin, file=path, kind=file.kind, file_purpose=purpose_of(path, machine.cpu))
     for declared, unfit, doubt in conda_cuda.verdicts(file, machine):
-        yield pin(declared=declared, family="torch", unfit=unfit, doubt=doubt)
+        advice = conda_cuda.moves(machine) if unfit else ()
+        yield pin(declared=declared, family="torch", unfit=unfit, doubt=doubt, moves=advice)
     wants = Wants(file, machine)
     names = [each for each in wants.names if _is_judged(each, records)]
     judge = Judge(wants, machine, records)
@@ -72,7 +73,8 @@ def _unverified(pins: list[Pin], project: Project) -> Iterator[str]:
         declared = each.declared
         is_silenced = (declared.at.path, declared.at.line) in project.ignored
         if each.doubt and not each.is_for_elsewhere and not each.is_optional and not is_silenced:
-            words = f"{declared.name}{'' if declared.is_conda else declared.specifier} ({declared.at.path}:{declared.at.line})"
+            asked = declared.name if declared.is_conda else declared.name + declared.specifier
+            words = f"{asked} ({declared.at.path}:{declared.at.line})"
             by_doubt.setdefault(each.doubt, {})[words] = None
     for doubt, names in by_doubt.items():
         yield f"{some_of(list(names))}: {doubt}"

@@ -1,5 +1,6 @@
 """Whether what an installer would take for one requirement runs on the target."""
 
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -45,7 +46,9 @@ def _unfit(build: Build, fault: Fault, want: Want, *, is_certain: bool) -> Unfit
     return Unfit(
         id=fault.id,
         build=str(build) if is_row or want.version else f"{want.name} {tag_of(build.version)}".strip(),
-        reason=fault.reason,
+        reason="is built for another maker's GPUs"
+        if re.search(r"\+(?:rocm|xpu)", build.version)
+        else fault.reason,
         is_certain=is_certain,
         is_range=not want.version,
         cuda=build.cuda,
