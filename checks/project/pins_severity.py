@@ -96,7 +96,7 @@ def _graded(pin: Pin, unfit: Unfit, pins: Pins, in_file: Sequence[Pin]) -> Grade
         return None
     if other and not (other.unfit and other.declared.at == pin.declared.at):
         is_same_line = other.declared.at == pin.declared.at and other.file != pin.file
-        suits = not other.doubt and not other.unfit and not is_same_line
+        suits = not other.doubt and not other.unfit and not (is_same_line and unfit.is_certain)
         return Graded(pin, unfit, "note" if suits else "warn", instead=other)
     if not unfit.is_certain or is_required:
         return Graded(pin, unfit, "fail" if unfit.is_certain else "warn")

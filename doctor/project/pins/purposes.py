@@ -25,4 +25,7 @@ def purpose_of(name: str, cpu: str) -> Purpose:
 
     if has(_ELSEWHERE) or (has(_ARM) and cpu != "aarch64") or ("cpu" in words and not has(_GPU)):
         return "elsewhere"
-    return "side" if has(_SIDE) else "gpu" if has(_GPU) else "main"
+    folder = name.rpartition("/")[0]
+    if folder and purpose_of(folder, cpu) == "side":
+        return "side"
+    return "gpu" if has(_GPU) else "side" if has(_SIDE) else "main"
