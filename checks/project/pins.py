@@ -102,7 +102,7 @@ def with_pins(installed: Check) -> Check:
     """Extends a check of the installed packages to those that dependency files ask for."""
 
     def both(job: Job | None, packages: Packages | None, pins: Pins | None) -> Iterator[Finding]:
-        facts = {Job: job, Packages: packages}
+        facts: dict[type, object] = {Job: job, Packages: packages}
         try:
             if any(facts[each.kind] is None for each in installed.needs):
                 raise Unavailable("no Python environment was examined")

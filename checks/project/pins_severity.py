@@ -107,7 +107,7 @@ def _graded(pin: Pin, unfit: Unfit, pins: Pins, in_file: Sequence[Pin]) -> Grade
 
 
 def _follows_another(pin: Pin, in_file: Sequence[Pin]) -> bool:
-    """torchvision and cuDNN come with a framework, and a package's parts with each other: one line is reported."""
+    """torchvision and cuDNN come with a framework, and a package's parts together. One line is reported."""
     leaders = [each for each in in_file if each.unfit and each.declared.name != pin.declared.name]
     if pin.family in _WITH:
         return any(each.family in _WITH[pin.family] for each in leaders)

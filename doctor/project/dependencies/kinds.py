@@ -33,5 +33,5 @@ def declares_dependencies(source: Source) -> bool:
         case "yaml" if b"dependencies" in source.content:
             is_named = re.search("env|conda", source.name.lower())
             is_conda = is_named or source.mentions(rb"(?m)^\r*channels:|^\s*- (?:python=|pip:)")
-            return bool(is_conda) and source.mentions(rb"""(?m)^\r*["']?dependencies["']? *:""")
+            return bool(is_conda) and source.mentions(rb"""(?m)(?:^|\r)["']?dependencies["']? *:""")
     return False

@@ -49,6 +49,8 @@ class _Lock:
         source, package = self._found.source, self.packages[number]
         name, version = canonical(text(package.get("name"))), text(package.get("version"))
         start, end = self._places[number] if number < len(self._places) else (0, 0)
+        if not name:
+            raise Malformed(source, source.line_of(start), "a package has no name")
         if origin & _NOT_RELEASES or not version:
             self._found.unread(source, start, name, "is not a published release, and was not read")
             return
