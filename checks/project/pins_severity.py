@@ -29,8 +29,8 @@ def _are_alternative_files(one: Pin, other: Pin) -> bool:
     if one.kind != other.kind:
         return False
     if posixpath.dirname(one.file) == posixpath.dirname(other.file):
-        is_variant = not _PLAIN_NAME.fullmatch(posixpath.basename(one.file).lower())
-        if other.file_purpose == "gpu" or (is_variant and other.file_purpose != "side"):
+        is_variant = not _has_plain_name(one) and other.file_purpose != "side"
+        if is_variant or other.file_purpose == "gpu":
             return True
     return _VARIANT.sub("", one.file.lower()) == _VARIANT.sub("", other.file.lower())
 
@@ -61,11 +61,20 @@ def _is_side_group(pin: Pin, in_file: Sequence[Pin]) -> bool:
     return is_side or any(not (each.unfit and each.unfit.is_certain) for each in others)
 
 
+def _has_plain_name(pin: Pin) -> bool:
+    return _PLAIN_NAME.fullmatch(posixpath.basename(pin.file).lower()) is not None
+
+
 def _is_side_file(pin: Pin, pins: Sequence[Pin]) -> bool:
-    """By its name, or because the files at the top of the project ask for a build that runs."""
-    is_nested = "/" in pin.file and pin.kind != "docker" and not pin.file.startswith("requirements/")
-    at_top = (each for each in pins if "/" not in each.file and each.family == pin.family)
-    return pin.file_purpose == "side" or (is_nested and any(not each.unfit for each in at_top))
+    """By its name, or because the files at the top of the project ask for what may run."""
+    if pin.file_purpose == "side" or pin.kind == "docker":
+        return pin.file_purpose == "side"
+    at_top = [each for each in pins if "/" not in each.file and not (each.unfit and each.unfit.is_certain)]
+    if "/" in pin.file and not pin.file.startswith("requirements/"):
+        return any(each.family == pin.family and not each.unfit for each in at_top)
+    # As requirements/vllm.txt, which adds a feature.
+    is_feature = pin.kind == "requirements" and pin.file_purpose == "main" and not _has_plain_name(pin)
+    return is_feature and any(each.family != pin.family and each.file != pin.file for each in at_top)
 
 
 def _why_it_may_work(pin: Pin, in_file: Sequence[Pin], pins: Sequence[Pin]) -> str:
@@ -130,6 +139,10 @@ def graded(pins: Pins, id: str) -> Iterator[Graded]:
         if found := _graded(pin, pin.unfit, pins, files[pin.file]):
             places.setdefault((pin.declared.at, pin.declared.name), []).append(found)
     for alike in places.values():
+        # A file that has an alternative has it whatever includes the file.
+        alike = [
+            each for each in alike if each.instead and each.pin.file == each.pin.declared.at.path
+        ] or alike
         # The requirements file that includes the most knows the most companions.
         yield max(
             alike,

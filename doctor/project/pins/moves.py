@@ -14,7 +14,7 @@ from gpudoctor.facts.declarations import Declared
 from gpudoctor.facts.pins import Move
 from gpudoctor.project.pins.offers import offer, public, tag_of
 from gpudoctor.project.pins.verdicts import Judge, agree, is_open_above, offer_for
-from gpudoctor.project.pins.wants import Want, exact_version
+from gpudoctor.project.pins.wants import Want, exact_version, family_of
 
 # The table has few of a build's requirements. A cap on one of these packages may clash with the rest.
 _TIED_TO = {
@@ -128,10 +128,12 @@ class Mover:
         suitable = (each for each in choices if all(self._suits_the_rest(build) for _, build in each))
         return next(suitable, choices[0] if choices else None)
 
-    def _specifier(self, want: Want, build: Build, is_anchor: bool) -> str:
-        """What to write in place of its own; empty if that can stay."""
+    def _specifier(self, want: Want, build: Build, torch: Build | None) -> str:
+        """What to write in place of its own; empty if that gets a build that runs beside `torch`."""
         admitted = offer_for(want, self.machine.cpu).known
-        if build in admitted and (want.version or build is admitted[-1] or not is_anchor):
+        beside = [each for each in admitted if not torch or agree(each, torch)]
+        will_do = [build] if want.name == "torch" else self.candidates(want)
+        if build in admitted and (want.version or beside[-1] in will_do):
             return ""
         later = [each for each in admitted if ordered(public(each.version)) > ordered(public(build.version))]
         if build not in admitted or not later or want.declared.is_bare_word:
@@ -161,14 +163,8 @@ class Mover:
 
     def on_own_indexes(self) -> Move | None:
         chosen = [(want, build) for want, build in self._best() or () if want.lines]
-        is_anchor = {want: want is chosen[0][0] or bool(self.judge.verdict(want).unfit) for want, _ in chosen}
-        has_torch = bool(chosen) and chosen[0][0].name == "torch"
-        specifiers = {
-            want: self._specifier(
-                want, build, is_anchor[want] and not (has_torch and want.name in TORCH_FAMILY[1:])
-            )
-            for want, build in chosen
-        }
+        torch = next((build for want, build in chosen if want.name == "torch"), None)
+        specifiers = {want: self._specifier(want, build, torch) for want, build in chosen}
         changed = [(want, build) for want, build in chosen if specifiers[want]]
         if not changed:
             return None
@@ -187,6 +183,30 @@ class Mover:
             return None
         best = self._nearest(self.want, others)[0]
         return Move((f"{best.name}=={best.version}",), index=best.index or "PyPI")
+
+    def for_another_cuda(self) -> Move | None:
+        """As cupy-cuda12x for cupy-cuda13x, or jax[cuda12] for jax[cuda13]."""
+        want, declared = self.want, self.want.declared
+        names = sorted(
+            (each for each in builds.names() if family_of(each) == family_of(want.name)), reverse=True
+        )
+        others = (
+            Want(each, declared, want.specifier, want.pythons, want.lines)
+            for each in names
+            if each != want.name
+        )
+        other = next((each for each in others if self.candidates(each)), None)
+        if not other or not want.named_cuda or not other.named_cuda:
+            return None
+        build = self.candidates(other)[0]
+        specifier = self._specifier(other, build, None) or declared.specifier
+        extras = f"[{','.join(declared.extras)}]" if declared.extras else ""
+        text = (declared.name + extras).replace(
+            f"cuda{want.named_cuda[0]}", f"cuda{other.named_cuda[0]}"
+        ) + specifier
+        is_whole = declared.at != declared.specifier_at and not declared.marker
+        can_patch = is_whole and _edit(declared, specifier) and not self._may_clash([(other, build)])
+        return Move((text,), (declared.at.replaced(text.encode(declared.encoding)),) if can_patch else ())
 
     def of_library(self, bound: str) -> Move:
         """A package that pins the library must move instead."""
@@ -207,4 +227,4 @@ def moves(judge: Judge, want: Want) -> tuple[Move, ...]:
     mover = Mover(judge, want)
     if bound := builds.library_bounds(judge.machine.archs).get(want.name):
         return (mover.of_library(bound[0]),)
-    return tuple(filter(None, (mover.on_own_indexes(), mover.on_another_index())))
+    return tuple(filter(None, (mover.on_own_indexes() or mover.for_another_cuda(), mover.on_another_index())))

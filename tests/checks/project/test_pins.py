@@ -106,6 +106,15 @@ def extras(*pins):
         ({"Dockerfile": "RUN pip install torch==2.1.0\nRUN pip install torch tqdm"}, ["fail"]),
         ({"Dockerfile": "RUN uv pip install torch==2.7.0 --torch-backend cu128"}, []),
         ({"docs/requirements.txt": "torch==2.1.0", "requirements/rocm.txt": "torch==2.1.0"}, []),
+        ({"requirements.txt": "torch==2.8.0", "requirements/vllm.txt": "vllm==0.6.0"}, ["warn"]),
+        (
+            {
+                "Dockerfile": "RUN pip install -r requirements-cu118.txt",
+                "requirements-cu118.txt": "torch==2.7.0+cu118",
+                "requirements-cu128.txt": "torch==2.7.0+cu128",
+            },
+            ["note"],
+        ),
         ({"examples/old/requirements.txt": "torch==2.1.0"}, ["warn"]),
     ],
 )
@@ -144,6 +153,9 @@ def test_a_hand_written_pin_moves_to_the_nearest_release_that_runs(tmp_path, nam
             BLACKWELL,
         ),
         ("torch>=2.0 ; os_name == 'posix'\n", "torch>=2.0,<2.8.0 ; os_name == 'posix'\n", PASCAL),
+        ("jax[cuda13]==0.8.0\n", "jax[cuda12]==0.8.0\n", {"driver": (550,)}),
+        ("cupy-cuda12x==13.0.0\n", "cupy-cuda11x==13.0.0\n", OLD_DRIVER),
+        ("torch==2.11.0\ntorchaudio\n", "torch==2.10.0\ntorchaudio<2.11.0\n", {"driver": (550,)}),
         ("nvidia-cudnn-cu12\n", "nvidia-cudnn-cu12<9.11\n", PASCAL),
     ],
 )
