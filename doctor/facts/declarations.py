@@ -8,6 +8,8 @@ from gpudoctor.facts.project import Site, Span
 
 FileKind = Literal["requirements", "pyproject", "uv-lock", "pylock", "poetry-lock", "conda", "docker"]
 LOCKS: tuple[FileKind, ...] = ("uv-lock", "pylock", "poetry-lock")
+BRANCH = "a branch of a script"
+"""The optional group of what a Dockerfile installs under a condition."""
 
 
 class Indexes(Struct, frozen=True, kw_only=True):
@@ -37,6 +39,7 @@ class Declared(Struct, frozen=True, kw_only=True):
     """Its extra, dependency group or branch of a script; empty for a main dependency."""
     is_conda: bool = False
     conda_build: str = ""
+    conda_channels: tuple[str, ...] = ()
     indexes: Indexes = Indexes()
     """Those that serve this requirement, which may have a source of its own."""
     step: int = 0

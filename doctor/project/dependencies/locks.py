@@ -16,7 +16,8 @@ from gpudoctor.project.dependencies.toml_values import parse, strings, table, ta
 
 # Nine tenths of a lock are its lists of files, which tomllib would take seconds over.
 _FILES = re.compile(
-    rb"\n(wheels|files) = (\[\r?\n(?:[ \t]++\{[^\n]*+\n)*+\](?=\r?\n)|\[\{[^\n]*\}\](?=\r?\n))|\nsdist = \{[^\n]*+"
+    rb"\n(wheels|files) = (\[\r?\n(?:[ \t]++\{[^\n]*+\n)*+\](?=\r?\n)|\[\{[^\n]*\}\](?=\r?\n))"
+    rb"|\nsdist = \{[^\n]*+"
 )
 _HEADER = re.compile(rb"\[\[[ \t]*packages?[ \t]*\]\][^\n]*+\n\s*([^\r\n]*)")
 _NOT_RELEASES = {"git", "path", "directory", "editable", "virtual", "vcs", "file"}
@@ -48,6 +49,8 @@ class _Lock:
         source, package = self._found.source, self.packages[number]
         name, version = canonical(text(package.get("name"))), text(package.get("version"))
         start, end = self._places[number] if number < len(self._places) else (0, 0)
+        if not name:
+            raise Malformed(source, source.line_of(start), "a package has no name")
         if origin & _NOT_RELEASES or not version:
             self._found.unread(source, start, name, "is not a published release, and was not read")
             return
