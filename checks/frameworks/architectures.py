@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpudoctor.checks.libraries.driver_version import driver_evidence, update_driver
+from gpudoctor.checks.libraries.driver_version import driver_evidence
 from gpudoctor.checks.per_package import findings, framework_check, framework_rule
 from gpudoctor.checks.project import arch_findings
 from gpudoctor.checks.project.pins import pin_findings, with_pins
+from gpudoctor.checks.remedies.driver_install import update_driver
 from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.core.archs import Code, serves
 from gpudoctor.core.declare import check

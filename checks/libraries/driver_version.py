@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from gpudoctor.checks.per_package import findings, framework_rule
 from gpudoctor.checks.project import base_images
 from gpudoctor.checks.project.pins import pin_findings
+from gpudoctor.checks.remedies.driver_install import update_driver
 from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
-from gpudoctor.core.findings import Finding, Fix, fail, warn
-from gpudoctor.core.units import Version, format_driver, format_version, parse_version
-from gpudoctor.data import cuda, gpu_generations
+from gpudoctor.core.findings import Finding, fail, warn
+from gpudoctor.core.units import format_driver, format_version, parse_version
+from gpudoctor.data import cuda
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.host import Environment, Host
 from gpudoctor.facts.job import Job
@@ -23,23 +24,6 @@ from gpudoctor.facts.target import Target
 def driver_evidence(target: Target) -> tuple[str, str]:
     version = f"{format_driver(target.driver)}, " if target.driver else ""
     return "driver", f"{version}for CUDA up to {format_version(target.driver_cuda)}"
-
-
-def update_driver(version: str | None, needed: Version, target: Target, host: Host | None) -> Fix:
-    """Updates to the Linux driver `version`, for CUDA `needed`; or says that no update helps."""
-    wanted = f"CUDA {format_version(needed)}"
-    if dropped := cuda.dropped(target.archs, needed):
-        last = format_version(cuda.sm_range(dropped[0])[1])
-        return Fix(f"No driver update helps: {wanted} dropped sm_{dropped[0]}, so use CUDA {last} or older")
-    host = Host() if host is None or target.described else host
-    if host.tegra:
-        return Fix(f"Update JetPack to a release with {wanted}, if this Jetson has one; it holds the driver")
-    if host.wsl:
-        return Fix(f"Update the driver on Windows, never inside WSL, to one for {wanted} or later")
-    whose = "the host's" if host.container else "the"
-    summary = f"Update {whose} driver to {version or f'one for {wanted}'} or later"
-    needs = gpu_generations.of_all(list(filter(None, map(gpu_generations.of_arch, target.archs))))
-    return Fix(f"{summary}; {needs.name} needs {needs}" if needs and needs.module else summary)
 
 
 @framework_rule("driver-too-old", topic="libraries")

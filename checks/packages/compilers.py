@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpudoctor.checks.libraries.driver_version import driver_evidence, update_driver
+from gpudoctor.checks.libraries.driver_version import driver_evidence
 from gpudoctor.checks.per_package import environment_fix, framework_rule, package_check, problem_rule
 from gpudoctor.checks.remedies import wheels
+from gpudoctor.checks.remedies.driver_install import update_driver
 from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.checks.remedies.system_packages import system_install
 from gpudoctor.core.findings import Command, EnvChange, Finding, Fix, fail

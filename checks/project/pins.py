@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpudoctor.checks.project.pins_severity import Graded, graded
+from gpudoctor.checks.remedies.driver_install import update_driver
 from gpudoctor.checks.remedies.patches import patch
 from gpudoctor.core.declare import Check
 from gpudoctor.core.errors import NotRecorded, Unavailable
 from gpudoctor.core.findings import Finding, Fix, finding
-from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import cuda
 from gpudoctor.facts.job import Job
@@ -80,8 +80,7 @@ def _fixes(found: Graded, pins: Pins) -> Iterator[Fix]:
             f"`gpudoctor plan -r {file}` resolves the whole file for this GPU, or says what must change"
         )
     if unfit.id == "driver-too-old":
-        driver = cuda.oldest_driver(unfit.cuda) or f"one for CUDA {format_version(unfit.cuda)}"
-        yield Fix(f"Update the driver to {driver} or later")
+        yield update_driver(cuda.oldest_driver(unfit.cuda), unfit.cuda, pins.target, pins.host)
 
 
 def pin_findings(pins: Pins | None, id: str) -> Iterator[Finding]:

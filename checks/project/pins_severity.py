@@ -101,7 +101,7 @@ def _graded(pin: Pin, unfit: Unfit, pins: Pins, in_file: Sequence[Pin]) -> Grade
     )
     if pin.is_for_elsewhere and (other or not is_required):
         return None
-    if is_cpu and (other or has_gpu_fork or not (pins.has_gpu or is_required)):
+    if is_cpu and (other or has_gpu_fork or not (pins.target.archs or is_required)):
         return None
     if other and not (other.unfit and other.declared.at == pin.declared.at):
         is_same_line = other.declared.at == pin.declared.at and other.file != pin.file

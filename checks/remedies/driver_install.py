@@ -3,12 +3,13 @@
 from gpudoctor.checks.remedies.repositories import add_cuda_repository, add_rpm_fusion
 from gpudoctor.checks.remedies.system_packages import as_root, kernel_headers, system_install
 from gpudoctor.core.findings import Command, Fix, Grade
-from gpudoctor.core.units import parse_version
-from gpudoctor.data import gpu_generations
+from gpudoctor.core.units import Version, format_version, parse_version
+from gpudoctor.data import cuda, gpu_generations
 from gpudoctor.data.driver_packages import Offer, distribution, offer_for, source_name
 from gpudoctor.data.gpu_generations import Needs
 from gpudoctor.facts.driver import DriverState, KernelDriver
 from gpudoctor.facts.host import Host
+from gpudoctor.facts.target import Target
 
 _FIRST_WITHOUT_BRANCH_IN_NAME = 590
 INSTALL_HEADERS = "the kernel's headers must be installed"
@@ -133,3 +134,20 @@ def install_libraries(state: DriverState) -> Fix:
         return Fix(f"Install the libraries of driver {version}, from where its kernel module came")
     summary = f"Install the libraries of driver {version}; if that brings a later version, reboot"
     return Fix(summary, "unsafe", commands=system_install(host, **{host.package_manager or "": packages}))
+
+
+def update_driver(version: str | None, needed: Version, target: Target, host: Host | None) -> Fix:
+    """Updates to the Linux driver `version`, for CUDA `needed`; or says that no update helps."""
+    wanted = f"CUDA {format_version(needed)}"
+    if dropped := cuda.dropped(target.archs, needed):
+        last = format_version(cuda.sm_range(dropped[0])[1])
+        return Fix(f"No driver update helps: {wanted} dropped sm_{dropped[0]}, so use CUDA {last} or older")
+    host = Host() if host is None or target.described else host
+    if host.tegra:
+        return Fix(f"Update JetPack to a release with {wanted}, if this Jetson has one; it holds the driver")
+    if host.wsl:
+        return Fix(f"Update the driver on Windows, never inside WSL, to one for {wanted} or later")
+    whose = "the host's" if host.container else "the"
+    summary = f"Update {whose} driver to {version or f'one for {wanted}'} or later"
+    needs = gpu_generations.of_all(list(filter(None, map(gpu_generations.of_arch, target.archs))))
+    return Fix(f"{summary}; {needs.name} needs {needs}" if needs and needs.module else summary)

@@ -87,7 +87,7 @@ def _bounds(
     job: Job, chosen: Sequence[Build], moving: Sequence[str], libraries: Sequence[str]
 ) -> Iterator[str]:
     """What the installer would get wrong by itself: it knows neither the GPU nor the other packages' pins."""
-    needs = [pair for each in chosen for pair in releases.needs_of(each).items()]
+    needs = [pair for each in chosen for pair in each.needs.items()]
     used = {*(name for name, _ in needs), *map(installers.name_of, libraries)}
     for name, (bound, _) in builds.library_bounds(job.target.archs).items():
         if name in used and not any(each.startswith("==") for other, each in needs if other == name):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpudoctor.core.specifiers import admits, can_meet, is_same_version, ordered, release_of
+from gpudoctor.core.specifiers import admits, can_meet, is_same_version, ordered, public, release_of
 from gpudoctor.data import builds, cuda, installers
 from gpudoctor.data.builds import TORCH_FAMILY, Build, Machine
 from gpudoctor.facts.job import Job
@@ -46,15 +46,8 @@ def pins_on(job: Job, name: str, moving: Iterable[str]) -> dict[str, str]:
     }
 
 
-def needs_of(build: Build) -> dict[str, str]:
-    """With what it does not declare."""
-    own = build.requires.get("numpy", "")
-    is_undeclared = build.numpy_1 and can_meet(own, ">=2")
-    return build.requires | ({"numpy": f"{own},<2".lstrip(",")} if is_undeclared else {})
-
-
 def _unmet(job: Job, build: Build, moving: Sequence[str]) -> Iterator[str]:
-    for name, specifier in ((build.name, f"=={build.version.partition('+')[0]}"), *needs_of(build).items()):
+    for name, specifier in ((build.name, f"=={public(build.version)}"), *build.needs.items()):
         pins = pins_on(job, name, moving) if name != "torch" or build.name == "torch" else {}
         yield from (
             f"{user} requires {name}{pin}" for user, pin in pins.items() if not can_meet(specifier, pin)

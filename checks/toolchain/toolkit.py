@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpudoctor.checks.per_package import with_packages
+from gpudoctor.checks.remedies.driver_install import update_driver
 from gpudoctor.checks.remedies.toolkit import install_part, install_toolkit
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
@@ -11,6 +12,7 @@ from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import build_plan as plan
+from gpudoctor.data import cuda
 from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.toolchain import DEFAULT_ROOT, Toolchain, Toolkit
@@ -231,5 +233,11 @@ def toolkit_newer_than_driver(context: BuildContext) -> Iterator[Finding]:
                 ("toolkit", toolkit.nvcc),
                 ("driver", f"runs CUDA {format_version(context.target.driver_cuda)}"),
             ],
-            fixes=[*plan.switch_toolkit(context), install_toolkit(context), Fix("Update the driver")],
+            fixes=[
+                *plan.switch_toolkit(context),
+                install_toolkit(context),
+                update_driver(
+                    cuda.oldest_driver(toolkit.version), toolkit.version[:2], context.target, context.host
+                ),
+            ],
         )

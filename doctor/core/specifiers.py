@@ -84,3 +84,12 @@ def can_meet(*specifiers: str) -> bool:
     bounds = [bound.removesuffix(".*") for each in specifiers for _, bound in clauses(each)]
     near = (format_version((*release_of(each), 0, 0, 0, 0)[:4]) + ".1" for each in bounds)
     return any(all(admits(each, version) for each in specifiers) for version in ("0", *bounds, *near))
+
+
+def public(version: str) -> str:
+    """Without its local tag."""
+    return version.partition("+")[0]
+
+
+def tag_of(version: str) -> str:
+    return version.partition("+")[2]

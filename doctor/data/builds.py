@@ -73,6 +73,13 @@ class Build(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
 
+    @property
+    def needs(self) -> dict[str, str]:
+        """`requires`, with what it does not declare."""
+        own = self.requires.get("numpy", "")
+        is_undeclared = self.numpy_1 and can_meet(own, ">=2")
+        return self.requires | ({"numpy": f"{own},<2".lstrip(",")} if is_undeclared else {})
+
     def installs_on(self, machine: Machine) -> bool:
         has_python = not machine.python or (machine.python[0] == 3 and machine.python[1] in self.pythons)
         return has_python and (not machine.glibc or self.glibc <= machine.glibc)

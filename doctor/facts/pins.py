@@ -8,6 +8,8 @@ from gpudoctor.core.fact import Fact
 from gpudoctor.core.findings import Edit
 from gpudoctor.core.units import Version
 from gpudoctor.facts.declarations import Declared, FileKind
+from gpudoctor.facts.host import Host
+from gpudoctor.facts.target import Target
 
 Purpose = Literal["gpu", "main", "side", "elsewhere"]
 """By its name, a file or group is for a CUDA or GPU, the project itself, examples or another platform."""
@@ -70,7 +72,8 @@ class Pins(Fact, frozen=True, kw_only=True):
     pins: tuple[Pin, ...] = ()
     unverified: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
-    has_gpu: bool = False
+    target: Target = Target()
+    host: Host = Host()
     table_date: str = ""
     folder: str = "."
     """The project's folder, as the user named it."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpudoctor.core.specifiers import admits, is_same_version
+from gpudoctor.core.specifiers import admits, is_same_version, public, tag_of
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import builds, cuda, installers
@@ -58,13 +58,9 @@ class Resolution(NamedTuple):
         return [build for name in self.vital if (build := self.build(name))]
 
 
-def _public(build: Build) -> str:
-    return build.version.partition("+")[0]
-
-
 def _rows(found: Resolution, build: Build) -> list[Build]:
     """The table's releases from the same index that could still be chosen."""
-    tag = build.version.partition("+")[2]
+    tag = tag_of(build.version)
     if not found.readings[build.name].in_table or (
         build.name in builds.TORCH_FAMILY and tag != found.torch_tag
     ):
@@ -93,9 +89,9 @@ def _excluding(found: Resolution, build: Build, judge: Judge) -> Constraint:
     while last + 1 < len(rows) and judge(rows[last + 1]) == fault:
         last += 1
     if first == 0:
-        specifier = f">{_public(rows[last])}"
+        specifier = f">{public(rows[last].version)}"
     elif last + 1 == len(rows) and not fault.may_pass_later:
-        specifier = f"<{_public(rows[first])}"
+        specifier = f"<{public(rows[first].version)}"
     else:
         specifier = ",".join(f"!={each.version}" for each in rows[first : last + 1])
     subject = str(build) if first == last else f"each of {rows[first]} to {rows[last].version}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpudoctor.core.specifiers import ordered, release_of
+from gpudoctor.core.specifiers import ordered, release_of, tag_of
 from gpudoctor.core.units import format_version, parse_version
 from gpudoctor.data import builds, cuda, gpu_generations, installers
 from gpudoctor.data.builds import Build, Machine
@@ -114,7 +114,7 @@ class Sources:
             for each in _newest_on_each_index(state.request.machine)
             if release_of(each.version) > to_beat
         ]
-        for tag in pinned[:1] or [each.version.partition("+")[2] for each in newer[:_MOST_TORCH_INDEXES]]:
+        for tag in pinned[:1] or [tag_of(each.version) for each in newer[:_MOST_TORCH_INDEXES]]:
             if self.unreachable:
                 return
             pages = tuple(f"{self._torch_index}/{tag}/{name}/" for name in builds.TORCH_FAMILY)

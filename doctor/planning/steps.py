@@ -83,7 +83,7 @@ class Steps:
                 sorted(self._asked[name].extras - self.lacking_extras(name)) if name in self._asked else []
             )
             # `==2.8.0` would be met by an installed 2.8.0+cpu.
-            is_tagged = "+" in present and present.partition("+")[0] == each.version
+            is_tagged = present.startswith(f"{each.version}+")
             yield self._pin(each, f"[{','.join(extras)}]" if extras else "", "===" if is_tagged else "==")
 
     @property

@@ -1,5 +1,7 @@
 """Sets a project's dependency files against the target."""
 
+from msgspec.structs import replace
+
 from gpudoctor.core.declare import probe
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.settings import Settings
@@ -19,16 +21,9 @@ def pins(
         raise Unavailable("the project has no dependency files")
     if not target.archs and not target.driver_cuda:
         raise Unavailable("no GPU is known; describe one with --arch or --driver")
-    from gpudoctor.data.builds import Machine
+    from gpudoctor.data.builds import machine_of
     from gpudoctor.project.pins.survey import survey
 
-    host = Host() if target.described or not host else host
-    machine = Machine(
-        archs=target.archs,
-        driver_cuda=target.driver_cuda,
-        cpu=host.machine,
-        python=python.version[:2] if python else (),
-        glibc=host.glibc,
-        tegra=host.tegra,
-    )
-    return survey(project, machine, settings)
+    host = host if host and (settings.stored or not target.described) else Host()
+    machine = machine_of(target, host, python.version[:2] if python else ())
+    return replace(survey(project, machine, settings), target=target, host=host)

@@ -76,12 +76,18 @@ def _line(each: Declared, *, as_constraint: bool) -> str:
 
 
 def _indexes(declared: Declarations) -> Indexes:
+    """The file's own, and those that it gives single requirements, as uv's and Poetry's sources do."""
+    used = [each.indexes for each in declared.requirements if not each.optional_group]
+    own = [url for each in used for url in (each.index_url, *each.extra_index_urls)]
+    extra = dict.fromkeys(
+        url for url in (*declared.extra_index_urls, *own) if url not in ("", declared.index_url)
+    )
     return Indexes(
         default=declared.index_url,
-        extra=declared.extra_index_urls,
+        extra=tuple(each for each in extra if each.rstrip("/") != indexes.PYPI),
         find_links=declared.find_links,
         no_index=declared.no_index,
-        merged=bool(declared.extra_index_urls),
+        merged=bool(extra),
     )
 
 

@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpudoctor.core.findings import Edit
-from gpudoctor.core.specifiers import admits, lowest, ordered
-from gpudoctor.core.units import format_version
+from gpudoctor.core.specifiers import admits, can_meet, ordered, public, tag_of
 from gpudoctor.data import builds
 from gpudoctor.data.builds import TORCH_FAMILY, Build
 from gpudoctor.facts.declarations import Declared
 from gpudoctor.facts.pins import Move
-from gpudoctor.project.pins.offers import offer, public, tag_of
+from gpudoctor.project.pins.offers import offer
 from gpudoctor.project.pins.verdicts import Judge, agree, is_open_above, offer_for
-from gpudoctor.project.pins.wants import Want, exact_version, family_of
+from gpudoctor.project.pins.wants import Want, family_of
 
 # The table has few of a build's requirements. A cap on one of these packages may clash with the rest.
 _TIED_TO = {
@@ -36,11 +35,6 @@ def _edit(declared: Declared, specifier: str) -> Edit | None:
     if not at or declared.is_locked or at.path.startswith("../"):
         return None
     return at.replaced(specifier.encode(declared.encoding))
-
-
-def _overlap(one: str, other: str) -> bool:
-    floors = (exact_version(each) or format_version(lowest(each)) or "0" for each in (one, other))
-    return any(admits(one, each) and admits(other, each) for each in floors)
 
 
 class Mover:
@@ -96,11 +90,9 @@ class Mover:
 
     def _suits_the_rest(self, build: Build) -> bool:
         """Whether the file's other requirements admit what the table says that it needs."""
-        needs = {name: each for name, each in build.requires.items() if name not in builds.names()}
-        if build.numpy_1:
-            needs["numpy"] = ",".join(filter(None, (needs.get("numpy"), "<2")))
+        needs = {name: each for name, each in build.needs.items() if name not in builds.names()}
         others = ((self.judge.wants.beside(self.want, name), each) for name, each in needs.items())
-        return all(_overlap(other.specifier, each) for other, each in others if other)
+        return all(can_meet(other.specifier, each) for other, each in others if other)
 
     def _choices(self, wants: list[Want]) -> Iterator[Choice]:
         """The first of `wants` is tried nearest first, and each other takes the nearest that agrees."""
@@ -212,9 +204,9 @@ class Mover:
         """A package that pins the library must move instead."""
         peers = (offer_for(each, self.machine.cpu).known[-1:] for each in self.judge.peers(self.want))
         is_free = all(
-            _overlap(each.requires.get(self.want.name, ""), bound) for known in peers for each in known
+            can_meet(each.requires.get(self.want.name, ""), bound) for known in peers for each in known
         )
-        floor = self.want.specifier if not self.want.version and _overlap(self.want.specifier, bound) else ""
+        floor = self.want.specifier if not self.want.version and can_meet(self.want.specifier, bound) else ""
         specifier = ",".join(filter(None, (floor, bound)))
         edit = (
             _edit(self.want.declared, specifier) if is_free and not self.want.declared.is_bare_word else None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpudoctor.core.specifiers import admits, is_same_version, ordered
+from gpudoctor.core.specifiers import admits, is_same_version, ordered, public, tag_of
 from gpudoctor.data import builds, cuda
 from gpudoctor.data.builds import TORCH_FAMILY, Build
 from gpudoctor.facts.declarations import Indexes
@@ -37,14 +37,6 @@ class Offer(NamedTuple):
     """Builds that the table lacks, and of which a tag tells the CUDA."""
     doubt: str
     """Why a build of which nothing is known may be taken."""
-
-
-def tag_of(version: str) -> str:
-    return version.partition("+")[2]
-
-
-def public(version: str) -> str:
-    return version.partition("+")[0]
 
 
 def _origins_at(url: str, name: str) -> Iterator[str]:

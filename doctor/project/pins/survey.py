@@ -98,7 +98,6 @@ def survey(project: Project, machine: Machine, settings: Settings) -> Pins:
         pins=tuple(pins),
         unverified=tuple(_unverified(pins, project)),
         required=settings.require,
-        has_gpu=bool(machine.archs),
         table_date=builds.date(),
         folder=(named if named.is_dir() else named.parent).as_posix() if named else ".",
     )

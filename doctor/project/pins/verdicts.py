@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpudoctor.core.specifiers import admits, lowest
+from gpudoctor.core.specifiers import admits, lowest, public, tag_of
 from gpudoctor.core.units import format_version
 from gpudoctor.data import builds, package_records
 from gpudoctor.data.builds import Build, Fault, Machine
 from gpudoctor.facts.pins import Unfit
-from gpudoctor.project.pins.offers import NOT_IN_TABLE, Offer, offer, public, tag_of
+from gpudoctor.project.pins.offers import NOT_IN_TABLE, Offer, offer
 from gpudoctor.project.pins.wants import Want, Wants, exact_version
 
 _LATER_THAN_ANY = "9999"
@@ -30,6 +30,8 @@ def fault_of(build: Build, machine: Machine) -> Fault | None:
 
 
 def accepts(build: Build, other: Build) -> bool:
+    if other.name == "torch" and builds.lacks_cuda_of(build, other):
+        return False
     return other.name not in build.requires or _admits(build.requires[other.name], other.version)
 
 
