@@ -113,7 +113,7 @@ class Judge:
         return "works" if added == [] else f"WRONG: {' '.join(words)} needs {added}"
 
     def own_choice(self, job, name):
-        (way,) = for_gpu([name], RECORDS, [13 if job.target.driver >= (580,) else 12])
+        way = for_gpu([name], RECORDS, [13 if job.target.driver >= (580,) else 12])[0]
         return "works" if self.solve(job, *way) == [] else "does not"
 
 

@@ -195,7 +195,7 @@ class RemoteFile(io.RawIOBase):
             if start <= self._at < start + len(block):
                 return start, block
         if wanted > self.limit - self.fetched:
-            raise Unreadable("its GPU code lies too deep in the wheel to read without a download")
+            raise Unreadable("any GPU code lies too deep in the wheel to read without a download")
         goes_on = any(start + len(block) == self._at for start, block in self._blocks[-1:])
         self._step = min(self._step * 2, _LARGEST_BLOCK) if goes_on else _FIRST_BLOCK
         size = min(max(wanted, self._step), self.limit - self.fetched)

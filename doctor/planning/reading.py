@@ -26,8 +26,8 @@ _GLANCE = 96 * KIB
 _LIMIT, _LIMIT_IF_WANTED = 2 * MIB, 24 * MIB
 _LIMIT_IN_ALL = 48 * MIB
 _AT_ONCE = 8
-NO_WHEEL = "it has no wheel, and is built as it is installed"
-_FROM_SCRIPTS = "its GPU code is known from the project's build scripts, and not from the wheel"
+NO_WHEEL = "no wheel, so built from source"
+_FROM_SCRIPTS = "known from the project's build scripts, and not from the wheel"
 
 
 class Reading(NamedTuple):
@@ -96,7 +96,7 @@ class Reader:
                 self._known[key] = self._open(each, machine.cpu, *key)
             return self._known[key]
         except (Unreadable, BadZipFile, OSError, EOFError, zlib.error, NotImplementedError) as error:
-            return Reading(row or named, f"its wheel could not be read: {error}", in_table=row is not None)
+            return Reading(row or named, f"the wheel could not be read: {error}", in_table=row is not None)
 
     def _size(self, file: File) -> int:
         path = local_path(file.url)

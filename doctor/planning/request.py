@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from packaging.requirements import Requirement
 
 from gpudoctor.core.specifiers import canonical
 from gpudoctor.data import cuda
-from gpudoctor.data.builds import Machine
+from gpudoctor.data.builds import Machine, is_about_cuda
 from gpudoctor.data.installers import name_of
 from gpudoctor.data.package_records import Entry
 
@@ -42,7 +43,7 @@ def _templates(name: str, records: Sequence[Entry]) -> tuple[tuple[str, ...], in
     return (), None
 
 
-def _for_gpu(line: str, records: Sequence[Entry], major: int) -> list[str]:
+def _for_gpu(line: str, records: Sequence[Entry], major: int, with_libraries: bool) -> list[str]:
     """The requirement itself, and then the parts that it must bring."""
     asked = Requirement(line)
     name = _OTHER_NAMES.get(canonical(asked.name), canonical(asked.name))
@@ -55,17 +56,21 @@ def _for_gpu(line: str, records: Sequence[Entry], major: int) -> list[str]:
         each.format(int(chosen[1]) if chosen else named or major) for each in templates or (name,)
     )
     own = Requirement(first)
-    own.extras = asked.extras if chosen else own.extras | asked.extras
+    added = {each for each in own.extras if with_libraries or not is_about_cuda(each)}
+    own.extras = asked.extras if chosen else added | asked.extras
     own.specifier, own.marker = asked.specifier, asked.marker
     return [str(own), *(f"{each}; {asked.marker}" if asked.marker else each for each in parts)]
 
 
 def for_gpu(lines: Sequence[str], records: Sequence[Entry], majors: Sequence[int]) -> list[Way]:
-    """The distinct ways to get these for the GPU, for each of `majors`; those that they name come first."""
+    """The distinct ways to get these for the GPU, for each of `majors`; those that they name come first.
+
+    The last ways are without the extras that bring CUDA's libraries, whose pins may clash with the rest.
+    """
     named = {major for each in lines for major in cuda.named_in(canonical(name_of(each)))}
     ways = []
-    for major in sorted(majors, key=lambda each: each not in named):
-        groups = [_for_gpu(line, records, major) for line in lines]
+    for with_libraries, major in product((True, False), sorted(majors, key=lambda each: each not in named)):
+        groups = [_for_gpu(line, records, major, with_libraries) for line in lines]
         parts = (name_of(each) for group in groups for each in group[1:])
         ways.append(Way(tuple(each for group in groups for each in group), tuple(parts)))
     return list(dict.fromkeys(ways))

@@ -38,8 +38,8 @@ class State(Struct, frozen=True, kw_only=True):
     constraints: tuple[Constraint, ...] = ()
     torch_tag: str = ""
     torch_pages: tuple[str, ...] = ()
-    unbuilt: tuple[str, ...] = ()
-    """What has no wheel and does not say what it requires, and so was left out."""
+    unbuilt: dict[str, bool] = {}
+    """What has no wheel and does not say what it requires, and so was left out; true if it needs torch."""
 
     def plus(self, *constraints: Constraint) -> "State":
         return replace(self, constraints=tuple(dict.fromkeys((*self.constraints, *constraints))))
@@ -109,7 +109,7 @@ class Search:
             machine=state.request.machine,
             requirements=state.requirements,
             constraints=(*state.request.constraints, *(each.requirement for each in state.constraints)),
-            excluded=state.unbuilt,
+            excluded=tuple(state.unbuilt),
             find_links=(*self._stand_ins, *state.torch_pages),
         )
 
@@ -127,8 +127,9 @@ class Search:
                     raise NoSolution(
                         state, f"{error.name} has no wheel, and its source does not build"
                     ) from None
-                state = replace(state, unbuilt=(*state.unbuilt, error.name))
-                if "No module named 'torch'" in error.output:
+                needs_torch = "No module named 'torch'" in error.output
+                state = replace(state, unbuilt=state.unbuilt | {error.name: needs_torch})
+                if needs_torch:
                     state = state.plus(Constraint("torch", f"{error.name} is built with it", adds=True))
         raise NoSolution(state, GAVE_UP)
 

@@ -70,7 +70,7 @@ class Sources:
         return sorted(usable, key=lambda each: each not in present) or [min(cuda.MAJORS)]
 
     def solve(self, request: Request) -> Solution:
-        """Raises the `NoSolution` of the likeliest way, if none has one."""
+        """If no way has one, raises the first failure that is about the GPU, or else that of the plainest way."""
         if refusal := driver_refusal(request.machine):
             raise NoSolution(State(request=request), refusal)
         failures = []
@@ -84,7 +84,7 @@ class Sources:
                 if error.name in map(installers.name_of, request.requirements):
                     raise
                 failures.append(NoSolution(state, f"No index has {error.name}."))
-        raise failures[0]
+        raise next((each for each in failures if each.state.constraints), failures[-1])
 
     def _from_best_index(self, state: State) -> Solution:
         try:

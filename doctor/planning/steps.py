@@ -6,6 +6,7 @@ from packaging.requirements import Requirement
 
 from gpudoctor.core.specifiers import canonical, is_same_version
 from gpudoctor.data import builds, installers
+from gpudoctor.data.builds import Build
 from gpudoctor.data.installers import Commands, Installer
 from gpudoctor.planning.indexes import Indexes
 from gpudoctor.planning.installed import Installed
@@ -53,12 +54,20 @@ class Steps:
         same = is_same_version(self._installed.version(name) or "", self.wanted[name].version)
         return same and name in self._installed.broken and name in self._solution.found.vital
 
-    def lacking_extras(self, name: str) -> set[str]:
+    def _lacking_extras(self, name: str) -> set[str]:
         """Those that were asked for to bring CUDA's libraries, and that this release does not have."""
         build, asked = self._solution.found.build(name), self._asked.get(name)
         if not (build and asked and self._solution.found.readings[name].in_table):
             return set()
         return {each for each in map(canonical, asked.extras) if builds.is_about_cuda(each)} - {*build.extras}
+
+    def is_without_libraries(self, build: Build) -> bool:
+        """Whether it was asked for without an extra that it has, or with one that it lacks."""
+        asked = self._asked.get(build.name)
+        is_plain = asked is not None and bool(build.extras) and not asked.extras
+        return bool(self._lacking_extras(build.name)) or (
+            is_plain and build.name not in self._solution.state.parts
+        )
 
     @property
     def named(self) -> list[str]:
@@ -80,7 +89,7 @@ class Steps:
         for name in [each for each in self.named if each not in self._extensions]:
             each, present = self.wanted[name], self._installed.version(name) or ""
             extras = (
-                sorted(self._asked[name].extras - self.lacking_extras(name)) if name in self._asked else []
+                sorted(self._asked[name].extras - self._lacking_extras(name)) if name in self._asked else []
             )
             # `==2.8.0` would be met by an installed 2.8.0+cpu.
             is_tagged = present.startswith(f"{each.version}+")
@@ -113,10 +122,12 @@ class Steps:
             or (installers.shares_folder(name) and installers.rivals(name, removed))
         ]
         options, words = self.indexes(indexes).options(installer.tool), list(self._words())
-        built = [str(self._asked.get(name, name)) for name in unbuilt]
-        built += [self._pin(self.wanted[name]) for name in self._extensions]
         if file and not self._extensions:
             words = ["-r", file, *(each for each in words if "===" in each)]
+        sources = {str(self._asked.get(name, name)): needs_torch for name, needs_torch in unbuilt.items()}
+        words += [line for line, needs_torch in sources.items() if not needs_torch]
+        built = [line for line, needs_torch in sources.items() if needs_torch]
+        built += [self._pin(self.wanted[name]) for name in self._extensions]
         commands = installer.replace(words, removed, restore, options) if words else ()
         after = installer.install("--no-build-isolation", *built, *options) if built else ()
         return tuple(dict.fromkeys((*commands, *after)))

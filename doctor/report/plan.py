@@ -8,7 +8,7 @@ from gpudoctor.core.wording import listed, plural
 from gpudoctor.report.terminal import Terminal
 from gpudoctor.report.text import command_line
 
-_WIDEST = 36
+_WIDEST, _MOST_ROWS = 36, 15
 
 
 def _target(report: PlanReport) -> str:
@@ -36,7 +36,7 @@ def _ending(report: PlanReport, terminal: Terminal) -> Iterator[str]:
         yield "Any one of these would work" if report.changes[1:] else "This would work"
         yield from (terminal.line("    - ", each.summary) for each in report.changes)
     elif report.exit_code:
-        yield "No other driver, Python or pin was found to work: use another GPU, or build from source."
+        yield "No change of one pin, the driver or Python was found to work."
     else:
         if report.out:
             yield terminal.line("Wrote ", report.out, wrap=False)
@@ -48,7 +48,8 @@ def _lines(report: PlanReport, terminal: Terminal) -> Iterator[str]:
     status = "fail" if report.exit_code else "pass"
     verdict = "No plan" if report.exit_code else plural(len(report.requirements), "package")
     yield terminal.line(f"{terminal.mark(status)} ", f"{verdict} for {_target(report)}", status)
-    yield from _table([(f"{each.name} {each.version}", _remarks(each)) for each in report.chosen], terminal)
+    shown = [each for each in report.chosen if len(report.chosen) <= _MOST_ROWS or "sm_" in each.holds]
+    yield from _table([(f"{each.name} {each.version}", _remarks(each)) for each in shown], terminal)
     if report.problem:
         yield terminal.line("    ", report.problem)
     if report.constraints:

@@ -46,7 +46,7 @@ def test_a_released_build_has_the_fault_that_check_would_find(release, machine, 
 
 def test_a_version_or_an_index_that_the_table_lacks_is_not_found():
     assert builds.find("torch", "99.0", "x86_64") is None
-    assert builds.find("torch", "2.8.0+cu117", "x86_64") is None
+    assert builds.find("torch", "2.8.0+cu116", "x86_64") is None
 
 
 VERSIONS = [f"{major}.{minor}" for major in range(1, 4) for minor in range(3)]

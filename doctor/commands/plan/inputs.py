@@ -104,7 +104,7 @@ def read_request(options: Options, python: PythonEnvironment | None) -> Asked:
     for file in (*options.files, *options.constraint_files, *of_pip):
         declared = read_file(file)
         given = given.then(_indexes(declared))
-        unread += declared.unread
+        unread += [f"{each}; the command leaves it out" for each in declared.unread]
         if of_conda := [each.name for each in declared.requirements if each.is_conda]:
             unread.append(f"{file}: {some_of(of_conda)}, since plan resolves wheels and not conda's packages")
         for each in declared.requirements:

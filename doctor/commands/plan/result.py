@@ -77,8 +77,8 @@ def _notes(solution: Solution, steps: Steps) -> Iterator[str]:
                 f"{build.name} may not look for CUDA's libraries in NVIDIA's wheels; "
                 "after the install, `gpudoctor env` prints the LD_LIBRARY_PATH that it needs"
             )
-        elif steps.lacking_extras(build.name):
-            yield f"{build} has no extra that brings CUDA's libraries, so it needs a toolkit"
+        elif steps.is_without_libraries(build):
+            yield f"no extra of {build} that brings CUDA's libraries can be installed, so it needs a toolkit"
     yield from faults.lesser(found)
 
 
@@ -98,7 +98,7 @@ def _unverified(solution: Solution, steps: Steps, place: Place) -> Iterator[str]
         brought = f"{plural(len(unread), 'package')} that come with {some_of(engines, 3) or 'the frameworks'}"
         yield f"{brought}: judged by name alone"
     for name in solution.state.unbuilt:
-        yield f"{name}: it has no wheel, and its source does not say what it requires before it is built"
+        yield f"{name}: no wheel, and the source does not say what it requires before it is built"
     unpinned = [
         str(each)
         for each in found.vital_builds

@@ -77,6 +77,14 @@ def test_jax_means_its_plugin_and_a_cudnn_that_has_the_gpu(index):
     assert "jax-cuda12-plugin==9.0" in without_extra and "jax-cuda13-plugin==9.0" not in without_extra
 
 
+def test_an_extra_that_was_not_asked_for_gives_way_where_it_does_not_resolve(index):
+    needs = ["no-such-library; extra == 'and-cuda'"]
+    index.add_kernels("tensorflow", "9.0", "sm_80", requires=needs, extras=["and-cuda"])
+    result = index.plan("tensorflow", *A100)
+    assert result.json["commands"][0]["argv"][-1] == "tensorflow==9.0"
+    assert "needs a toolkit" in result.json["notes"][0]
+
+
 def test_another_build_under_a_known_version_is_read_and_not_taken_from_the_table(index):
     index.add_torch("2.8.0", "12.6", "sm_61")
     assert index.plan("torch", "--arch", "61", "--driver", "535").json["requirements"] == ["torch==2.8.0"]
@@ -161,7 +169,7 @@ def test_when_nothing_runs_it_names_each_single_change_that_would(index):
     index.add_kernels("late", "1.0", "sm_80", tag=TAG.replace("py3-none", "cp313-cp313"))
     assert changes(index.plan("late", *old_driver, "--python-version", "3.11")) == {"python": "3.13"}
     hopeless = index.plan("kern", *V100, form="text")
-    assert hopeless.code == 1 and "use another GPU" in hopeless.out
+    assert hopeless.code == 1 and "No change of one pin" in hopeless.out
 
 
 @pytest.mark.parametrize(("sm", "driver", "needed"), [(120, "550", "570"), (61, "595", "580")])

@@ -148,6 +148,4 @@ def test_a_source_that_needs_torch_to_build_comes_after_torch(uv, index):
         archive.add(source, source.name)
     plan = uv.plan("ext")
     assert [each["argv"][-2:] for each in plan["commands"]][1:] == [["--no-build-isolation", "ext"]]
-    assert plan["requirements"] == ["torch==2.8.0"] and plan["unverified"][0].startswith(
-        "ext: it has no wheel"
-    )
+    assert plan["requirements"] == ["torch==2.8.0"] and plan["unverified"][0].startswith("ext: no wheel")
