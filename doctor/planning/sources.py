@@ -70,7 +70,7 @@ class Sources:
         return sorted(usable, key=lambda each: each not in present) or [min(cuda.MAJORS)]
 
     def solve(self, request: Request) -> Solution:
-        """If no way has one, raises the first failure that is about the GPU, or else that of the plainest way."""
+        """If no way works, raises the first failure that is about the GPU, or else the last."""
         if refusal := driver_refusal(request.machine):
             raise NoSolution(State(request=request), refusal)
         failures = []

@@ -100,7 +100,9 @@ class Mover:
             chosen = [(wants[0], first)]
             for want in wants[1:]:
                 fitting = (
-                    each for each in self.candidates(want) if all(agree(each, one) for _, one in chosen)
+                    each
+                    for each in self.candidates(want)
+                    if all(agree(each, one) for _, one in chosen) and not builds.lacks_cuda_of(each, first)
                 )
                 if build := next(fitting, None):
                     chosen.append((want, build))

@@ -30,8 +30,6 @@ def fault_of(build: Build, machine: Machine) -> Fault | None:
 
 
 def accepts(build: Build, other: Build) -> bool:
-    if other.name == "torch" and builds.lacks_cuda_of(build, other):
-        return False
     return other.name not in build.requires or _admits(build.requires[other.name], other.version)
 
 
