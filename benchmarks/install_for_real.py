@@ -3,7 +3,7 @@
     python benchmarks/install_for_real.py FOLDER [CASE ...]
 
 The wheels are PyPI's, and the driver is the tests' fake one. uv must find each Python. It needs gcc,
-the network and about 40 GB in FOLDER.
+the network and about 70 GB, mostly for uv's cache.
 """
 
 import json
@@ -114,6 +114,7 @@ def main():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         before, after, commands = run(CASES[name], folder)
+        shutil.rmtree(folder)
         cured += bool(before) and not after
         print(f"{name}: {before} -> {after or 'passes'}", *commands, sep="\n    ", flush=True)
     print(f"{cured} of {len(names)} failed before, and pass after one round")

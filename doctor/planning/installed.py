@@ -32,8 +32,10 @@ class Installed(NamedTuple):
     distributions: Mapping[str, Distribution] = {}
     working: Mapping[str, Build] = {}
     """The GPU packages that have code for the machine."""
+    brought: frozenset[str] = frozenset()
+    """The GPU packages that are there only because another needs them, and so may go with it."""
     broken: frozenset[str] = frozenset()
-    """Those that do not, so that the same version is no reason to leave one."""
+    """Those that have no code for it, so that the same version is no reason to leave one."""
     needs: tuple[Need, ...] = ()
     built_on_torch: tuple[str, ...] = ()
     libraries: frozenset[str] = frozenset()
@@ -113,12 +115,16 @@ def survey(
     working = {
         each.name: each for each in found if not builds.fault(each, machine) and release_of(each.version)
     }
+    brought = (
+        each for each in packages.installed if each.optional or not (each.gpu_by_choice or each.on_request)
+    )
     return Installed(
-        every,
-        working,
-        frozenset(each.name for each in found) - working.keys(),
-        needs,
-        packages.built_on("torch"),
+        distributions=every,
+        working=working,
+        brought=frozenset(each.name for each in brought),
+        broken=frozenset(each.name for each in found) - working.keys(),
+        needs=needs,
+        built_on_torch=packages.built_on("torch"),
     )
 
 

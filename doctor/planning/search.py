@@ -185,7 +185,7 @@ class Search:
         for each in faults.lacking_libraries(solution.found, self._installed.libraries):
             yield f"{each.requirement} could not be added, though {each.reason}", [each]
         for name, build in self._installed.working.items():
-            version = self._installed.version(name)
+            version = self._installed.version(name) if name not in self._installed.brought else None
             if not upgrades and version and name in resolved and name not in self._kept(resolved):
                 yield (
                     "",

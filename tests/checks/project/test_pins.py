@@ -45,6 +45,11 @@ def test_a_pin_fails_at_its_line_only_where_it_cannot_run(tmp_path, name):
         (f"--extra-index-url {CU118}\ntorch==2.1.0", OLD_DRIVER, []),
         ("torch==2.7.0\n-i https://mirror.example/pytorch/whl/cu128/", BLACKWELL, []),
         ("torch==2.7.0", BLACKWELL, [("fail", ARCH, 1)]),
+        (
+            "onnxruntime-gpu==1.26.0",
+            {"arch": (100,), "driver": (550,)},
+            [("fail", "ptx-newer-than-driver", 1)],
+        ),
         ("-i https://pypi.tuna.tsinghua.edu.cn/simple\ntorch==2.7.0", BLACKWELL, [("fail", ARCH, 2)]),
         ("-i https://own.example/simple\ntorch==2.7.0", BLACKWELL, []),
         (

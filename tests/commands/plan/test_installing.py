@@ -149,3 +149,15 @@ def test_a_source_that_needs_torch_to_build_comes_after_torch(uv, index):
     plan = uv.plan("ext")
     assert [each["argv"][-2:] for each in plan["commands"]][1:] == [["--no-build-isolation", "ext"]]
     assert plan["requirements"] == ["torch==2.8.0"] and plan["unverified"][0].startswith("ext: no wheel")
+
+
+def test_what_came_only_with_an_old_torch_does_not_hold_the_plan_back(uv, index):
+    index.add_kernels("bindings", "1.0", "sm_90")
+    index.add_torch("2.8.0", "12.8", "sm_70", requires=["bindings==1.0"])
+    uv.install("torch")
+    index.add_kernels("bindings", "2.0", "sm_90")
+    index.add_torch("2.9.0", "12.8", "sm_90", requires=["bindings==1.0"])
+    index.add_torch("2.10.0", "12.8", "sm_90", requires=["bindings==2.0"])
+    index.add_torch("2.11.0", "12.8", "sm_70", requires=["bindings==1.0"])
+    assert uv.plan("torch>2.9")["requirements"] == ["bindings==2.0", "torch==2.10.0"]
+    assert not any(each["keeps"] for each in uv.plan("torch")["constraints"])
