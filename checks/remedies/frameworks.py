@@ -43,7 +43,7 @@ def _ask_plan(job: Job, name: str, summary: str) -> Fix:
 
 
 def _none_exists(job: Job, name: str) -> Fix:
-    text = f"No published build of {name} runs on {_describe(job)}"
+    text = f"No published build of {name} runs on {_describe(job)}, as of {builds.date()}"
     if job.host.tegra:
         return Fix(f"{text}: take NVIDIA's build for this JetPack, or build it")
     return _ask_plan(job, name, f"{text}; this names the driver or Python that would, if any")

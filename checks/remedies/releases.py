@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpudoctor.core.specifiers import admits, can_meet, is_same_version, ordered, public, release_of
+from gpudoctor.core.specifiers import can_meet, is_same_version, ordered, public, release_of
 from gpudoctor.data import builds, cuda, installers
 from gpudoctor.data.builds import TORCH_FAMILY, Build, Machine
 from gpudoctor.facts.job import Job
@@ -41,9 +41,7 @@ def pins_on(job: Job, name: str, moving: Iterable[str]) -> dict[str, str]:
         *moving,
         *(each for one in moving for each in installers.rivals(one, job.packages.pins.get(name, ()))),
     }
-    return {
-        user: each for user, each in job.packages.pins.get(name, {}).items() if each and user not in skipped
-    }
+    return {user: each for user, each in job.packages.pins.get(name, {}).items() if user not in skipped}
 
 
 def _unmet(job: Job, build: Build, moving: Sequence[str]) -> Iterator[str]:
@@ -65,34 +63,40 @@ def _ranked(job: Job, rows: Iterable[Build]) -> list[Build]:
     return sorted((each for each in rows if builds.runs(each, machine)), key=rank, reverse=True)
 
 
+def _least_unmet(choices: Iterable[Choice]) -> Choice | None:
+    seen = []
+    for each in choices:
+        if not each.unmet:
+            return each
+        seen.append(each)
+    return min(seen, key=lambda each: len(each.unmet), default=None)
+
+
 def alone(job: Job, rows: Iterable[Build], family: Sequence[str] = ()) -> Choice | None:
     """The best of these that meets the installed pins, or else the best. `family` is replaced with it."""
-    choices = [
+    return _least_unmet(
         Choice(each, unmet=tuple(_unmet(job, each, (each.name, *family)))) for each in _ranked(job, rows)
-    ]
-    return min(choices, key=lambda each: bool(each.unmet), default=None)
+    )
 
 
-def _built_on_torch(job: Job, cpu: str) -> dict[str, list[Build]]:
-    """The installed packages of which the table knows the releases, and which torch each takes."""
-    present = (name for name in sorted(builds.names()) if name != "torch" and installed_version(job, name))
-    rows = {name: list(builds.releases(name, cpu)) for name in present}
-    return {name: each for name, each in rows.items() if any("torch" in one.requires for one in each)}
-
-
-def _for_torch(job: Job, rows: Sequence[Build], torch: Build) -> Build | None:
-    """The installed release, else one for the same CUDA. On PyTorch's indexes the oldest is surest."""
+def _built_on_torch(job: Job) -> dict[str, list[Build]]:
+    """The installed packages of which the table knows which torch each release takes; and those that run."""
     machine = machine_of(job)
-    fitting = [
-        each
-        for each in rows
-        if builds.runs(each, machine)
-        and each.index == (torch.index if each.name in TORCH_FAMILY else "")
-        and admits(each.requires.get("torch", ""), torch.version)
-        and not builds.lacks_cuda_of(each, torch)
-    ]
-    fitting.sort(key=lambda each: ordered(each.version), reverse=not (fitting and fitting[0].index))
-    own = installed_version(job, rows[0].name)
+    present = (name for name in sorted(builds.names()) if name != "torch" and installed_version(job, name))
+    rows = {name: builds.releases(name, machine.cpu) for name in present}
+    return {
+        name: [one for one in each if builds.runs(one, machine)]
+        for name, each in rows.items()
+        if any("torch" in one.requires for one in each)
+    }
+
+
+def _for_torch(job: Job, name: str, rows: Sequence[Build], torch: Build) -> Build | None:
+    """The installed release, else one for the same CUDA. On PyTorch's indexes the oldest is surest."""
+    index = torch.index if name in TORCH_FAMILY else ""
+    fitting = [each for each in rows if each.index == index and builds.goes_with(each, torch)]
+    fitting.sort(key=lambda each: ordered(each.version), reverse=not index)
+    own = installed_version(job, name)
     return max(
         fitting,
         key=lambda each: (
@@ -104,7 +108,7 @@ def _for_torch(job: Job, rows: Sequence[Build], torch: Build) -> Build | None:
 
 
 def _with_dependents(job: Job, torch: Build, dependents: dict[str, list[Build]]) -> Choice:
-    found = {name: _for_torch(job, rows, torch) for name, rows in dependents.items()}
+    found = {name: _for_torch(job, name, rows, torch) for name, rows in dependents.items()}
     others = tuple(filter(None, found.values()))
     moving = ("torch", *dependents)
     unmet = [
@@ -119,14 +123,10 @@ def torch_choices(job: Job) -> list[Choice]:
 
     PyPI's comes first, since it was read from the wheel; unless the other changes less.
     """
-    machine = machine_of(job)
-    dependents = _built_on_torch(job, machine.cpu)
-    ranked = _ranked(job, builds.releases("torch", machine.cpu))
-    choices = sorted(
-        (_with_dependents(job, each, dependents) for each in ranked), key=lambda each: len(each.unmet)
-    )
-    pypi = next((each for each in choices if not each.build.index), None)
-    other = next((each for each in choices if each.build.index), None)
+    dependents = _built_on_torch(job)
+    ranked = _ranked(job, builds.releases("torch", job.host.machine))
+    pypi = _least_unmet(_with_dependents(job, each, dependents) for each in ranked if not each.index)
+    other = _least_unmet(_with_dependents(job, each, dependents) for each in ranked if each.index)
     if pypi is None or other is None:
         return list(filter(None, (pypi, other)))
     own = installed_version(job, "torch")

@@ -5,6 +5,7 @@ It takes 20 ms to import, so it is imported on use, while the driver's children 
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from gpudoctor.core.units import Version, format_version, parse_version
@@ -12,6 +13,8 @@ from gpudoctor.core.units import Version, format_version, parse_version
 if TYPE_CHECKING:
     import packaging.version
     from packaging.requirements import Requirement
+
+LATER_THAN_ANY = "9999"
 
 
 def canonical(name: str) -> str:
@@ -60,12 +63,14 @@ def clauses(specifier: str) -> list[tuple[str, str]]:
     return [(each.operator, each.version) for requirement in found for each in requirement.specifier]
 
 
+@lru_cache(maxsize=4096)
 def lowest(specifier: str) -> Version:
     """The oldest release that a specifier admits; empty if it has no floor."""
     floors = (version for operator, version in clauses(specifier) if operator in (">", ">=", "==", "~="))
     return max(map(release_of, floors), default=())
 
 
+@lru_cache(maxsize=16384)
 def admits(specifier: str, version: str) -> bool:
     """A pre-release or a source build counts as its release, and a pin's local tag is not held to."""
     from packaging.specifiers import SpecifierSet
@@ -93,3 +98,7 @@ def public(version: str) -> str:
 
 def tag_of(version: str) -> str:
     return version.partition("+")[2]
+
+
+def is_open_above(specifier: str) -> bool:
+    return admits(specifier, LATER_THAN_ANY)

@@ -14,7 +14,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpudoctor.core.archs import Code, serves
-from gpudoctor.core.specifiers import admits, can_meet, is_same_version, lowest, ordered, release_of
+from gpudoctor.core.specifiers import (
+    admits,
+    can_meet,
+    is_open_above,
+    is_same_version,
+    lowest,
+    ordered,
+    release_of,
+)
 from gpudoctor.core.units import Version, format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import cuda, package_records, table
@@ -235,6 +243,20 @@ def lacks_cuda_of(build: Build, torch: Build) -> Version:
     length = 1 if record and record.nearest_cuda else 2
     has = not build.per_cuda or torch.cuda[:length] in (each[:length] for each in build.per_cuda)
     return () if has else torch.cuda[:length]
+
+
+def is_made_for_older(build: Build, torch: Build) -> bool:
+    """For a build that links torch and names only a floor: whether its later releases raised that floor."""
+    own = build.requires.get("torch", "")
+    if not (build.links_torch and own and is_open_above(own)):
+        return False
+    floors = (lowest(each.requires.get("torch", "")) for each in releases(build.name, build.cpu))
+    return any((*lowest(own), 0)[:3] < floor[:3] <= release_of(torch.version) for floor in floors)
+
+
+def goes_with(build: Build, torch: Build) -> bool:
+    is_accepted = admits(build.requires.get("torch", ""), torch.version)
+    return is_accepted and not lacks_cuda_of(build, torch) and not is_made_for_older(build, torch)
 
 
 def machine_of(target: Target, host: Host, python: Version) -> Machine:

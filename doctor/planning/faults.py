@@ -129,6 +129,11 @@ def _bounds(found: Resolution) -> Iterator[Remedies]:
 
 def _against_torch(found: Resolution, build: Build, torch: Build) -> Iterator[Remedies]:
     """Either can move: the one that is for the newer CUDA is tried first, since it has older releases."""
+    if builds.is_made_for_older(build, torch):
+        fault = Fault("cxx-abi-mismatch", f"was built for an older torch than {torch.version}", True)
+        yield (
+            _excluding(found, build, lambda each: fault if builds.is_made_for_older(each, torch) else None),
+        )
     if not builds.lacks_cuda_of(build, torch):
         return
     is_newer = (build.cuda or max(build.per_cuda)) > torch.cuda

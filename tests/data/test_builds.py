@@ -59,3 +59,14 @@ CLAUSES = st.builds(
 def test_specifiers_can_be_met_just_when_some_version_meets_them(clauses):
     every = ["0.5", *VERSIONS, *(f"{each}.5" for each in VERSIONS)]
     assert can_meet(*clauses) == any(all(admits(clause, each) for clause in clauses) for each in every)
+
+
+def test_an_open_range_does_not_reach_past_the_torch_that_later_releases_moved_to():
+    def goes(release, torch):
+        return builds.goes_with(
+            builds.find(*release.split(), "x86_64"), builds.find("torch", torch, "x86_64")
+        )
+
+    assert goes("vllm 0.2.5", "2.1.1") and not goes("vllm 0.2.5", "2.8.0")
+    assert goes("torchaudio 2.11.1", "2.14.0")
+    assert goes("xformers 0.0.35", "2.10.0") and not goes("xformers 0.0.35", "2.11.0")

@@ -130,5 +130,6 @@ class Site:
         for listing in self.listings.values():
             lines = (line for line, name, _ in listing.requirements if _REPLACED.fullmatch(_canonical(name)))
             for each in self.applicable(line for line in lines if not _EXTRA.search(line)):
-                found.setdefault(_canonical(each.name), {})[listing.name] = str(each.specifier)
+                if each.specifier:
+                    found.setdefault(_canonical(each.name), {})[listing.name] = str(each.specifier)
         return found

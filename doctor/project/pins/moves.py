@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpudoctor.core.findings import Edit
-from gpudoctor.core.specifiers import admits, can_meet, ordered, public, tag_of
+from gpudoctor.core.specifiers import admits, can_meet, is_open_above, ordered, public, tag_of
 from gpudoctor.data import builds
 from gpudoctor.data.builds import TORCH_FAMILY, Build
 from gpudoctor.facts.declarations import Declared
 from gpudoctor.facts.pins import Move
 from gpudoctor.project.pins.offers import offer
-from gpudoctor.project.pins.verdicts import Judge, agree, is_open_above, offer_for
+from gpudoctor.project.pins.verdicts import Judge, agree, offer_for
 from gpudoctor.project.pins.wants import Want, family_of
 
 # The table has few of a build's requirements. A cap on one of these packages may clash with the rest.
@@ -102,7 +102,7 @@ class Mover:
                 fitting = (
                     each
                     for each in self.candidates(want)
-                    if all(agree(each, one) for _, one in chosen) and not builds.lacks_cuda_of(each, first)
+                    if all(agree(each, one) for _, one in chosen) and builds.goes_with(each, first)
                 )
                 if build := next(fitting, None):
                     chosen.append((want, build))

@@ -1,21 +1,17 @@
 """Whether what an installer would take for one requirement runs on the target."""
 
 import re
-from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpudoctor.core.specifiers import admits, lowest, public, tag_of
+from gpudoctor.core.specifiers import LATER_THAN_ANY, admits, is_open_above, lowest, public, tag_of
 from gpudoctor.core.units import format_version
 from gpudoctor.data import builds, package_records
 from gpudoctor.data.builds import Build, Fault, Machine
 from gpudoctor.facts.pins import Unfit
 from gpudoctor.project.pins.offers import NOT_IN_TABLE, Offer, offer
 from gpudoctor.project.pins.wants import Want, Wants, exact_version
-
-_LATER_THAN_ANY = "9999"
-_admits = lru_cache(maxsize=16384)(admits)
 
 
 class Verdict(NamedTuple):
@@ -30,7 +26,7 @@ def fault_of(build: Build, machine: Machine) -> Fault | None:
 
 
 def accepts(build: Build, other: Build) -> bool:
-    return other.name not in build.requires or _admits(build.requires[other.name], other.version)
+    return other.name not in build.requires or admits(build.requires[other.name], other.version)
 
 
 def agree(one: Build, other: Build) -> bool:
@@ -55,10 +51,6 @@ def _unfit(build: Build, fault: Fault, want: Want, *, is_certain: bool) -> Unfit
         code=build.code,
         source=build.source if is_row else "name",
     )
-
-
-def is_open_above(specifier: str) -> bool:
-    return admits(specifier, _LATER_THAN_ANY)
 
 
 class Judge:
@@ -102,7 +94,7 @@ class Judge:
         floor = self._by_name(want, want.version or format_version(lowest(want.specifier)) or "0")
         if fault := fault_of(floor, self.machine):
             return Verdict(_unfit(floor, fault, want, is_certain=bool(want.version or floor.cuda)))
-        newest = self._by_name(want, _LATER_THAN_ANY)
+        newest = self._by_name(want, LATER_THAN_ANY)
         if is_open_above(want.specifier) and (fault := fault_of(newest, self.machine)):
             return Verdict(_unfit(newest, fault, want, is_certain=False))
         return Verdict()
