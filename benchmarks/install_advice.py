@@ -58,6 +58,7 @@ class RememberingResolver(Resolver):
         key = (
             question.requirements,
             question.constraints,
+            question.from_wheels,
             question.machine.python,
             question.machine.cpu,
             self.indexes,

@@ -39,11 +39,11 @@ def _summary(pin: Pin, unfit: Unfit) -> str:
 def _evidence(found: Graded, pins: Pins) -> Iterator[tuple[str, str]]:
     pin, unfit = found.pin, found.unfit
     if pin.file != pin.declared.at.path:
-        yield "included by", pin.file
+        yield "included", f"by {pin.file}"
     if unfit.code and unfit.id != "driver-too-old":
         yield "holds", " ".join(unfit.code)
     if unfit.source != "name":
-        yield "known from", f"{_SOURCES[unfit.source]}, in the table of {pins.table_date}"
+        yield "source", f"{_SOURCES[unfit.source]}, in the table of {pins.table_date}"
     if other := found.instead:
         place = f"{other.declared.at.path}:{other.declared.at.line}"
         group = other.declared.optional_group
@@ -51,13 +51,13 @@ def _evidence(found: Graded, pins: Pins) -> Iterator[tuple[str, str]]:
         label = "may suit" if other.doubt or other.unfit else "suits"
         yield label, f"{place}  {_asked(other)}{f' ({group})' if group else ''}{how}"
     elif found.why:
-        yield "only warns", found.why
+        yield "warns", f"because {found.why}"
     elif not unfit.is_certain:
         yield (
-            "only warns",
-            "the job may not use it, or may run from PTX"
+            "warns",
+            "because the job may not use it, or may run from PTX"
             if pin.declared.is_conda
-            else "another build may be installed",
+            else "because another build may be installed",
         )
 
 

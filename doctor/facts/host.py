@@ -57,13 +57,17 @@ class Host(Fact, frozen=True, kw_only=True):
     memory_total: int | None = None
     memory_available: int | None = None
     """What a new job can take: the lesser of the machine's and the cgroup's room."""
-    distro_base: DistroBase = DistroBase()
+    distro_like: tuple[str, ...] = ()
+    distro_codename: str = ""
+    repositories: tuple[str, ...] = ()
 
     @property
     def base(self) -> DistroBase:
-        """`distro_base`, which only refines advice: a snapshot without it skips no check."""
+        """The three fields above, which only refine advice: a snapshot without them skips no check."""
         try:
-            return self.distro_base
+            return DistroBase(
+                ids=self.distro_like, codename=self.distro_codename, repositories=self.repositories
+            )
         except NotRecorded:
             return DistroBase()
 

@@ -1,19 +1,25 @@
 """What is wrong with a resolution, and the constraints that would each put it right."""
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpudoctor.core.specifiers import admits, is_same_version, public, tag_of
+from gpudoctor.core.specifiers import admits, is_same_version, public, release_of, tag_of
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
-from gpudoctor.data import builds, cuda, installers
+from gpudoctor.data import builds, installers
 from gpudoctor.data.builds import Build, Fault, Machine
 from gpudoctor.data.package_records import Record
 from gpudoctor.planning.reading import Reading
 from gpudoctor.planning.resolver import Resolved
 
+NO_RELEASE = "<0"
+
+_MOST_MINORS = 30
+
+ByName = Callable[[Resolved, str], Build | None]
 Judge = Callable[[Build], Fault | None]
 
 
@@ -46,6 +52,7 @@ class Resolution(NamedTuple):
     readings: Mapping[str, Reading]
     records: Mapping[str, Record]
     vital: Sequence[str]
+    by_name: ByName
     torch_tag: str = ""
     others: Sequence[Build] = ()
     """The installed GPU packages that work, and that it leaves alone."""
@@ -74,13 +81,34 @@ def _rows(found: Resolution, build: Build) -> list[Build]:
     ]
 
 
+def by_name_alone(release: Resolved, cpu: str, by_name: ByName, judge: Judge) -> Constraint | None:
+    """If its name or its record shows a fault, rules out the releases back to where that began."""
+
+    def fault_of(version: str) -> Fault | None:
+        build = by_name(Resolved(release.name, version), cpu)
+        return judge(build) if build else None
+
+    own = (*release_of(release.version), 0, 0)[:2]
+    if not (fault := fault_of(format_version(own))):
+        return None
+    first = own
+    for older in product(range(own[0], max(own[0] - _MOST_MINORS, 0) - 1, -1), range(_MOST_MINORS, -1, -1)):
+        if older < own:
+            if not fault_of(format_version(older)):
+                since = format_version(first)
+                return Constraint(f"{release.name}<{since}", f"from {since}, {release.name} {fault.reason}")
+            first = older
+    return Constraint(release.name + NO_RELEASE, f"every release of {release.name} {fault.reason}")
+
+
 def _excluding(found: Resolution, build: Build, judge: Judge) -> Constraint:
     """Rules out this release, and those beside it that the table shows to have the same fault."""
     fault, rows = judge(build), _rows(found, build)
     assert fault
-    named = cuda.named_in(build.name)
-    if named and (by_name := judge(Build(name=build.name, version=build.version, cuda=named))):
-        return Constraint(f"{build.name}<0", f"every release of {build.name} {by_name.reason}")
+    if not rows and (
+        bound := by_name_alone(Resolved(build.name, build.version), build.cpu, found.by_name, judge)
+    ):
+        return bound
     if not rows:
         return Constraint(f"{build.name}!={build.version}", f"{build} {fault.reason}")
     first = last = next(at for at, each in enumerate(rows) if is_same_version(each.version, build.version))

@@ -36,6 +36,7 @@ class Reading(NamedTuple):
     build: Build | None = None
     gap: str = ""
     in_table: bool = False
+    is_from_wheel: bool = False
 
 
 def is_nvidia_library(name: str) -> bool:
@@ -93,7 +94,7 @@ class Reader:
                 return Reading(named)
             key = file, is_asked_for or record is not None
             if key not in self._known:
-                self._known[key] = self._open(each, machine.cpu, *key)
+                self._known[key] = self._open(each, machine.cpu, *key)._replace(is_from_wheel=True)
             return self._known[key]
         except (Unreadable, BadZipFile, OSError, EOFError, zlib.error, NotImplementedError) as error:
             return Reading(row or named, f"the wheel could not be read: {error}", in_table=row is not None)

@@ -44,10 +44,10 @@ class UnknownName(InputError):
 
 
 class NeedsBuilding(Exception):
-    """`name` has no wheel, and its source does not say what it requires."""
+    """This release has no wheel, and its source does not say what it requires."""
 
-    def __init__(self, name: str, output: str) -> None:
-        self.name, self.output = name, output
+    def __init__(self, name: str, version: str, output: str) -> None:
+        self.name, self.version, self.output = name, version, output
 
 
 class Resolved(Struct, frozen=True):
@@ -67,6 +67,7 @@ class Question(Struct, frozen=True, kw_only=True):
     machine: Machine
     requirements: tuple[str, ...]
     constraints: tuple[str, ...] = ()
+    from_wheels: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
 
@@ -164,8 +165,7 @@ class Resolver:
 
     def _run(self, question: Question, out: str) -> None:
         options, variables = self.indexes.for_uv()
-        # An old release's source must not stand in for a wheel that has a fault.
-        from_wheels = {*builds.names(), *(["numpy"] if "numpy<2" in question.constraints else [])}
+        from_wheels = {*builds.names(), *question.from_wheels}
         argv = [self._uv, "pip", "compile", self._input("requirements.in", question.requirements), "-o", out]
         argv += ["--constraints", self._input("constraints.in", question.constraints)]
         argv += ["--excludes", self._input("excluded.in", question.excluded)] if question.excluded else []
@@ -197,6 +197,6 @@ def _error(output: str) -> Exception:
     if url:
         tunnel = ["through the proxy"] if "tunnel error" in text else []
         return NetworkError(url[1].replace("****@", ""), ", ".join([causes[-1], *tunnel]))
-    if built := re.search(r"Failed to (?:download and )?build `([\w.-]+)", text):
-        return NeedsBuilding(canonical(built[1]), output)
+    if built := re.search(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+))?", text):
+        return NeedsBuilding(canonical(built[1]), built[2] or "", output)
     return InputError(f"uv failed: {': '.join(causes)[:1000]}")

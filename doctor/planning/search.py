@@ -36,6 +36,8 @@ class State(Struct, frozen=True, kw_only=True):
     request: Request
     parts: tuple[str, ...] = ()
     constraints: tuple[Constraint, ...] = ()
+    from_wheels: frozenset[str] = frozenset()
+    """Those whose wheel had a fault, for which an old release's source must not stand in."""
     torch_tag: str = ""
     torch_pages: tuple[str, ...] = ()
     unbuilt: dict[str, bool] = {}
@@ -109,8 +111,27 @@ class Search:
             machine=state.request.machine,
             requirements=state.requirements,
             constraints=(*state.request.constraints, *(each.requirement for each in state.constraints)),
+            from_wheels=tuple(sorted(state.from_wheels)),
             excluded=tuple(state.unbuilt),
             find_links=(*self._stand_ins, *state.torch_pages),
+        )
+
+    def _without_building(self, state: State, source: NeedsBuilding) -> State:
+        """Rules it out if its name shows a fault, and else leaves it to be built after the rest."""
+        machine, release = state.request.machine, Resolved(source.name, source.version)
+        bound = faults.by_name_alone(
+            release, machine.cpu, self._reader.by_name, lambda each: builds.fault(each, machine)
+        )
+        if bound and bound not in state.constraints:
+            return state.plus(bound)
+        if bound or source.name in state.unbuilt:
+            raise NoSolution(state, f"{source.name} has no wheel, and its source does not build.")
+        needs_torch = "No module named 'torch'" in source.output
+        state = replace(state, unbuilt=state.unbuilt | {source.name: needs_torch})
+        return (
+            state.plus(Constraint("torch", f"{source.name} is built with it", adds=True))
+            if needs_torch
+            else state
         )
 
     def _resolve(self, state: State) -> tuple[State, dict[str, Resolved]]:
@@ -123,14 +144,7 @@ class Search:
             except Unsatisfiable as error:
                 raise NoSolution(state, str(error)) from None
             except NeedsBuilding as error:
-                if error.name in state.unbuilt:
-                    raise NoSolution(
-                        state, f"{error.name} has no wheel, and its source does not build"
-                    ) from None
-                needs_torch = "No module named 'torch'" in error.output
-                state = replace(state, unbuilt=state.unbuilt | {error.name: needs_torch})
-                if needs_torch:
-                    state = state.plus(Constraint("torch", f"{error.name} is built with it", adds=True))
+                state = self._without_building(state, error)
         raise NoSolution(state, GAVE_UP)
 
     def _kept(self, resolved: Mapping[str, Resolved]) -> dict[str, Build]:
@@ -157,7 +171,15 @@ class Search:
             if name not in resolved and not installers.rivals(name, resolved)
         ]
         return Resolution(
-            machine, state.constraints, resolved, readings, records, vital, state.torch_tag, others
+            machine,
+            state.constraints,
+            resolved,
+            readings,
+            records,
+            vital,
+            self._reader.by_name,
+            state.torch_tag,
+            others,
         )
 
     def _working(self, state: State) -> Solution:
@@ -169,7 +191,9 @@ class Search:
         remedies = list(faults.on_machine(found)) or faults.among_themselves(found)
         if not remedies:
             return Solution(state, found)
-        state = state.plus(*(each[0] for each in remedies[1:]))
+        names = {each.name for ways in remedies for each in ways}
+        read = {name for name in names if name == "numpy" or found.readings[name].is_from_wheel}
+        state = replace(state, from_wheels=state.from_wheels | read).plus(*(each[0] for each in remedies[1:]))
         first, *others = remedies[0]
         try:
             return self._working(state.plus(first))

@@ -124,7 +124,7 @@ class Sources:
                     replace(state, torch_tag=tag, torch_pages=pages).plus(*_bound(newer, tag))
                 )
             except NetworkError as error:
-                if not error.url.startswith(self._torch_index):
+                if pinned or not error.url.startswith(self._torch_index):
                     raise
                 self.unreachable = error
             except NoSolution:

@@ -110,6 +110,14 @@ class Steps:
         pages = [page for page in state.torch_pages if page.split("/")[-2] in tagged]
         return given.then(Indexes(find_links=tuple(pages)))
 
+    def _as_asked(self, name: str) -> str:
+        """For what was left out of the resolution: with the constraints on it."""
+        asked = Requirement(str(self._asked.get(name, name)))
+        for each in self._solution.state.constraints:
+            if each.name == name and not asked.url:
+                asked.specifier &= Requirement(each.requirement).specifier
+        return without_login(str(asked))
+
     def commands(self, installer: Installer, indexes: Indexes, file: str = "") -> Commands:
         """`file` has all the pins. None if everything is installed already."""
         removed, unbuilt = self.removed, self._solution.state.unbuilt
@@ -124,7 +132,7 @@ class Steps:
         options, words = self.indexes(indexes).options(installer.tool), list(self._words())
         if file and not self._extensions:
             words = ["-r", file, *(each for each in words if "===" in each)]
-        sources = {str(self._asked.get(name, name)): needs_torch for name, needs_torch in unbuilt.items()}
+        sources = {self._as_asked(name): needs_torch for name, needs_torch in unbuilt.items()}
         words += [line for line, needs_torch in sources.items() if not needs_torch]
         built = [line for line, needs_torch in sources.items() if needs_torch]
         built += [self._pin(self.wanted[name]) for name in self._extensions]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpudoctor.commands.plan.result import Chosen, PlanReport
 from gpudoctor.core.specifiers import is_same_version
 from gpudoctor.core.wording import listed, plural
+from gpudoctor.planning.faults import NO_RELEASE, Constraint
 from gpudoctor.report.terminal import Terminal
 from gpudoctor.report.text import command_line
 
@@ -26,6 +27,10 @@ def _remarks(each: Chosen) -> str:
     return "; ".join(filter(None, (each.installed and now, each.holds)))
 
 
+def _constraint(each: Constraint) -> str:
+    return f"no {each.name}" if each.requirement.endswith(NO_RELEASE) else each.requirement
+
+
 def _table(rows: list[tuple[str, str]], terminal: Terminal) -> Iterator[str]:
     width = min(max((len(name) for name, _ in rows), default=0), _WIDEST)
     return (terminal.line(f"    {name:{width}}  ", text, hang=8).rstrip() for name, text in rows)
@@ -45,7 +50,7 @@ def _ending(report: PlanReport, terminal: Terminal) -> Iterator[str]:
 
 
 def _lines(report: PlanReport, terminal: Terminal) -> Iterator[str]:
-    status = "fail" if report.exit_code else "pass"
+    status = "fail" if report.exit_code else "pass" if report.requirements else "warn"
     verdict = "No plan" if report.exit_code else plural(len(report.requirements), "package")
     yield terminal.line(f"{terminal.mark(status)} ", f"{verdict} for {_target(report)}", status)
     shown = [each for each in report.chosen if len(report.chosen) <= _MOST_ROWS or "sm_" in each.holds]
@@ -54,7 +59,7 @@ def _lines(report: PlanReport, terminal: Terminal) -> Iterator[str]:
         yield terminal.line("    ", report.problem)
     if report.constraints:
         yield "\nConstraints"
-        yield from _table([(each.requirement, each.reason) for each in report.constraints], terminal)
+        yield from _table([(_constraint(each), each.reason) for each in report.constraints], terminal)
     for title, lines in (("Notes", report.notes), ("Not verified", report.unverified)):
         if lines:
             yield f"\n{title}"

@@ -85,7 +85,7 @@ def test_the_real_runtime_s_fallback_is_caught():
 def test_without_onnxruntime_it_says_what_to_install(tmp_path):
     venv.create(tmp_path / "empty")
     result = gpudoctor("bench", "--onnx", "--python", tmp_path / "empty", env=fake_driver(CUDA=12040))
-    assert result.code == 1 and "'onnxruntime-gpu[cuda,cudnn]>=1.21,<1.27'" in result.out
+    assert result.code == 1 and "'onnxruntime-gpu[cuda,cudnn]==1.26.0'" in result.out
 
 
 def test_a_saved_result_is_a_baseline(tmp_path):

@@ -14,6 +14,7 @@ from gpudoctor.planning import faults
 from gpudoctor.planning.faults import Constraint
 from gpudoctor.planning.indexes import Indexes
 from gpudoctor.planning.least_change import Change
+from gpudoctor.planning.reading import NO_WHEEL
 from gpudoctor.planning.search import Solution
 from gpudoctor.planning.steps import Steps
 
@@ -64,7 +65,7 @@ def _holds(build: builds.Build | None) -> str:
     return "; ".join(filter(None, parts))
 
 
-def _notes(solution: Solution, steps: Steps) -> Iterator[str]:
+def _notes(solution: Solution, steps: Steps, place: Place) -> Iterator[str]:
     found = solution.found
     yield from solution.breaks
     for name in sorted(steps.left_out):
@@ -79,6 +80,11 @@ def _notes(solution: Solution, steps: Steps) -> Iterator[str]:
             )
         elif steps.is_without_libraries(build):
             yield f"no extra of {build} that brings CUDA's libraries can be installed, so it needs a toolkit"
+    for name, record in found.records.items():
+        if record.cpu_build and found.readings[name].gap == NO_WHEEL:
+            yield f"{name} is built for the CPU alone by default. {record.cpu_build}"
+    if place.python and place.python.externally_managed:
+        yield "this Python is the system's, which refuses installs: use a virtual environment"
     yield from faults.lesser(found)
 
 
@@ -129,7 +135,7 @@ def report_of(solution: Solution, steps: Steps, place: Place) -> PlanReport:
         requirements=tuple(steps.pins),
         chosen=tuple(chosen),
         constraints=solution.state.constraints,
-        notes=tuple(_notes(solution, steps)),
+        notes=tuple(_notes(solution, steps, place)),
         unverified=tuple(_unverified(solution, steps, place)),
     )
 

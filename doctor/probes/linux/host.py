@@ -78,6 +78,7 @@ def read_distro_base(root: Path) -> DistroBase:
 def host() -> Host:
     release, uname = fields("/etc/os-release", "="), os.uname()
     total, available = _memory()
+    base = read_distro_base(Path("/"))
     return Host(
         os=sys.platform,
         kernel=uname.release,
@@ -93,5 +94,7 @@ def host() -> Host:
         cpus=len(os.sched_getaffinity(0)),
         memory_total=total,
         memory_available=available,
-        distro_base=read_distro_base(Path("/")),
+        distro_like=base.ids,
+        distro_codename=base.codename,
+        repositories=base.repositories,
     )

@@ -200,7 +200,7 @@ def test_what_a_patch_could_not_cure_gets_advice(tmp_path, files):
 
 def test_the_evidence_says_when_no_wheel_was_read(tmp_path):
     (finding,) = found(tmp_path, "torch==2.1.0+cu118", BLACKWELL)
-    assert "build scripts" in {each.label: each.text for each in finding.evidence}["known from"]
+    assert "build scripts" in {each.label: each.text for each in finding.evidence}["source"]
 
 
 def test_one_file_of_any_name_is_read_and_what_is_unknown_is_not_verified(tmp_path):
@@ -219,3 +219,12 @@ def test_a_snapshot_is_the_target_and_require_makes_a_cpu_build_fail(tmp_path):
         return [each["status"] for each in document["findings"] if each.get("location")]
 
     assert (statuses(), statuses("--require", "torch")) == (["warn"], ["fail"])
+
+
+def test_driver_alone_describes_another_machine_and_overrides_a_snapshots(tmp_path):
+    write(tmp_path, {"requirements.txt": "torch==2.5.1\n"})
+    stored = varied(tmp_path / "machine.json")
+    for flags in ((), ("--from", stored)):
+        failing = report(tmp_path, *flags, "--driver", "470.82", "--select", DRIVER)
+        assert [each["location"]["line"] for each in failing["findings"] if "location" in each] == [1]
+    assert report(tmp_path, "--driver", "580", "--for", "project")["exit_code"] == 0

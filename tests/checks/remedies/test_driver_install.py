@@ -14,7 +14,7 @@ from gpudoctor.checks.remedies.kernel_module import module_for_this_kernel
 from gpudoctor.data import table
 from gpudoctor.data.driver_packages import Offer
 from gpudoctor.facts.driver import DriverState, KernelDriver, KernelModule, PciDevice
-from gpudoctor.facts.host import DistroBase, Host
+from gpudoctor.facts.host import Host
 from gpudoctor.facts.target import Target
 from support.snapshots import varied
 
@@ -22,10 +22,8 @@ K80, GTX1080, RTX4090, H200, B200, RTX5090 = "0x102d", "0x1b80", "0x2684", "0x23
 
 
 def host(distro, version, manager, like="", codename="", repositories=(), **fields):
-    base = DistroBase(ids=tuple(like.split()), codename=codename, repositories=repositories)
-    return Host(
-        kernel="K", distro=distro, distro_version=version, package_manager=manager, distro_base=base, **fields
-    )
+    base = {"distro_like": tuple(like.split()), "distro_codename": codename, "repositories": repositories}
+    return Host(kernel="K", distro=distro, distro_version=version, package_manager=manager, **base, **fields)
 
 
 UBUNTU, MINT = host("ubuntu", "24.04", "apt"), host("linuxmint", "22", "apt", "ubuntu debian", "noble")

@@ -43,6 +43,7 @@ def test_it_steps_back_from_each_release_that_cannot_run_and_says_why(index):
     assert "kern 3.0 has no code for sm_70" in text and "$ uv pip install app==1.0 kern==2.0" in text
 
 
+@pytest.mark.slow
 def test_this_machine_is_the_target_and_a_snapshot_stands_for_another(index, empty, tmp_path):
     index.add_kernels("kern", "1.0", "sm_70")
     index.add_kernels("kern", "2.0", "sm_90")
@@ -52,12 +53,14 @@ def test_this_machine_is_the_target_and_a_snapshot_stands_for_another(index, emp
     assert index.plan("kern", "--from", stored).json["requirements"] == ["kern==1.0"]
 
 
+@pytest.mark.slow
 def test_ptx_serves_a_later_gpu_only_under_a_driver_that_compiles_it(index):
     index.add_kernels("kern", "1.0", "sm_80", "compute_80")
     assert index.plan("kern", "--arch", "90", "--driver", "570").code == 0
     assert changes(index.plan("kern", "--arch", "90", "--driver", "535")) == {"driver": "570"}
 
 
+@pytest.mark.slow
 def test_jax_means_its_plugin_and_a_cudnn_that_has_the_gpu(index):
     for major, codes in ((12, ("sm_70", "sm_80")), (13, ("sm_80",))):
         plugin, pjrt = f"jax-cuda{major}-plugin", f"jax-cuda{major}-pjrt"
@@ -90,6 +93,28 @@ def test_another_build_under_a_known_version_is_read_and_not_taken_from_the_tabl
     assert index.plan("torch", "--arch", "61", "--driver", "535").json["requirements"] == ["torch==2.8.0"]
 
 
+@pytest.mark.slow
+def test_an_old_source_does_not_stand_in_for_a_wheel_that_cannot_run(index):
+    folder = index.add_kernels("kern", "2.0", "sm_90").parent
+    (folder / "kern-0.1.tar.gz").write_bytes(b"")
+    assert changes(index.plan("kern", *A100)) == {}
+
+
+@pytest.mark.slow
+def test_a_package_that_never_ran_on_the_gpu_is_ruled_out_at_once(index):
+    for version in ("25.2", "25.4"):
+        index.add_kernels("cudf-cu12", version, "sm_70")
+    result = index.plan("cudf", "--arch", "61", form="text")
+    assert result.code == 1 and "no cudf-cu12  every release of cudf-cu12 needs sm_70" in result.out
+
+
+def test_a_record_says_back_to_which_release_a_gpu_is_too_old(index):
+    for version in ("1.0.9", "2.0.1", "2.8.3"):
+        index.add_kernels("flash-attn", version, "sm_75", "sm_80")
+    result = index.plan("flash-attn", "--arch", "75", "--driver", "580")
+    assert result.json["requirements"] == ["flash-attn==1.0.9"] and [*reasons(result)] == ["flash-attn<2.0"]
+
+
 def test_a_build_for_the_cpu_is_passed_over(index):
     index.add_torch("2.1.0", "12.1", "sm_80")
     index.add_torch("2.2.0", None)
@@ -107,6 +132,7 @@ def test_what_links_torch_gets_a_torch_of_its_own_cuda(index):
     assert "does not say which release" in result.json["unverified"][0]
 
 
+@pytest.mark.slow
 def test_a_library_that_nothing_brings_is_added(index):
     index.add(
         "blas-user", "1.0", {"blas_user/_C.so": kernels(index.root, "sm_80", names=["libcublas.so.12"])}
@@ -141,6 +167,7 @@ def test_the_kernels_that_an_engine_brings_for_other_gpus_are_only_noted(index):
     assert "judged by name alone" in result.json["unverified"][0]
 
 
+@pytest.mark.slow
 def test_a_newer_torch_comes_from_its_own_index_and_without_that_from_the_others(index):
     index.add_torch("2.7.1", "12.6", "sm_60")
     index.add_torch("2.14.1", "13.0", "sm_80")
@@ -158,6 +185,8 @@ def test_a_newer_torch_comes_from_its_own_index_and_without_that_from_the_others
     without = index.plan(*pascal, "--torch-index", f"{index.address}/gone")
     assert (without.code, without.json["requirements"]) == (0, ["torch==2.7.1"])
     assert "/gone cannot be reached" in without.json["notes"][0]
+    pinned = index.plan("torch==2.14.1+cu126", *pascal[1:], "--torch-index", f"{index.address}/gone")
+    assert pinned.code == 2 and "cannot reach" in pinned.err
 
 
 @pytest.mark.slow
