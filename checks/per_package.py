@@ -5,6 +5,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
+from gpudoctor.checks.remedies.combining import combined
 from gpudoctor.checks.severity import ABOUT_A_COMPANION, fails_the_job, status_of, with_severity
 from gpudoctor.core.declare import Check, check
 from gpudoctor.core.errors import Unavailable
@@ -28,7 +29,6 @@ _ORDER = (
     "numpy-abi-mismatch", "package-dependency-missing", "package-version-conflict", "gpu-lacks-feature",
     "frameworks", "packages",
 )  # fmt: skip
-_MOST_ALSO = 4
 
 
 def _register(id: str, topic: str, rule: Rule) -> None:
@@ -153,10 +153,7 @@ def _first_of(job: Job, package: Package, id: str) -> list[Finding]:
     ids = [] if job.for_build else _ids_in_run(job)
     every = [each for other in (ids if id in ids else [id]) for each in _graded(job, package, other)]
     first, *rest = sorted(every, key=lambda each: -SEVERITY[each.status])
-    rest = [each for each in rest if each.status == first.status][:_MOST_ALSO]
-    also = (Evidence("also", each.summary) for each in rest if each.summary != first.summary)
-    fixes = dict.fromkeys((*first.fixes, *(fix for each in rest for fix in each.fixes[:1])))
-    return [replace(first, evidence=(*first.evidence, *also), fixes=(*fixes,))] if first.id == id else []
+    return [combined(first, [each for each in rest if each.status == first.status])] if first.id == id else []
 
 
 def ids_about(job: Job, packages: Iterable[Package]) -> list[str]:

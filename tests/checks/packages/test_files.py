@@ -216,7 +216,11 @@ def test_a_wheel_for_the_cpu_that_overwrote_it(venv):
 def test_a_second_finding_is_shown_when_the_first_is_ignored(venv):
     needing(venv, "acme/libops.so", "libcudart.so.11.0")
     venv.add_package("acme", LOAD + "import absent\n")
-    assert venv.check().ids() == ["cuda-major-mismatch"]
+    report = venv.check()
+    assert report.ids() == ["cuda-major-mismatch"]
+    assert report.finding("cuda-major-mismatch")["fixes"][-1]["summary"].startswith(
+        "If a fault remains, install"
+    )
     assert venv.check("--ignore", "cuda-major-mismatch").ids() == ["package-dependency-missing"]
 
 

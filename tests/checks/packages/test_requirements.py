@@ -161,3 +161,10 @@ def test_a_build_that_is_named_for_the_cpu_fails_only_when_required(venv, name, 
     venv.add_package(name, version=version)
     assert venv.check().ids() == []
     assert venv.check("--require", name).ids("fail") == ["cpu-only-build"]
+
+
+def test_one_fix_installs_every_missing_module(venv):
+    add_gpu_package(venv, "acme", "import einops\nimport regex", requires=["einops", "regex"])
+    (fix,) = venv.check().finding("package-dependency-missing")["fixes"]
+    assert fix["summary"] == "Install einops and install regex"
+    assert [each["argv"][-1] for each in fix["commands"]] == ["ensurepip", "einops", "regex"]
