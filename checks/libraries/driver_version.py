@@ -66,7 +66,7 @@ def driver_too_old(
         raise Unavailable("no driver answered")
     found = findings(job, "driver-too-old") if job else []
     yield from found
-    yield from base_images.images_too_new_for_driver(project, target)
+    yield from base_images.images_too_new_for_driver(project, target, host)
     yield from pin_findings(pins, "driver-too-old")
     asked = re.search(r"cuda>=([\d.]+)", (environment and environment.get("NVIDIA_REQUIRE_CUDA")) or "")
     needed = parse_version(asked[1]) if asked else ()

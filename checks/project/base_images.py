@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.checks.remedies.driver_install import update_driver
 from gpudoctor.core.findings import Finding, Fix, fail, finding
 from gpudoctor.core.units import format_version
-from gpudoctor.data import toolkits
+from gpudoctor.data import cuda, toolkits
+from gpudoctor.facts.host import Host
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.sites import BaseImage
 from gpudoctor.facts.target import Target
@@ -21,7 +23,9 @@ def _evidence(image: BaseImage) -> tuple[str, str]:
     return "image", f"{image.image} has CUDA {format_version(image.cuda)}"
 
 
-def images_too_new_for_driver(project: Project | None, target: Target) -> Iterator[Finding]:
+def images_too_new_for_driver(
+    project: Project | None, target: Target, host: Host | None
+) -> Iterator[Finding]:
     """`driver-too-old`. A newer minor version is only noted: its programs run, if the container starts."""
     if not target.driver_cuda:
         return
@@ -37,7 +41,12 @@ def images_too_new_for_driver(project: Project | None, target: Target) -> Iterat
                     _evidence(image),
                     ("result", may_not_start if works else "CUDA fails with error 35"),
                 ],
-                fixes=[Fix(f"Start from an image with CUDA {newest} or older, or upgrade the driver")],
+                fixes=[
+                    Fix(f"Start from an image with CUDA {newest} or older"),
+                    update_driver(
+                        None if works else cuda.oldest_driver(image.cuda), image.cuda, target, host
+                    ),
+                ],
                 location=image.at.location,
             )
 

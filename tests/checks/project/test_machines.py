@@ -17,6 +17,10 @@ def test_base_images_against_the_driver(tmp_path):
         each["location"]["path"]: each["status"] for each in result.json["findings"] if "location" in each
     }
     assert found == {"Dockerfile.new": "fail", "Dockerfile.minor": "note"}
+    (failure,) = (each for each in result.json["findings"] if each["status"] == "fail")
+    image, driver = (each["summary"] for each in failure["fixes"])
+    assert "CUDA 12.4 or older" in image
+    assert "580" in driver
 
 
 def test_a_snapshot_is_judged_by_what_it_recorded_not_by_this_disk(tmp_path):
