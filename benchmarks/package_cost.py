@@ -24,7 +24,10 @@ def cost(python, rounds, path=""):
     uses = []
     for _ in range(rounds):
         child = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | {"PYTHONPATH": path})
-        uses.append(os.wait4(child.pid, 0)[2])
+        _, status, use = os.wait4(child.pid, 0)
+        if os.waitstatus_to_exitcode(status) not in (0, 1):
+            sys.exit("check gave no verdict, so its cost means nothing")
+        uses.append(use)
     seconds = [each.ru_utime + each.ru_stime for each in uses]
     return min(seconds), statistics.median(seconds), max(each.ru_maxrss for each in uses) * 1024 / 1e6
 
