@@ -82,16 +82,19 @@ def _with_pins(solve: Solve, request: Request, new: Mapping[str, str]) -> Iterat
 
 
 def _pins(solve: Solve, request: Request, failure: NoSolution) -> Iterator[Change]:
-    """One pin, those that the failure names first; else the pins of the GPU packages together."""
+    """One pin that the failure names; else the pins of the GPU packages together; else any other one."""
     said = canonical(" ".join([str(failure), *(each.requirement for each in failure.state.constraints)]))
     lines = (*request.requirements, *request.constraints)
     pins = {each: canonical(Requirement(each).name) for each in lines if Requirement(each).specifier}
+    named: list[dict[str, str]] = []
+    others: list[dict[str, str]] = []
     for pin in sorted(pins, key=lambda each: pins[each] not in said)[:_MOST_PINS]:
-        for line in _nearest(pin, request.machine):
-            yield from _with_pins(solve, request, {pin: line})
+        kind = named if pins[pin] in said else others
+        kind.extend({pin: line} for line in _nearest(pin, request.machine))
     for_gpu = [each for each, name in pins.items() if name in builds.names() or _FOLLOWS.match(name)]
-    if for_gpu[1:]:
-        yield from _with_pins(solve, request, {each: _with_specifier(each) for each in for_gpu})
+    together = [{each: _with_specifier(each) for each in for_gpu}] if for_gpu[1:] else []
+    for new in (*named, *together, *others):
+        yield from _with_pins(solve, request, new)
 
 
 def _pythons(solve: Solve, request: Request) -> Iterator[Change]:

@@ -201,6 +201,18 @@ def test_when_nothing_runs_it_names_each_single_change_that_would(index):
     assert hopeless.code == 1 and "No change of one pin" in hopeless.out
 
 
+@pytest.mark.slow
+def test_gpu_pins_that_hold_each_other_are_changed_together_before_other_pins_are_tried(index):
+    for version, code in (("90.0", "sm_80"), ("91.0", "sm_90")):
+        index.add_torch(version, "12.8", code)
+        index.add("torchaudio", version, requires=[f"torch=={version}"])
+    index.add("bystander", "1.0")
+    pins = ("bystander==1.0", "torch==90.0", "torchaudio==90.0")
+    result = index.plan(*pins, "--arch", "90", "--driver", "580")
+    assert changes(result) == {"pin": "torch==91.0 torchaudio==91.0"}
+    assert "resolving bystander," not in result.err
+
+
 @pytest.mark.parametrize(("sm", "driver", "needed"), [(120, "550", "570"), (61, "595", "580")])
 def test_a_driver_that_does_not_know_the_card_is_the_problem(index, sm, driver, needed):
     index.add_kernels("kern", "1.0", "sm_60", "sm_120")
