@@ -16,6 +16,14 @@ from gpudoctor.system import text_files
 PYPI = "https://pypi.org/simple"
 _UV_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 _UV_INDEX_KEY = re.compile(r"^\s*(\[\[(tool\.uv\.)?index\]\]|index-url\s*=|index\s*=\s*\[)", re.MULTILINE)
+# An explicit index is never searched, so this adds none.
+_PYPI_CACHE = f"""\
+[[index]]
+name = "gpudoctor-pypi"
+url = "{PYPI}"
+explicit = true
+cache-control = {{ api = "max-age=600" }}
+"""
 
 
 class Indexes(Struct, frozen=True, kw_only=True):
@@ -111,6 +119,20 @@ def _config_folders() -> list[Path]:
     """The system's, and then the user's."""
     system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
     return [*map(Path, system), Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))]
+
+
+def caching_pypi(folder: Path) -> dict[str, str]:
+    """Variables with which uv keeps PyPI's pages for as long as PyPI allows, behind a proxy that drops
+    that header too. Each round would otherwise fetch them all again.
+
+    Only a file can say so. uv reads the first system file that it finds, so the user's own comes first.
+    """
+    if os.path.exists("/etc/uv/uv.toml"):
+        return {}
+    (folder / "uv").mkdir(exist_ok=True)
+    (folder / "uv/uv.toml").write_text(_PYPI_CACHE, "utf-8")
+    *system, _ = _config_folders()
+    return {"XDG_CONFIG_DIRS": os.pathsep.join(map(str, (*system, folder)))}
 
 
 def _pip_files(prefix: str) -> Iterator[str | Path]:

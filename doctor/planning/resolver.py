@@ -17,7 +17,7 @@ from gpudoctor.core.specifiers import canonical
 from gpudoctor.core.units import format_version
 from gpudoctor.data import builds
 from gpudoctor.data.builds import Machine
-from gpudoctor.planning.indexes import PYPI, Indexes
+from gpudoctor.planning.indexes import PYPI, Indexes, caching_pypi
 from gpudoctor.planning.ranges import NetworkError, without_login
 from gpudoctor.system.children import Deadline, run_command
 
@@ -129,7 +129,7 @@ class Resolver:
         deadline: Deadline,
     ) -> None:
         self._uv, self._folder, self._deadline = find_uv(), folder, deadline
-        self._environment, self._preferred = environment, preferred
+        self._environment, self._preferred = {**environment, **caching_pypi(folder)}, preferred
         self.indexes = indexes
         self.unreachable: dict[str, NetworkError] = {}
 

@@ -64,6 +64,15 @@ def test_the_index_of_the_users_settings_is_used(index, where):
     assert result.json["requirements"] == ["kern==1.0"]
 
 
+def test_the_systems_uv_settings_come_before_our_own_file(index):
+    index.add_kernels("kern", "1.0", "sm_80")
+    index.add_kernels("kern", "2.0", "sm_80")
+    (index.root / "xdg/uv").mkdir(parents=True)
+    (index.root / "xdg/uv/uv.toml").write_text('resolution = "lowest"\n')
+    result = index.plan("kern", *A100, env={"XDG_CONFIG_DIRS": index.root / "xdg"})
+    assert result.json["requirements"] == ["kern==1.0"]
+
+
 def test_a_login_is_used_for_the_wheels_too_and_never_printed(index):
     index.add_kernels("kern", "1.0", "sm_80")
     index.add_kernels("kern", "2.0", "sm_90")
