@@ -11,7 +11,7 @@ from gpudoctor.core.declare import Check, check
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import SEVERITY, EnvChange, Evidence, Finding, Fix, fail
 from gpudoctor.core.settings import Settings
-from gpudoctor.core.wording import listed
+from gpudoctor.core.wording import listed, upper_first
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package, Packages, Problem
@@ -283,4 +283,4 @@ def environment_fix(*changes: EnvChange) -> list[Fix]:
         _words(action, name, listed(each.value or "the empty entry" for each in group))
         for (action, name), group in groups
     )
-    return [Fix(summary[0].upper() + summary[1:], "safe", env=changes)] if changes else []
+    return [Fix(upper_first(summary), "safe", env=changes)] if changes else []

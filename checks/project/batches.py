@@ -6,7 +6,7 @@ from math import isqrt
 
 from gpudoctor.checks.project.ordinals import Reduction, reductions
 from gpudoctor.core.findings import Edit, Finding, Fix, warn
-from gpudoctor.core.wording import plural
+from gpudoctor.core.wording import plural, upper_first
 from gpudoctor.facts.project import Project, Span
 from gpudoctor.facts.sites import BatchSize, GpuChoice, SolverSteps
 from gpudoctor.facts.target import Target
@@ -75,7 +75,7 @@ def _resized(project: Project, batch: BatchSize, most: int, gpus: int, reduction
         unless = "" if steps else " without gradient accumulation"
         outcome = f"the effective batch cannot be kept{unless}: {effective} becomes {result}"
     action = " and ".join(changes) or "add gradient accumulation, or lower the learning rate"
-    summary = f"{action[0].upper()}{action[1:]}; {outcome}"
+    summary = f"{upper_first(action)}; {outcome}"
     if not changes:
         return Fix(summary)
     if batch.is_effective:

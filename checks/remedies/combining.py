@@ -5,18 +5,14 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gpudoctor.core.findings import Evidence, Finding, Fix
-from gpudoctor.core.wording import some_of
+from gpudoctor.core.wording import lower_first, some_of
 
 _MOST_SHOWN = 4
 
 
-def _continued(fix: Fix) -> str:
-    return fix.summary[:1].lower() + fix.summary[1:]
-
-
 def _together(fixes: Sequence[Fix]) -> Fix:
     return Fix(
-        some_of([fixes[0].summary, *map(_continued, fixes[1:])], _MOST_SHOWN),
+        some_of([fixes[0].summary, *(lower_first(each.summary) for each in fixes[1:])], _MOST_SHOWN),
         "safe" if all(each.grade == "safe" for each in fixes) else "unsafe",
         env=(*dict.fromkeys(change for each in fixes for change in each.env),),
         commands=(*dict.fromkeys(command for each in fixes for command in each.commands),),
@@ -41,5 +37,5 @@ def combined(first: Finding, rest: Sequence[Finding]) -> Finding:
         fixes[0] = _together(list(alike))
         covered |= alike.keys()
     later = dict.fromkeys(fix for each in rest[:_MOST_SHOWN] for fix in each.fixes[:1] if fix not in covered)
-    fixes += (replace(fix, summary=f"If a fault remains, {_continued(fix)}") for fix in later)
+    fixes += (replace(fix, summary=f"If a fault remains, {lower_first(fix.summary)}") for fix in later)
     return replace(first, evidence=(*first.evidence, *also), fixes=(*fixes,))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gpudoctor.core.findings import Command, EnvChange, Fix
 from gpudoctor.core.path_lists import without_entries
-from gpudoctor.core.wording import listed
+from gpudoctor.core.wording import listed, lower_first, upper_first
 from gpudoctor.facts.driver import DriverCopy, DriverState, Lookup
 
 Lines = Iterator[tuple[str, str]]
@@ -91,9 +91,9 @@ def bypass(lookup: Lookup, state: DriverState) -> list[Fix]:
         beats_path = any(copy.way == "RPATH" for copy in not_from_env)
         step = _preload(good) if beats_path else reach(good)
         changes += step.env
-        words.append(step.summary[0].lower() + step.summary[1:])
+        words.append(lower_first(step.summary))
     summary = ", and ".join(words)
-    fixes = [Fix(summary[0].upper() + summary[1:], "safe", env=tuple(changes))] if changes else []
+    fixes = [Fix(upper_first(summary), "safe", env=tuple(changes))] if changes else []
     if not_from_env and good:
         path = not_from_env[0].path
         summary = f"Remove {path}, or its folder from /etc/ld.so.conf.d; then refresh the cache"

@@ -7,6 +7,15 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
+def upper_first(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the other letters as they are."""
+    return text[:1].upper() + text[1:]
+
+
+def lower_first(text: str) -> str:
+    return text[:1].lower() + text[1:]
+
+
 def listed(items: Iterable[object]) -> str:
     """`a`, `a and b`, or `a, b and c`."""
     words = [str(item) for item in items]
