@@ -135,6 +135,25 @@ def test_fix_sh_leaves_the_environment_as_it_was_if_the_replacement_cannot_be_ha
     assert gpudoctor("check", *flags, env=env).code == 0
 
 
+def test_one_run_of_fix_sh_installs_every_module_that_a_package_lacks(place, index, tmp_path):
+    files = {
+        "kern/__init__.py": "import first\nimport second\n",
+        "kern/_C.so": kernels(index.root, "sm_90"),
+        "kern/libcudart.so.12": library(index.root / "built/empty.so").read_bytes(),
+    }
+    index.add("kern", "1.0", files, requires=["first", "second"])
+    index.add("first", "1.0")
+    index.add("second", "1.0")
+    place.install("kern", "--no-deps")
+    flags = ("--python", place.venv.python, "--select", "package-dependency-missing")
+    assert gpudoctor("check", *flags, env=place.env).code == 1
+    gpudoctor("fix", "--out", tmp_path / "fixes", *flags, env=place.env)
+    done = place.run(["sh", tmp_path / "fixes/fix.sh"])
+    assert done.returncode == 0, done.stderr
+    assert place.installed == ["first==1.0", "kern==1.0", "second==1.0"]
+    assert gpudoctor("check", *flags, env=place.env).code == 0
+
+
 def test_a_source_that_needs_torch_to_build_comes_after_torch(uv, index):
     index.add_torch("2.8.0", "12.8", "sm_90")
     source = index.root / "ext-1.0"
