@@ -122,10 +122,10 @@ def _config_folders() -> list[Path]:
 
 
 def caching_pypi(folder: Path) -> dict[str, str]:
-    """Variables with which uv keeps PyPI's pages for as long as PyPI allows, behind a proxy that drops
-    that header too. Each round would otherwise fetch them all again.
+    """Writes a uv.toml under `folder` that caches PyPI's pages, and returns the variable that names it.
 
-    Only a file can say so. uv reads the first system file that it finds, so the user's own comes first.
+    A proxy may drop PyPI's Cache-Control header, and each round would then fetch every page again. uv has
+    no flag for this. It reads only the first system-wide uv.toml, so ours must not hide the machine's.
     """
     if os.path.exists("/etc/uv/uv.toml"):
         return {}
