@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from gpudoctor.core.declare import check, summary
 from gpudoctor.core.findings import Finding, Location, note
+from gpudoctor.core.settings import Settings
 from gpudoctor.core.wording import plural
+from gpudoctor.facts.compilation import Compilation
 from gpudoctor.facts.project import Project
 
 
@@ -21,5 +23,10 @@ def project_file_skipped(project: Project) -> Iterator[Finding]:
 
 
 @summary("project")
-def project_summary(project: Project) -> str:
-    return f"{plural(len(project.sources), 'file')} scanned"
+def project_summary(project: Project, compilation: Compilation | None, settings: Settings) -> str:
+    scanned = f"{plural(len(project.sources), 'file')} scanned"
+    if compilation:
+        return f"{scanned}; {len(compilation.compiled)} of {plural(compilation.sources, 'source')} compiled"
+    if settings.compile:
+        return f"{scanned}, none compiled"
+    return f"{scanned}, none compiled; --compile asks the compiler" if project.has_cuda_sources else scanned

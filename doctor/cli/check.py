@@ -15,6 +15,7 @@ from gpudoctor.report.formats import Page
 @options.path_argument
 @options.diagnosis_options
 @options.gate_options
+@options.compile_option
 @output_options
 def command(format: str, outputs: Outputs, **flags: Any) -> None:
     """Diagnose this machine and, given PATH, that project against it.
@@ -25,7 +26,7 @@ def command(format: str, outputs: Outputs, **flags: Any) -> None:
     Examples:
       gpudoctor check
       gpudoctor check --require torch --min-gpus 2 --output junit=gpu.xml
-      gpudoctor check . --for build
+      gpudoctor check . --for build --compile
     """
     settings, stored = options.settings_from(flags)
     with stdout_to_stderr():

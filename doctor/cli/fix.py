@@ -31,6 +31,7 @@ from gpudoctor.report.terminal import Terminal
 @options.shell_option
 @options.diagnosis_options
 @options.deep_option
+@options.compile_option
 @options.format_option
 def command(
     out: Path | None, apply: bool, unsafe: bool, undo: bool, shell: Shell, format: str, **flags: Any

@@ -96,6 +96,9 @@ timeout_option = _setting(
 deep_option = click.option(
     "--deep", is_flag=True, default=None, help="Also run each framework, GPU package and compiler."
 )
+compile_option = click.option(
+    "--compile", is_flag=True, default=None, help="Also compile PATH's sources, in a scratch folder."
+)
 shell_option = click.option(
     "--shell",
     type=click.Choice(["sh", "bash", "zsh", "fish", "powershell", "pwsh"]),
@@ -154,6 +157,8 @@ def settings_from(flags: dict[str, Any]) -> tuple[Settings, Readings | None]:
     """The settings that a command's shared flags and the settings file give, and the `--from` facts."""
     given = {name: value for name, value in flags.items() if value is not None}
     snapshot, config = given.pop("snapshot", None), given.pop("config", None)
+    if "compile" not in flags:  # Only `check` and `fix` compile, whatever the settings file says.
+        given["compile"] = False
     settings = load_settings(given, config)
     if snapshot is None:
         return settings, None
@@ -193,4 +198,4 @@ def arguments_to_repeat(flags: dict[str, Any]) -> list[str]:
             separator = {"cuda": ".", "driver": ".", "fits": "@"}.get(field, ",")
             text = separator.join(map(str, value)) if isinstance(value, tuple) else str(value)
             words += [f"--{names.get(field, field)}", text]
-    return words
+    return [*words, "--compile"] if flags.get("compile") else words

@@ -26,6 +26,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     fits: tuple[int, int] | None = None
     deep: bool = False
     bench: bool = False
+    compile: bool = False
     model: Path | None = None
     batch: int | None = None
     fail_on: Literal["fail", "warn"] = "fail"

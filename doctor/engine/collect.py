@@ -9,6 +9,7 @@ from gpudoctor.core.declare import Declared, Probe
 from gpudoctor.core.errors import InputError, NotRecorded, Unavailable
 from gpudoctor.core.fact import Fact, Reading, Readings
 from gpudoctor.core.settings import Settings
+from gpudoctor.system import interrupts
 from gpudoctor.system.children import Deadline
 from gpudoctor.system.threads import Task
 
@@ -58,10 +59,14 @@ class Collection:
     def read(self, facts: Iterable[type[Fact]], probes: dict[str, Probe]) -> Readings:
         """Reads `facts` and what they rest on, and waits for whatever was started earlier."""
         self.probes = probes
-        for fact in facts:
-            self.start(fact.key)
-        for key in self.started:
-            self.wait(key)
+        try:
+            for fact in facts:
+                self.start(fact.key)
+            for key in self.started:
+                self.wait(key)
+        except (KeyboardInterrupt, SystemExit):
+            interrupts.interrupt()
+            raise
         if self.bad_input:
             raise self.bad_input[0]
         return dict(self.readings)

@@ -48,7 +48,15 @@ def judge_stored(readings: Readings, settings: Settings) -> Report:
     if settings.select and not own:
         return Report(exit_code=0, findings=(), checks=())
     running = replace(
-        settings, purpose="run", path=None, arch=(), driver=(), gpus=None, select=own, stored=True
+        settings,
+        compile=False,
+        purpose="run",
+        path=None,
+        arch=(),
+        driver=(),
+        gpus=None,
+        select=own,
+        stored=True,
     )
     return examine(running, readings)[0]
 

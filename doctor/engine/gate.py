@@ -24,6 +24,7 @@ _STOP_A_PACKAGE = (
     "cuda-home-not-set", "torch-cuda-version-mismatch", "ld-missing-libcuda", "nvml-missing",
     "stub-nvml-loaded", "nccl-interface-missing",
 )  # fmt: skip
+_COMPILES = "source-does-not-compile"
 Ran = list[tuple[CheckResult, list[Finding]]]
 
 
@@ -83,6 +84,24 @@ def set_aside(settings: Settings, from_file: set[str]) -> Settings:
     return settings
 
 
+def _compile_clash(settings: Settings) -> str | None:
+    if settings.path is None:
+        return "needs the PATH of a project"
+    if settings.cuda or settings.stored:
+        flag = "--cuda" if settings.cuda else "--from"
+        return f"uses this machine's nvcc, and {flag} describes another machine"
+    if settings.purpose in ("project", "run"):
+        return f"needs the toolchain, which --for {settings.purpose} leaves out; use --for build"
+    return None
+
+
+def set_compile_aside(settings: Settings) -> Settings:
+    """Drops, and names, a settings file's `compile` where the command line rules it out."""
+    if not (clash := _compile_clash(settings)):
+        return settings
+    return replace(settings, compile=False, set_aside=(*settings.set_aside, f"compile, which {clash}"))
+
+
 def _needs_gpu(settings: Settings) -> bool:
     return settings.purpose in ("run", "all") and not settings.describes_another_machine
 
@@ -105,6 +124,10 @@ def plan(settings: Settings) -> Plan:
     """The checks to run. Flags that cannot all take effect are bad input."""
     known, asked = registry.load(), _asked(settings)
     selected = known.selected(settings)
+    if settings.compile:
+        if clash := _compile_clash(settings):
+            raise InputError(f"--compile {clash}")
+        selected = list(dict.fromkeys([*selected, known.checks[_COMPILES]]))
     for each in asked:
         if clash := _requirement_clash(each.field, settings):
             raise InputError(f"{each.flag} cannot be judged with {clash}")
@@ -162,6 +185,8 @@ def unproved(
     """What was asked for and could not be examined, in a run that has no failure to say why."""
     skipped = {each.id: each.reason for each in results if each.status == "skip"}
     gaps = {each.flag: skipped.get(each.check) for each in _asked(settings)}
+    if settings.compile:
+        gaps["--compile"] = skipped.get(_COMPILES)
     if _needs_gpu(settings):
         gaps["the GPU"] = skipped.get("no-gpu")
         for topic in topics:

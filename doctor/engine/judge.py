@@ -15,6 +15,7 @@ from gpudoctor.engine import gate
 from gpudoctor.engine.collect import Missing, arguments, describe
 from gpudoctor.engine.registry import Registry
 from gpudoctor.engine.topics import topics_of
+from gpudoctor.facts.compilation import Compilation
 from gpudoctor.facts.driver import CudaProof
 from gpudoctor.facts.pins import Pins
 from gpudoctor.facts.project import Project
@@ -111,7 +112,7 @@ def judge(
             told.add(reading.reason)
             results.append(CheckResult(key, "probes", "error", reading.reason))
 
-    pins = value_of(Pins, readings)
+    pins, compilation = value_of(Pins, readings), value_of(Compilation, readings)
     topics = tuple(topics_of(results, registry.summaries, readings, settings))
     if plan.is_gate and not exit_code(findings, errors=errors_among(results)):
         results += gate.unproved(results, topics, settings)
@@ -125,6 +126,7 @@ def judge(
             *settings.set_aside,
             *plan.unverified,
             *(pins.unverified if pins else ()),
+            *(compilation.unverified if compilation else ()),
             *dict.fromkeys(gaps),
         ),
     )

@@ -101,6 +101,7 @@ PARSERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "fits": ("fits", _fits),
     "deep": ("deep", _switch),
     "bench": ("bench", _switch),
+    "compile": ("compile", _switch),
     "model": ("model", Path),
     "batch": ("batch", _count(1)),
     "fail-on": ("fail_on", _one_of("fail", "warn")),
@@ -211,10 +212,14 @@ def load_settings(flags: dict[str, Any], config: Path | None = None) -> Settings
         config, fields = find_settings(flags.get("path") or Path()) or (None, {})
         if config and "python" in fields and "python" not in flags:
             fields["python_is_trusted"] = _is_trusted(fields["python"], config)
+        if fields.pop("compile", False) and "compile" not in flags:
+            fields["set_aside"] = (f"compile in {config}, which counts only if --config names the file",)
     _check_names(fields, config)
     for name in ("ignore", "exclude"):
         flags = {**flags, name: (*fields.get(name, ()), *flags.get(name, ()))}
     settings = settings_of(fields | flags)
+    if settings.compile and "compile" not in flags:
+        settings = gate.set_compile_aside(settings)
     overridden = flags.keys() & {"purpose", "arch", "driver", "gpus"}
     return gate.set_aside(settings, fields.keys() - flags.keys()) if overridden else settings
 

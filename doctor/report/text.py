@@ -23,7 +23,8 @@ def command_line(command: Command) -> str:
 def _fix_lines(fix: Fix, arguments: Sequence[str]) -> Iterator[Line]:
     yield "fix", fix.summary
     if fix.grade != "manual" and fix.env:
-        yield "", f'$ eval "$({shlex.join(["gpudoctor", "env", *arguments])})"'
+        words = [each for each in arguments if each != "--compile"]
+        yield "", f'$ eval "$({shlex.join(["gpudoctor", "env", *words])})"'
     if fix.grade != "manual" and fix.edits:
         unsafe = ["--unsafe"] if fix.grade == "unsafe" else []
         yield "", f"$ {shlex.join(['gpudoctor', 'fix', *(arguments or ['PATH']), '--apply', *unsafe])}"

@@ -1,0 +1,140 @@
+"""Finds a project's builds, and chooses one command for each source file."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from gpudoctor.facts.project import Project
+from gpudoctor.project.builds import cmake_script, database, make_goals, python_script
+from gpudoctor.project.builds.extensions import NO_TORCH, torch_flags
+from gpudoctor.project.builds.flags import allowed
+from gpudoctor.project.builds.reading import MAX_STEPS, Reading
+from gpudoctor.project.builds.units import Machine, Unit, driver_for
+from gpudoctor.system.text_files import names, read
+
+_READERS: dict[str, Callable[[Reading], object]] = {
+    python_script.NAME: python_script.read_setup,
+    **dict.fromkeys(make_goals.NAMES, lambda reading: make_goals.Make(reading).read()),
+    cmake_script.NAME: cmake_script.read_cmake,
+    database.NAME: database.read_database,
+}
+_STEPS_IN_ALL = 5 * MAX_STEPS
+_INCLUDED_SOURCE = re.compile(r'include[ \t]*[<"](?:[^">\n]*/)?([^">\n/]+\.cu)[">]')
+_USES_TORCH = re.compile(r'include[ \t]*[<"](?:torch|ATen|c10|THC)/')
+
+
+@dataclass
+class Survey:
+    units: list[Unit] = field(default_factory=list)
+    generated: set[str] = field(default_factory=set)
+    """The names of files that a build writes."""
+    unread: list[str] = field(default_factory=list)
+    """Build files that could not be read to their end."""
+    unbuilt: list[str] = field(default_factory=list)
+    """CUDA sources that no build is seen to compile."""
+    absent: list[str] = field(default_factory=list)
+    """Sources that a build names, and that are not there."""
+
+
+def _databases(root: str) -> Iterator[str]:
+    """At the top, or in a build folder such as `build` or `out/release`, which git may ignore."""
+    folders = [root, *(os.path.join(root, name) for name in names(root) if not name.startswith("."))]
+    builds = (each for each in folders[1:] if re.search("(?i)build|^out$", os.path.basename(each)))
+    folders += [os.path.join(each, name) for each in builds for name in names(each)]
+    return filter(os.path.isfile, (os.path.join(each, database.NAME) for each in folders))
+
+
+def build_files(project: Project) -> list[str]:
+    """The shallowest first, since they may lead to the others."""
+    order = list(_READERS)
+    found = [path for path in project.sources if os.path.basename(path) in order[:-1]]
+    found.sort(key=lambda path: (path.count("/"), order.index(os.path.basename(path)), path))
+    return [os.path.join(project.root, path) for path in found]
+
+
+def _has_cuda(units: list[Unit]) -> bool:
+    return any(each.driver == "nvcc" for each in units)
+
+
+def _as_side_build(reading: Reading, units: list[Unit]) -> list[Unit]:
+    """The units of a build that lies inside another, which does not lead to it."""
+    name = os.path.basename(reading.path)
+    doubt = "" if name == python_script.NAME else f"the main build is not seen to use its {name}"
+    return [each._replace(optional=True, doubt=each.doubt or doubt) for each in units]
+
+
+def _read_builds(
+    project: Project, machine: Machine, paths: list[str], survey: Survey
+) -> Iterator[list[Unit]]:
+    seen: set[str] = set()
+    main_folders: list[str] = []
+    steps = _STEPS_IN_ALL
+    for path in (each for each in paths if each not in seen):
+        reading = Reading(project.root, path, machine, given := min(steps, MAX_STEPS))
+        with reading.within_limits():
+            _READERS[os.path.basename(path)](reading)
+        steps -= given - reading.steps_left
+        seen |= reading.files
+        survey.generated |= reading.generated
+        survey.unread += [] if reading.is_whole else [reading.place(path, 1).path]
+        folder = os.path.join(os.path.dirname(path), "")
+        if path.endswith(database.NAME):
+            yield reading.units
+        elif any(folder.startswith(each) and folder != each for each in main_folders):
+            yield _as_side_build(reading, reading.units) if _has_cuda(reading.units) else []
+        else:
+            main_folders += [folder] if _has_cuda(reading.units) else []
+            yield reading.units
+
+
+def _by_default_flags(project: Project, machine: Machine, path: str) -> Unit:
+    source = os.path.join(project.root, path)
+    folders = (os.path.dirname(source), project.root, f"{project.root}/include", *machine.cuda_includes)
+    flags, driver = [f"-I{each}" for each in folders], driver_for(path) or "nvcc"
+    doubt = "no build file gives its flags"
+    if _USES_TORCH.search(read(source)):
+        flags, doubt = (
+            torch_flags(machine, "extension", flags, driver == "nvcc"),
+            doubt if machine.torch else NO_TORCH,
+        )
+    origin = Reading(project.root, source, machine).place(source, 1)
+    return Unit(source, driver, tuple(flags), project.root, origin, doubt, guessed=True)
+
+
+def _rank(unit: Unit) -> tuple[bool, bool]:
+    return unit.optional, bool(unit.doubt or allowed(unit.flags, unit.driver == "nvcc").doubt)
+
+
+def _included_sources(project: Project) -> set[str]:
+    code = (
+        path for path in project.sources if driver_for(path) or path.endswith((".h", ".hpp", ".cuh", ".inl"))
+    )
+    return {
+        name for path in code for name in _INCLUDED_SOURCE.findall(read(os.path.join(project.root, path)))
+    }
+
+
+def survey_builds(project: Project, machine: Machine, is_one_file: bool) -> Survey:
+    survey, root = Survey(), os.path.join(project.root, "")
+    paths = [*([] if is_one_file else _databases(project.root)), *build_files(project)]
+    chosen: dict[str, Unit] = {}
+    absent = set()
+    for unit in (each for units in _read_builds(project, machine, paths, survey) for each in units):
+        source = os.path.realpath(unit.source)
+        path = source.removeprefix(root)
+        if path in project.sources or (is_one_file and source.startswith(root) and os.path.isfile(source)):
+            old = chosen.get(path)
+            if not old or (not old.origin.path.endswith(database.NAME) and _rank(unit) < _rank(old)):
+                chosen[path] = unit._replace(source=source)
+        elif source.startswith(root) and not unit.optional and not os.path.exists(source):
+            absent.add(path)
+    survey.absent = sorted(absent)
+    left = sorted(path for path in project.sources - chosen.keys() if path.endswith(".cu") or is_one_file)
+    included = _included_sources(project) if left else set()
+    survey.unbuilt = [path for path in left if os.path.basename(path) not in included and driver_for(path)]
+    survey.units = [chosen[path] for path in sorted(chosen)]
+    if not _has_cuda(survey.units):
+        survey.units += [_by_default_flags(project, machine, path) for path in survey.unbuilt]
+        survey.unbuilt = []
+    return survey

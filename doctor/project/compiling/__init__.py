@@ -1,0 +1,1 @@
+"""Compiles a project's sources in a scratch folder, for `--compile`."""
