@@ -12,7 +12,7 @@ from gpudoctor.project.builds import cmake_lists
 from gpudoctor.project.builds.cmake_conditions import Condition, is_true
 from gpudoctor.project.builds.cmake_project import Declarations
 from gpudoctor.project.builds.cmake_syntax import Argument, Call, items, parse, sections
-from gpudoctor.project.builds.cmake_targets import GUESS, OPTIONS, Folder, flags_of_build_types
+from gpudoctor.project.builds.cmake_targets import DEFINITIONS, GUESS, Folder, flags_of_build_types
 from gpudoctor.project.builds.cmake_values import Values
 from gpudoctor.project.builds.reading import Reading
 from gpudoctor.project.builds.units import UNKNOWN, joined, turns_gpu_on
@@ -195,7 +195,7 @@ class _Script:
             elif _ADDS_FLAGS.fullmatch(call.name):
                 first = "".join(each.text for each in self._arguments(call)[:1])
                 owner = self.project.targets.named.get(first) or self.project.folder
-                owner.properties[OPTIONS].append(GUESS)
+                owner.properties[DEFINITIONS].append(GUESS)
 
     def _foreach(self, call: Call, words: list[str]) -> None:
         name, values = "".join(words[:1]), self.values

@@ -194,7 +194,7 @@ def _script_commands(reading: Reading) -> list[Command]:
 
 def device_links(project: Project, machine: Machine) -> list[DeviceLink]:
     mentions = [os.path.join(project.root, each.at.path) for each in project.all(RelocatableFlag)]
-    scripts = [each for each in mentions if language_of(os.path.basename(each)) != "make"]
+    scripts = dict.fromkeys(each for each in mentions if language_of(os.path.basename(each)) != "make")
     # A fragment such as common/flags.mk may serve the Makefiles beside its folder.
     folders = {
         os.path.join(os.path.dirname(each if os.path.basename(each) in NAMES else os.path.dirname(each)), "")
@@ -222,4 +222,4 @@ def device_links(project: Project, machine: Machine) -> list[DeviceLink]:
                 found.setdefault(link.place, link)
         steps = reading.steps_left
         seen |= reading.files
-    return list(found.values())
+    return [each for each in found.values() if each.place.path in project.sources]

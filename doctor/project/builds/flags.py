@@ -148,7 +148,7 @@ class Allowed:
         if option.name in ARCH_FLAGS:
             self.archs.append(option)
         elif option.name == "-Xcompiler":
-            self._add(re.findall(r"""[^\s,"']+""", option.value), False, self.for_host)
+            self._add(re.findall(r"""-Wl,[^\s"']*|[^\s,"']+""", option.value), False, self.for_host)
         elif option.name in ("-ptx", "-cubin", "-fatbin"):
             self.output = option.name
         elif option.name == "-dc":

@@ -142,8 +142,8 @@ class Makefile:
     def _holds(self, test: str, text: str) -> bool:
         values = self.values
         if test.endswith("def"):
-            variable = values.variables.get(values.expand(text).strip())
-            values.saw_guess |= bool(variable and (variable.guessed or variable.parts == [UNKNOWN]))
+            variable = values.variables.get(name := values.expand(text).strip())
+            values.saw_guess |= name in values.guessed or bool(variable and variable.parts == [UNKNOWN])
             return bool(variable and variable.parts) == (test == "ifdef")
         if text.startswith("("):
             sides = [each.strip() for each in split_arguments(text[1 : text.rfind(")")], 2)]
@@ -181,7 +181,7 @@ class Makefile:
             self.values.assign(name, operator, text, "override" if "override" in modifiers else "file")
             self.exported.update([name] if "export" in modifiers else [])
         if branch.is_guess:
-            self.values.mark_guessed(name.strip())
+            self.values.guessed.add(name.strip())
 
     def _directive(self, name: str, words: list[str]) -> None:
         if name == "vpath":
@@ -191,19 +191,19 @@ class Makefile:
         elif name == "undefine":
             self.values.variables.pop("".join(words), None)
         else:
-            for path in self._matching(words):
+            for path in self.matching(words):
                 if not path.endswith((".d", ".dep")) and not self.read(path) and name == "include":
                     self.doubt = (
                         self.doubt or f"{os.path.basename(path).replace(UNKNOWN, 'a file')} is not there"
                     )
                     any(self.read(path + suffix) for suffix in _TEMPLATES)
 
-    def _matching(self, words: list[str]) -> list[str]:
+    def matching(self, words: list[str]) -> list[str]:
         globbed = (has_wildcard(each) and self.reading.glob(self.folder, each) for each in words)
         return [plain(path) for word, paths in zip(words, globbed, strict=True) for path in paths or [word]]
 
     def _names(self, text: str) -> list[str]:
-        return self._matching(self.values.expand(text).replace("|", " | ").split())
+        return self.matching(self.values.expand(text).replace("|", " | ").split())
 
     def _rule(self, targets: list[str], rest: str) -> None:
         before, operator, after = _cut(rest)

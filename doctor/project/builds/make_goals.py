@@ -48,6 +48,8 @@ class Make:
         self.commands: list[Command] = []
         self.optional = False
         self.doubt = ""
+        self.guessed: set[str] = set()
+        """Exported variables that a guessed condition may have changed."""
         self._runs: dict[tuple[object, ...], _Run] = {}
 
     def read(self, every_goal: bool = False) -> list[Command]:
@@ -75,6 +77,7 @@ class Make:
                 file.values.assign(variable, "=", value, "command line")
             if not any(map(file.read, [name] if name else NAMES)):
                 return None
+            file.values.guessed |= self.guessed & environment.keys()
             self._runs[key] = _Run(self, file, environment, given)
         run = self._runs[key]
         with self.reading.deeper():
@@ -119,7 +122,7 @@ class _Run:
             if stem := stem_of(pattern, target[len(folder) :]):
                 self.reading.afford(len(rule.needs) * len(target))
                 needs = [folder + each.replace("%", stem, 1) if "%" in each else each for each in rule.needs]
-                yield Rule(needs, rule.recipe, folder + stem)
+                yield Rule(self.file.matching(needs), rule.recipe, folder + stem)
 
     def _implicit(self, target: str, depth: int = 0) -> Rule | None:
         """As in make, a rule whose prerequisites are at hand beats one that needs a chain of rules."""
@@ -151,7 +154,7 @@ class _Run:
         for name, operator, text in (each for key in keys for each in self.file.specific.get(key, ())):
             old = inherited.get(name) or self.values.variables.get(name)
             self.reading.step(len(old.parts) if old else 0)
-            copy = Variable([*old.parts], old.origin, old.is_expanded, old.guessed) if old else Variable([])
+            copy = Variable([*old.parts], old.origin, old.is_expanded) if old else Variable([])
             with self.values.bound(inherited | {name: copy}):
                 self.values.assign(name, operator if old else operator.replace("?", ""), text)
                 inherited = inherited | {name: self.values.variables.get(name, copy)}
@@ -249,6 +252,7 @@ class _Run:
             name: each for name, each in self.values.variables.items() if each.origin == "command line"
         }
         self.reading.step(len(self.values.variables) // 8)
+        self.build.guessed |= self.values.guessed & self.file.exported
         if self.build.follows(folder):
             inherited = {name: " ".join(each.parts) for name, each in options.items()}
             self.build.run(folder, name, dict(shell.variables), inherited | given, goals)

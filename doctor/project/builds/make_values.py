@@ -22,7 +22,6 @@ class Variable:
     """Joined by spaces, they are its text."""
     origin: str = "file"
     is_expanded: bool = False
-    guessed: bool = False
 
 
 def stem_of(pattern: str, word: str) -> str | None:
@@ -115,6 +114,7 @@ class Values:
     def __init__(self, reading: Reading, folder: str, evaluate: Callable[[str], None]) -> None:
         self.reading, self.folder, self._evaluate = reading, folder, evaluate
         self.variables: dict[str, Variable] = {}
+        self.guessed: set[str] = set()
         self.saw_guess = False
         self._expanding: set[str] = set()
 
@@ -129,13 +129,12 @@ class Values:
         text = self._shell(text) if operator == "!=" else text
         if appended:
             appended.parts += [text] if text else []
-            appended.origin, appended.guessed = origin, appended.guessed or self.saw_guess
+            appended.origin = origin
         else:
-            self.variables[name] = Variable([text] if text else [], origin, is_expanded, self.saw_guess)
+            self.variables[name] = Variable([text] if text else [], origin, is_expanded)
+        if self.saw_guess:
+            self.guessed.add(name)
         self.saw_guess |= outer
-
-    def mark_guessed(self, name: str) -> None:
-        self.variables.setdefault(name, Variable([], "default")).guessed = True
 
     @contextmanager
     def bound(self, variables: dict[str, Variable]) -> Iterator[None]:
@@ -150,12 +149,12 @@ class Values:
             self.variables.update(hidden)
 
     def value(self, name: str) -> str:
+        self.saw_guess |= name in self.guessed
         if (variable := self.variables.get(name)) is None:
             if len(name) == 2 and name[0] in "@<^*+?" and name[1] in "DF":
                 part = os.path.basename if name[1] == "F" else lambda path: os.path.dirname(path) or "."
                 return " ".join(map(part, self.value(name[0]).split()))
             return UNKNOWN * (UNKNOWN in name)
-        self.saw_guess |= variable.guessed
         text = self.reading.paid(" ".join(variable.parts))
         if variable.is_expanded or "$" not in text:
             return text

@@ -1,6 +1,7 @@
 """Evaluates the expressions of a setup.py."""
 
 import ast
+import re
 from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from gpudoctor.project.builds.python_values import (
 )
 from gpudoctor.project.builds.reading import Reading
 from gpudoctor.project.builds.units import UNKNOWN
+
+_NO_TEXT = re.compile("[\0\ud800-\udfff]")
 
 Scope = ChainMap[str, Value]
 
@@ -74,7 +77,9 @@ class Expressions(ABC):
                 owner.append(UNKNOWN)
 
     def _on_constant(self, node: ast.Constant) -> Value:
-        is_plain = values.is_scalar(node.value) and not (isinstance(node.value, str) and "\0" in node.value)
+        is_plain = values.is_scalar(node.value) and not (
+            isinstance(node.value, str) and _NO_TEXT.search(node.value)
+        )
         return node.value if is_plain and not (isinstance(node.value, int) and node.value >> 64) else UNKNOWN
 
     def _on_name(self, node: ast.Name) -> Value:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from gpudoctor.facts.project import Project
 from gpudoctor.project.builds import cmake_script, database, make_goals, python_script
@@ -13,7 +14,7 @@ from gpudoctor.project.builds.reading import MAX_STEPS, Reading
 from gpudoctor.project.builds.units import Machine, Unit, driver_for
 from gpudoctor.system.text_files import names, read
 
-_READERS: dict[str, Callable[[Reading], object]] = {
+READERS: dict[str, Callable[[Reading], object]] = {
     python_script.NAME: python_script.read_setup,
     **dict.fromkeys(make_goals.NAMES, lambda reading: make_goals.Make(reading).read()),
     cmake_script.NAME: cmake_script.read_cmake,
@@ -47,7 +48,7 @@ def _databases(root: str) -> Iterator[str]:
 
 def build_files(project: Project) -> list[str]:
     """The shallowest first, since they may lead to the others."""
-    order = list(_READERS)
+    order = list(READERS)
     found = [path for path in project.sources if os.path.basename(path) in order[:-1]]
     found.sort(key=lambda path: (path.count("/"), order.index(os.path.basename(path)), path))
     return [os.path.join(project.root, path) for path in found]
@@ -57,35 +58,39 @@ def _has_cuda(units: list[Unit]) -> bool:
     return any(each.driver == "nvcc" for each in units)
 
 
-def _as_side_build(reading: Reading, units: list[Unit]) -> list[Unit]:
+def _as_side_build(reading: Reading) -> list[Unit]:
     """The units of a build that lies inside another, which does not lead to it."""
     name = os.path.basename(reading.path)
     doubt = "" if name == python_script.NAME else f"the main build is not seen to use its {name}"
-    return [each._replace(optional=True, doubt=each.doubt or doubt) for each in units]
+    return [each._replace(optional=True, doubt=each.doubt or doubt) for each in reading.units]
 
 
-def _read_builds(
-    project: Project, machine: Machine, paths: list[str], survey: Survey
-) -> Iterator[list[Unit]]:
+def _readings(project: Project, machine: Machine, paths: list[str]) -> Iterator[Reading]:
+    """Of each build file that no earlier one leads to."""
     seen: set[str] = set()
-    main_folders: list[str] = []
     steps = _STEPS_IN_ALL
     for path in (each for each in paths if each not in seen):
         reading = Reading(project.root, path, machine, given := min(steps, MAX_STEPS))
         with reading.within_limits():
-            _READERS[os.path.basename(path)](reading)
+            READERS[os.path.basename(path)](reading)
         steps -= given - reading.steps_left
         seen |= reading.files
-        survey.generated |= reading.generated
-        survey.unread += [] if reading.is_whole else [reading.place(path, 1).path]
-        folder = os.path.join(os.path.dirname(path), "")
-        if path.endswith(database.NAME):
-            yield reading.units
-        elif any(folder.startswith(each) and folder != each for each in main_folders):
-            yield _as_side_build(reading, reading.units) if _has_cuda(reading.units) else []
+        yield reading
+
+
+def _units(readings: list[Reading]) -> Iterator[Unit]:
+    """Beside a build with CUDA sources, one without any is optional. Inside it, it is left out."""
+    with_cuda = {Path(each.path).parent for each in readings if _has_cuda(each.units)}
+    for reading in readings:
+        path = Path(reading.path)
+        if path.name == database.NAME:
+            yield from reading.units
+        elif not with_cuda.isdisjoint(path.parent.parents):
+            yield from _as_side_build(reading) if _has_cuda(reading.units) else ()
+        elif with_cuda and not _has_cuda(reading.units) and path.name != python_script.NAME:
+            yield from (each._replace(optional=True) for each in reading.units)
         else:
-            main_folders += [folder] if _has_cuda(reading.units) else []
-            yield reading.units
+            yield from reading.units
 
 
 def _by_default_flags(project: Project, machine: Machine, path: str) -> Unit:
@@ -120,7 +125,10 @@ def survey_builds(project: Project, machine: Machine, is_one_file: bool) -> Surv
     paths = [*([] if is_one_file else _databases(project.root)), *build_files(project)]
     chosen: dict[str, Unit] = {}
     absent = set()
-    for unit in (each for units in _read_builds(project, machine, paths, survey) for each in units):
+    readings = list(_readings(project, machine, paths))
+    survey.generated = {name for each in readings for name in each.generated}
+    survey.unread = [each.place(each.path, 1).path for each in readings if not each.is_whole]
+    for unit in _units(readings):
         source = os.path.realpath(unit.source)
         path = source.removeprefix(root)
         if path in project.sources or (is_one_file and source.startswith(root) and os.path.isfile(source)):
