@@ -1,7 +1,8 @@
 """The parts of the standard library, of setuptools and of torch that a setup.py asks."""
 
+import itertools
+import math
 import os
-import re
 from collections.abc import Callable
 
 from gpudoctor.core.units import format_version
@@ -10,9 +11,11 @@ from gpudoctor.project.builds.python_values import (
     PathText,
     Record,
     Value,
+    VersionText,
     elements,
     is_unknown,
     text_of,
+    version_of,
 )
 from gpudoctor.project.builds.reading import Reading
 from gpudoctor.project.builds.units import UNKNOWN, joined, turns_gpu_on
@@ -33,7 +36,7 @@ class Library:
             "os.curdir": ".", "os.environ": self.environment, "sys.platform": "linux",
             "sys.argv": ["setup.py", "build_ext"], "sys.version_info": list(machine.python) or UNKNOWN,
             "torch.version.hip": None, "torch.version.cuda": torch.cuda if torch else UNKNOWN,
-            "torch.__version__": torch.version if torch else UNKNOWN,
+            "torch.__version__": VersionText(torch.version) if torch else UNKNOWN,
             f"{_TORCH}.CUDA_HOME": machine.cuda_root, f"{_TORCH}.ROCM_HOME": None, f"{_TORCH}.HIP_HOME": None,
             f"{_TORCH}.IS_HIP_EXTENSION": False, f"{_TORCH}.IS_WINDOWS": False,
         }  # fmt: skip
@@ -58,6 +61,7 @@ class Library:
             "platform.system": lambda: "Linux",
             "platform.machine": lambda: machine.processor,
             "itertools.chain": lambda *parts: [each for part in parts for each in elements(part)],
+            "itertools.product": self._product,
             "torch.cuda.is_available": lambda: True,
             "torch.cuda.device_count": lambda: 1,
             f"{_TORCH}.include_paths": lambda *_, **__: list(torch.includes) if torch else [UNKNOWN],
@@ -65,7 +69,9 @@ class Library:
         }
 
     def function(self, name: str) -> Callable[..., Value] | None:
-        return _version if "." in name and name.rpartition(".")[2] in _VERSIONS else self.functions.get(name)
+        return (
+            version_of if "." in name and name.rpartition(".")[2] in _VERSIONS else self.functions.get(name)
+        )
 
     def variable(self, key: str, default: Value = None) -> Value:
         if is_unknown(key):
@@ -96,6 +102,10 @@ class Library:
             inner = {each for each in names if os.path.isdir(self._absolute(f"{folder}/{each}"))}
             found.append([folder, sorted(inner), [each for each in names if each not in inner]])
         return found
+
+    def _product(self, *parts: Value) -> list[Value]:
+        self.reading.step(len(parts) * math.prod(len(elements(each)) for each in parts))
+        return [list(each) for each in itertools.product(*map(elements, parts))]
 
     def _open(self, path: Value, mode: Value = "r", **_: Value) -> Value:
         if "r" not in mode:
@@ -138,12 +148,6 @@ class Library:
 def _join(*parts: Value) -> str:
     first, *others = map(text_of, parts)
     return os.path.join(first, *others)
-
-
-def _version(text: Value) -> Value:
-    """As a list of three numbers, which compares as versions do."""
-    match = re.match(r"[0-9]{1,9}(?:\.[0-9]{1,9}){0,2}", text_of(text))
-    return [*map(int, match[0].split(".")), 0, 0][:3] if match else UNKNOWN
 
 
 def attribute(owner: Value, name: str) -> Value:

@@ -125,6 +125,11 @@ class _Script(Expressions):
 
     _do_break = _do_continue = _do_return
 
+    def _do_global(self, node: ast.Global) -> None:
+        """All of the function's names are then the module's, which is near enough."""
+        self.scope.maps[-1].update(self.scope.maps[0])
+        self.scope.maps[0] = self.scope.maps[-1]
+
     def _do_with(self, node: ast.With) -> None:
         for item in node.items:
             self.value(item.context_expr)
@@ -136,7 +141,6 @@ class _Script(Expressions):
         first = node.body[0]
         module = first.names[0].name if isinstance(first, ast.Import) else getattr(first, "module", None)
         if module and node.handlers and not _USUAL_IMPORTS.match(module):
-            self._do_importfrom(first) if isinstance(first, ast.ImportFrom) else None
             self.run(node.handlers[0].body + node.finalbody)
         else:
             self.run(node.body + node.orelse + node.finalbody)

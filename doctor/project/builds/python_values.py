@@ -42,6 +42,10 @@ class PathText(str):
     """A `pathlib.Path`."""
 
 
+class VersionText(str):
+    """torch's version, which compares as a version."""
+
+
 @dataclass(frozen=True)
 class Imported:
     """A module, or something in one, by its full name."""
@@ -85,8 +89,18 @@ def size_of(value: Value) -> int:
     return len(value) * (1 if isinstance(value, str) else 8) if isinstance(value, str | list | dict) else 1
 
 
+def version_of(text: Value) -> Value:
+    """As a list of three numbers, which compares as versions do."""
+    if isinstance(text, list):
+        return [*text, 0, 0][:3]
+    match = re.match(r"[0-9]{1,9}(?:\.[0-9]{1,9}){0,2}", text_of(text))
+    return version_of(list(map(int, match[0].split(".")))) if match else UNKNOWN
+
+
 def compared(how: ast.cmpop, left: Value, right: Value) -> Value:
     right = list(right) if isinstance(right, dict) else right
+    if isinstance(left, VersionText) and not isinstance(how, ast.In | ast.NotIn):
+        left, right = version_of(left), version_of(right)
     if is_unknown(left) or is_unknown(right):
         return UNKNOWN
     if isinstance(how, ast.Is | ast.IsNot):
@@ -130,8 +144,8 @@ def _text_method(
     if name == "replace":
         reading.afford(text.count(given[0]) * len(given[1]))
         return text.replace(*given)
-    if text == UNKNOWN:
-        return UNKNOWN
+    if text == UNKNOWN or name == "decode":
+        return text
     if name in ("startswith", "endswith"):
         return getattr(text, name)(tuple(given[0]) if isinstance(given[0], list) else given[0])
     result = getattr(text, name)(*given) if name in _TEXT_METHODS else UNKNOWN
@@ -147,7 +161,7 @@ def method(reading: Reading, owner: Value, name: str, given: list[Value], named:
         return getattr(owner, name)(*given, **named)
     if isinstance(owner, dict) and name in ("items", "keys", "values"):
         return [list(each) if name == "items" else each for each in getattr(owner, name)()]
-    if isinstance(owner, list) and name in ("remove", "sort"):
+    if isinstance(owner, list) and name in ("remove", "sort", "index", "count"):
         return getattr(flat(owner), name)(*map(flat, given))
     if isinstance(owner, list):
         owner.append(given[0] if name == "add" else UNKNOWN)

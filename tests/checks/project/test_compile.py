@@ -190,19 +190,19 @@ def test_an_interrupt_leaves_no_compiler_and_no_scratch_folder(machine, number):
     os.mkfifo(write(machine.project, files) / "pipe")
     (scratch := machine.folder / "scratch").mkdir()
     argv = [sys.executable, "-m", "gpudoctor", "check", machine.project, "--compile", "--for", "build"]
-    with subprocess.Popen(
+    child = subprocess.Popen(
         argv,
         env=environment(machine.env | {"TMPDIR": scratch}),
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as child:
-        with open(machine.project / "pipe", "wb", buffering=0) as pipe:  # It opens once a compiler reads it.
-            assert list(scratch.iterdir())
-            child.send_signal(number)
-            assert child.wait() == 128 + number
-            with pytest.raises(BrokenPipeError):
-                for _ in range(100):
-                    pipe.write(b" ")
-                    time.sleep(0.05)
+    )
+    with open(machine.project / "pipe", "wb", buffering=0) as pipe:  # It opens once a compiler reads it.
+        assert list(scratch.iterdir())
+        child.send_signal(number)
+        assert child.wait() == 128 + number
+        with pytest.raises(BrokenPipeError):
+            for _ in range(100):
+                pipe.write(b" ")
+                time.sleep(0.05)
     assert not list(scratch.iterdir())
 
 

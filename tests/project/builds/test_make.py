@@ -24,15 +24,15 @@ else ifneq "$(X)" "1"
 F = -DOTHER
 else
   ifdef X
-	F = -DONE
+\tF = -DONE
   endif
 endif
 all:
 ifndef F
-	nvcc -DNO -c a.cu
+\tnvcc -DNO -c a.cu
 else
-	@nvcc $(F) \\
-	  -c a.cu
+\t@nvcc $(F) \\
+\t  -c a.cu
 endif
 """,
     "pattern": "O = $(patsubst src/%.cu,obj/%.o,$(wildcard src/*.cu))\napp: $(O) | obj\nobj: ; mkdir obj\n"
@@ -42,13 +42,15 @@ endif
     "built in": "CXXFLAGS = -O2\nCPPFLAGS = -DP\nall: b.o c\n",
     "chain": "all: a.fat\n%.fat: %.ptx\n\ttouch $@\n%.ptx: %.cu\n\tnvcc -ptx $<\n",
     "search path": "VPATH = lib\nvpath %.cu src\nall: d.o f.o\n%.o: %.cu\n\tnvcc -c $<\n",
-    "specific": "F = -DF\nall: F += -DALL\nall: a.o lib/f.o\nlib/%.o: F := -DLIB\n%.o: %.cu\n\tnvcc $(F) -c $<\n",
+    "specific": "F = -DF\nall: F += -DALL\nall: a.o lib/f.o\nlib/%.o: F := -DLIB\n"
+    "%.o: %.cu\n\tnvcc $(F) -c $<\n",
     "eval": "define R\n$(1).o: $(1).cu\n\tnvcc -DN=$(notdir $(1)) -c $$<\nendef\nall: a.o src/d.o\n"
     "$(foreach s,a src/d,$(eval $(call R,$(s))))\n",
     "include": "include lib/flags.mk\n-include none.mk\n.DEFAULT_GOAL = two\none: ; cc -c c.c\n"
     "two: ; nvcc $(F) -c a.cu\n",
     "recursion": "export F = -DF\nG = -DNO\nall:\n\t$(MAKE) -C src H=-DH\n\tcd lib && $(MAKE) -f Other two\n",
-    "loop": 'all:\n\tfor f in src/*.cu; do\\\n\t\tnvcc -I$(shell pwd)/lib -DS=\\"x\\" -c $$f -o $$f".o";\\\n\tdone\n',
+    "loop": "all:\n\tfor f in src/*.cu; do\\\n"
+    '\t\tnvcc -I$(shell pwd)/lib -DS=\\"x\\" -c $$f -o $$f".o";\\\n\tdone\n',
     "second expansion": ".SECONDEXPANSION:\na.o: $$(basename $$@).cu\n\tnvcc -c $<\n",
     "wildcard in a pattern": "all: c.o\n%.o: %.[ch]\n\tgcc -DOWN -c $<\n",
 }

@@ -11,24 +11,39 @@ from gpudoctor.project.builds.flags import allowed
 from support.builds import by_name, doubt, read
 
 PIECES = {
-    "Makefile": "A|a.cu|%.o|%|:|::|=|:=|+=|$(|)|${|}|$|$$|,| |\n|\n\t|\\\n|\\|#|;|'|\"|`|*|[|ifeq |ifdef |else"
-    "|endif|define |endef|include |export |vpath |$(eval |$(call |$(foreach |$(if |$(word |$(shell |$(subst "
-    "|$(wildcard |nvcc -c |make -C |cd |for a in |do |done|(|é|\udcff",
-    "CMakeLists.txt": '(|)|)\n| |"|${|}|$<|>|;|[[|]]|#|\\|A|a.cu|1|if(|else(|endif(|foreach(|endforeach(|RANGE '
-    "|IN |macro(|function(|set(|list(|string(|file(|GLOB |APPEND |REGEX |REPLACE |MATCHES |NOT |project(|return("
-    "|add_library(|cuda_add_library(|target_link_libraries(|set_property(|add_subdirectory(|include(|math(|é",
-    "setup.py": "a = [1, 'k.cu']\n|a = {'nvcc': a}\n|a = None\n|a = 1.5\n|a += a\n|a = a[0]\n|a = a.pop()\n|a[a] = a\n"
-    "|a = -a\n|for a in a: break\n|return a\n|a = os.path.join(a, a)\n|a = glob.glob(a)\n|a = CUDAExtension(a, a)\n"
-    "|CUDAExtension('e', ['k.cu'], a, a, extra_compile_args=a)\n|Extension(**a)\n|a.sources = a\n|a = '\\ud800'\n"
-    "|CppExtension('e', [a])\n|import os, glob\n|if b: a = [a]\n|a = lambda: a\n|a = a()\n",
-    "compile_commands.json": '[|]|{|}|,|"file": "a.cu"|"directory": "."|"command": "nvcc \'a.cu"|"arguments": []|1',
-}
+    "Makefile": [
+        "A", "a.cu", "%.o", "%", ":", "::", "=", ":=", "+=", "$(", ")", "${", "}", "$", "$$", ",", " ",
+        "\n", "\n\t", "\\\n", "\\", "#", ";", "'", '"', "`", "*", "[", "ifeq ", "ifdef ", "else", "endif",
+        "define ", "endef", "include ", "export ", "vpath ", "$(eval ", "$(call ", "$(foreach ", "$(if ",
+        "$(word ", "$(shell ", "$(subst ", "$(wildcard ", "nvcc -c ", "make -C ", "cd ", "for a in ", "do ",
+        "done", "(", "é", "\udcff",
+    ],
+    "CMakeLists.txt": [
+        "(", ")", ")\n", " ", '"', "${", "}", "$<", ">", ";", "[[", "]]", "#", "\\", "A", "a.cu", "1",
+        "if(", "else(", "endif(", "foreach(", "endforeach(", "RANGE ", "IN ", "macro(", "function(", "set(",
+        "list(", "string(", "file(", "GLOB ", "APPEND ", "REGEX ", "REPLACE ", "MATCHES ", "NOT ",
+        "project(", "return(", "add_library(", "cuda_add_library(", "target_link_libraries(",
+        "set_property(", "add_subdirectory(", "include(", "math(", "é",
+    ],
+    "setup.py": [
+        "a = [1, 'k.cu']\n", "a = {'nvcc': a}\n", "a = None\n", "a = 1.5\n", "a += a\n", "a = a[0]\n",
+        "a = a.pop()\n", "a[a] = a\n", "a = -a\n", "for a in a: break\n", "return a\n",
+        "a = os.path.join(a, a)\n", "a = glob.glob(a)\n", "a = CUDAExtension(a, a)\n",
+        "CUDAExtension('e', ['k.cu'], a, a, extra_compile_args=a)\n", "Extension(**a)\n", "a.sources = a\n",
+        "a = '\\ud800'\n", "CppExtension('e', [a])\n", "import os, glob\n", "if b: a = [a]\n",
+        "a = lambda: a\n", "a = a()\n",
+    ],
+    "compile_commands.json": [
+        "[", "]", "{", "}", ",", '"file": "a.cu"', '"directory": "."', '"command": "nvcc \'a.cu"',
+        '"arguments": []', "1",
+    ],
+}  # fmt: skip
 
 
 @pytest.mark.parametrize("name", PIECES)
 @given(data=st.data())
 def test_no_reader_raises(tmp_path_factory, name, data):
-    text = "".join(data.draw(st.lists(st.sampled_from(PIECES[name].split("|")), min_size=5, max_size=60)))
+    text = "".join(data.draw(st.lists(st.sampled_from(PIECES[name]), min_size=5, max_size=60)))
     content = text.encode(errors="surrogateescape")
     for unit in read(tmp_path_factory.mktemp("odd"), {name: content}, steps=20_000).units:
         doubt(unit)

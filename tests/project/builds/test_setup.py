@@ -55,6 +55,8 @@ def test_an_extension_gets_its_own_flags_and_torch_s(tmp_path):
     ("text", "has_doubt"),
     [
         ("import numpy\nF = ['-I' + numpy.get_include()]", True),
+        ("if torch.__version__ >= '2.10':\n    F = unknown()", False),
+        ("def f():\n    global F\n    F = unknown()\nf()", True),
         ("import mine\nF = mine.flags()", True),
         ("if unknown():\n    F.append('-DA')", True),
         ("if unknown():\n    print('slow')", False),
