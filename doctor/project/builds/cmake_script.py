@@ -167,8 +167,7 @@ class _Script:
 
     def _if(self, call: Call) -> None:
         values, was_guessing = self.values, self.values.is_guessing
-        condition = Condition(values, {*self.defined, *self.commands}, self.project.targets.named)
-        self.reading.step(len(self.defined) // 16)
+        condition = Condition(values, self.defined, self.project.targets.named)
         branches, taken, first_guess = [call, *call.others], None, None
         for index, branch in enumerate(branches):
             holds = condition.holds(self._arguments(branch)) or branch.name == "else"

@@ -151,7 +151,9 @@ class Makefile:
             sides = [each[1:-1] for each in re.findall(r""""[^"]*"|'[^']*'""", text)]
         left, right = (values.expand(each) for each in [*sides, "", ""][:2])
         values.saw_guess |= UNKNOWN in left + right
-        return (left == right) == (test == "ifeq")
+        # A test for a tool or a version prints 1, or has status 0, where the machine is up to date.
+        is_equal = left == right or {left, right} in ({UNKNOWN, "1"}, {UNKNOWN, "0"})
+        return is_equal == (test == "ifeq")
 
     def _statement(self, line: str, lines: Iterator[tuple[int, str]], branch: _Branch) -> None:
         modifiers = match[0] if (match := _MODIFIERS.match(line)) else ""

@@ -163,13 +163,27 @@ class Shell:
     def output(self, text: str) -> str:
         """What commands print, as far as that follows from the files and the kind of machine."""
         printed: list[str] = []
-        inner = Shell(self.reading, self.folder, self.variables)
-        inner.start = lambda shell, argv, _: printed.append(
-            UNKNOWN if shell.is_piped else _printed(shell, argv)
-        )
+        piped: list[str] = []
+
+        def start(shell: Shell, argv: list[str], _line: int) -> None:
+            text = _filtered(piped.pop(), argv) if piped else _printed(shell, argv)
+            (piped if shell.is_piped else printed).append(self.reading.paid(text))
+
         with self.reading.deeper():
-            inner.run(text)
-        return UNKNOWN if UNKNOWN in printed else self.reading.paid(" ".join(printed))
+            Shell(self.reading, self.folder, self.variables, start).run(text)
+        return UNKNOWN if UNKNOWN in printed or piped else self.reading.paid(" ".join(printed))
+
+
+def _filtered(text: str, argv: list[str]) -> str:
+    """The filters that Makefiles put behind `uname`."""
+    match argv if len(text.split()) == 1 and UNKNOWN not in text else []:
+        case ["tr", "[:upper:]" | "A-Z" | "[A-Z]", "[:lower:]" | "a-z" | "[a-z]"]:
+            return text.lower()
+        case ["tr", "[:lower:]" | "a-z" | "[a-z]", "[:upper:]" | "A-Z" | "[A-Z]"]:
+            return text.upper()
+        case ["sed", script] | ["sed", "-e", script] if words := re.fullmatch(r"s/(\w+)/(\w*)/", script):
+            return text.replace(words[1], words[2], 1)
+    return UNKNOWN
 
 
 def _found(shell: Shell, folders: list[str], name: str) -> str:

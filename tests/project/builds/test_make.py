@@ -112,7 +112,7 @@ def test_other_goals_are_walked_only_for_want_of_cuda_and_are_optional(tmp_path)
         ("ifeq ($(shell touch ran),1)\nG = 1\nendif\nF := $(G)", True),
         ("include config.mk", True),
         ("F = -L$(shell touch ran) -arch=sm_$(shell touch ran)", False),
-        ("ifeq ($(shell uname -s),Darwin)\nF = $(shell touch ran)\nendif", False),
+        ("ifeq ($(shell uname | tr A-Z a-z),darwin)\nF = $(shell touch ran)\nendif", False),
     ],
 )
 def test_nothing_is_run_and_what_that_hides_is_a_doubt(tmp_path, head, has_doubt):
