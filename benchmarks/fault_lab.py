@@ -4,6 +4,10 @@ Each set-up in fault_lab.toml is made in a mount namespace of its own, so the ma
 A real workload gives the truth. The check must give the same verdict and the right first finding, and
 where the cause is in the environment, the workload must run after sourcing the generated env.sh.
 
+With --explain FILE, only the broken set-ups run. In each, the workload's own output is piped to
+`gpudoctor explain`, which must give the set-up's cause first, and as confirmed. FILE gets every log and
+answer, as JSON.
+
 It needs root, a full toolkit with its compat folder, a system cuDNN older than torch's, and a `python3`
 on PATH with torch for CUDA 13, JAX, CuPy, numba, numpy 2.5, onnx and the CPU onnxruntime, and nothing
 broken. NVIDIA's cudnn-devel images have the first three.
@@ -17,6 +21,7 @@ import argparse
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -48,6 +53,9 @@ export TRITON_CACHE_DIR=$WORK/triton TORCHINDUCTOR_CACHE_DIR=$WORK/inductor
 {shell}
 set +e
 step() {{ log=$LOGS/$1; shift; timeout 120 "$@" >$log.out 2>$log.err; echo $? >$log.status; }}
+{steps}
+"""
+CHECK_STEPS = """
 step workload python3 {workloads} {workload}
 step doctor {gpudoctor} {doctor} --format json
 {peers}
@@ -57,6 +65,11 @@ if {cured}; then
     step cured python3 {workloads} {workload}
     step recheck {gpudoctor} check
 fi
+"""
+# The inner shell reports a crash, as the user's would.
+EXPLAIN_STEPS = """
+step workload bash -c 'exec 2>&1; python3 "$@"; exit $?' bash {workloads} {workload}
+step explain {gpudoctor} explain - --format json --timeout 60 <$LOGS/workload.out
 """
 
 
@@ -82,27 +95,59 @@ def machine_variables(onnxruntime_gpu, wheels):
     }
 
 
-def run(name, setup, variables, peers, logs):
-    """Makes one set-up and runs every step in it. Returns each step's exit status, and the findings."""
+def run(name, setup, variables, steps, peers, logs):
+    """Makes one set-up and runs the steps in it. Returns each step's exit status, and what it printed."""
     logs = logs / name
-    logs.mkdir(parents=True, exist_ok=True)
-    script = SCRIPT.format(
-        shell=setup["shell"],
-        workloads=shlex.quote(str(HERE / "fault_lab_workloads.py")),
-        kernel=shlex.quote(str(HERE / "fault_lab_kernel.cu")),
-        workload=setup.get("workload", "torch"),
-        gpudoctor=shlex.quote(str(Path(sys.executable).with_name("gpudoctor"))),
-        doctor=setup.get("doctor", "check"),
-        cured="true" if setup.get("cured") else "false",
+    shutil.rmtree(logs, ignore_errors=True)
+    logs.mkdir(parents=True)
+    words = {
+        "workloads": shlex.quote(str(HERE / "fault_lab_workloads.py")),
+        "kernel": shlex.quote(str(HERE / "fault_lab_kernel.cu")),
+        "workload": setup.get("workload", "torch"),
+        "gpudoctor": shlex.quote(str(Path(sys.executable).with_name("gpudoctor"))),
+        "doctor": setup.get("doctor", "check"),
+        "cured": "true" if setup.get("cured") else "false",
         # Some of them phone home.
-        peers="\n".join(f"step peer-{peer} unshare -n {command}" for peer, command in peers.items()),
-    )
+        "peers": "\n".join(f"step peer-{peer} unshare -n {command}" for peer, command in peers.items()),
+    }
+    script = SCRIPT.format(shell=setup["shell"], steps=steps.format(**words), **words)
     with tempfile.TemporaryDirectory() as work:
         env = {**os.environ, **variables, "WORK": work, "LOGS": str(logs)}
         subprocess.run(["unshare", "-m", "bash", "-c", script], env=env, cwd=logs, check=False)
     statuses = {file.stem: int(file.read_text()) for file in logs.glob("*.status")}
-    report = (logs / "doctor.out").read_text() if "doctor" in statuses else ""
-    return statuses, json.loads(report or '{"findings": []}')["findings"]
+    printed = {
+        file.name: file.read_text(errors="replace") for step in statuses for file in logs.glob(f"{step}.*")
+    }
+    return statuses, printed
+
+
+def findings_in(report):
+    return json.loads(report or '{"findings": []}')["findings"]
+
+
+def report_explanations(setups, results, file):
+    """Prints a table, saves the logs and the answers, and returns whether every cause is first."""
+    rows = {}
+    print("| Set-up | Cause | First from `explain` | Verdict | |\n|---|---|---|---|---|")
+    for name, setup in setups.items():
+        statuses, printed = results[name]
+        first = next(iter(findings_in(printed.get("explain.out"))), {})
+        answer = first.get("id", "nothing"), first.get("verdict", "")
+        rows[name] = {
+            "cause": setup["finding"],
+            "right": bool(statuses.get("workload")) and answer == (setup["finding"], "confirmed"),
+            "statuses": statuses,
+            "log": printed.get("workload.out"),
+            "explain": json.loads(printed.get("explain.out") or "null"),
+            "explain_errors": printed.get("explain.err"),
+        }
+        print(
+            f"| {name} | {setup['finding']} | {' | '.join(answer)} | {'' if rows[name]['right'] else '**miss**'} |"
+        )
+    file.write_text(json.dumps(rows, indent=1))
+    right = sum(each["right"] for each in rows.values())
+    print(f"The confirmed cause is first in {right} of {len(rows)} broken set-ups.")
+    return right == len(rows)
 
 
 def mistakes(setup, statuses, findings):
@@ -149,6 +194,7 @@ def main():
     parser.add_argument("--onnxruntime-gpu", type=Path, help="where it is installed; its set-ups need it")
     parser.add_argument("--wheels", type=Path, help="where those of the docstring were downloaded")
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=COMMAND", help="another doctor")
+    parser.add_argument("--explain", type=Path, metavar="FILE", help="judge `explain`, and save its answers")
     parser.add_argument("--jobs", type=int, default=8)
     parser.add_argument("--logs", type=Path, default=Path(tempfile.gettempdir()) / "fault-lab")
     args = parser.parse_args()
@@ -160,18 +206,23 @@ def main():
         if name in (args.names or setups)
         and (args.onnxruntime_gpu or "$ORT" not in setup["shell"])
         and (args.wheels or "add " not in setup["shell"])
+        and (not args.explain or "finding" in setup)
     }
     peers = dict(peer.split("=", 1) for peer in args.peer)
     variables = machine_variables(args.onnxruntime_gpu, args.wheels)
 
     def run_one(name):
-        return name, run(name, setups[name], variables, peers, args.logs.resolve())
+        steps = EXPLAIN_STEPS if args.explain else CHECK_STEPS
+        return name, run(name, setups[name], variables, steps, peers, args.logs.resolve())
 
     with ThreadPoolExecutor(args.jobs) as pool:
         results = dict(pool.map(run_one, [name for name in setups if not setups[name].get("alone")]))
     results |= dict(map(run_one, [name for name in setups if setups[name].get("alone")]))
 
-    print_table(setups, {name: results[name] for name in setups}, peers)
+    if args.explain:
+        sys.exit(not report_explanations(setups, results, args.explain))
+    results = {name: (results[name][0], findings_in(results[name][1].get("doctor.out"))) for name in setups}
+    print_table(setups, results, peers)
     wrong = [f"{name}: {each}" for name in setups for each in mistakes(setups[name], *results[name])]
     print("\n".join(wrong) or f"All {len(setups)} set-ups are judged rightly.")
     sys.exit(bool(wrong))

@@ -32,9 +32,9 @@ from gpudoctor.report.terminal import Terminal
 def command(words: tuple[str, ...], no_probe: bool, format: str, **flags: Any) -> None:
     """Explain a finding's id or an error code, or diagnose a log.
 
-    For a log: finds the first real error, lists its possible causes, and runs just the checks that
-    decide between them. Exits 1 when the log shows a failure of the GPU set-up or the job, and 0 when it
-    does not, or is not recognised.
+    For a log: finds the first real error, ranks its possible causes, and checks them and what the log
+    names on this machine. Exits 1 when a cause is confirmed or the message has only one, and 0 when
+    several remain, the set-up is not at fault, or the log is not recognised.
 
     \b
     Examples:
@@ -56,6 +56,6 @@ def command(words: tuple[str, ...], no_probe: bool, format: str, **flags: Any) -
     flags["path"] = flags["path"] or explain.default_project()
     with stdout_to_stderr():
         report = explain.diagnose_log(subject, None if no_probe else options.settings_from(flags))
-    again = options.arguments_to_repeat(flags)
+    again = options.arguments_to_repeat(flags | {"path": report.project})
     print(to_json(report) if format == "json" else render_report(report, Terminal.of(), again))
     sys.exit(report.exit_code)

@@ -4,14 +4,18 @@ import io
 import os
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpudoctor.core.errors import InputError
 from gpudoctor.core.fact import Readings
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.wording import printable, suggestion
-from gpudoctor.logs import catalog, decide, lookup
+from gpudoctor.logs import catalog, lookup
+from gpudoctor.logs.decide import decide
+from gpudoctor.logs.machine import Answer, ask
 from gpudoctor.logs.model import Explanation, LogReport
-from gpudoctor.logs.rank import Message, rank
-from gpudoctor.logs.scan import scan
+from gpudoctor.logs.rank import rank
+from gpudoctor.logs.scan import Log, scan
 
 _BUILD_FILES = ("Makefile", "CMakeLists.txt", "setup.py")
 
@@ -20,18 +24,18 @@ def _is_log(subject: str) -> bool:
     return subject == "-" or (os.path.exists(subject) and not os.path.isdir(subject))
 
 
-def _read(subject: str, known: catalog.Catalog) -> list[Message]:
-    """The messages in a file, on standard input, or pasted as the argument itself."""
+def _read(subject: str, known: catalog.Catalog) -> Log:
+    """The log in a file, on standard input, or pasted as the argument itself."""
     if _is_log(subject):
         try:
             with open(0 if subject == "-" else subject, "rb") as stream:
-                return rank(scan(stream, known))
+                return scan(stream, known)
         except OSError as error:
             raise InputError(f"cannot read {printable(subject)}: {error.strerror}") from None
     if os.path.isdir(subject):
         raise InputError(f"{printable(subject)} is a folder; name the log in it")
-    if " " in subject and (messages := rank(scan(io.BytesIO(os.fsencode(subject)), known))):
-        return messages
+    if " " in subject and rank(log := scan(io.BytesIO(os.fsencode(subject)), known)):
+        return log
     raise InputError(
         f"{subject[:200]!r} is no file, id, error code or known message"
         + suggestion(subject, lookup.known_names(known))
@@ -50,5 +54,10 @@ def default_project() -> Path | None:
 def diagnose_log(subject: str, machine: tuple[Settings, Readings | None] | None) -> LogReport:
     """With no `machine`, it uses the log alone."""
     known = catalog.load()
-    messages = _read(subject, known)
-    return decide.decide(messages, known, decide.examine(messages, *machine) if machine else None)
+    log = _read(subject, known)
+    answer = Answer(rank(log))
+    if machine:
+        answer = ask(log, answer.messages, *machine)
+    report = decide(answer.messages, known, answer.report)
+    project = str(answer.project) if answer.project else None
+    return replace(report, versions=log.structure.versions(), project=project)

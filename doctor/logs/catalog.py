@@ -15,6 +15,7 @@ from gpudoctor.core.findings import Status
 from gpudoctor.core.wording import suggestion
 from gpudoctor.engine import registry
 from gpudoctor.logs.codes import Code, Library, all_codes, by_name, parse_code
+from gpudoctor.logs.excerpts import LANDMARKS
 from gpudoctor.logs.phrases import Index, Phrase
 from gpudoctor.logs.refine import REFINERS
 
@@ -25,7 +26,8 @@ Kind = Literal["error", "symptom", "generic", "warning", "guess", "harmless", "h
 class Cause(Struct, frozen=True, forbid_unknown_fields=True):
     """A cause's description, which needs no machine. `status` is the most severe one that it reports.
 
-    One that has a check takes its title from the check's docstring.
+    One that has a check takes its title from the check's docstring. The last four fields depend on a log's
+    marks, which log_marks.toml defines: each key or entry is one or more marks, all of which it must have.
     """
 
     title: str = ""
@@ -33,6 +35,11 @@ class Cause(Struct, frozen=True, forbid_unknown_fields=True):
     fix: str = ""
     status: Status = "fail"
     ruled_out_by: Literal["pass", "pass-and-rival", "nothing"] = "nothing"
+    tell: str = ""
+    fix_for: dict[str, str] = {}
+    instead: dict[str, str] = {}
+    likelier_with: tuple[str, ...] = ()
+    never_with: tuple[str, ...] = ()
 
 
 def _titled(id: str, cause: Cause) -> Cause:
@@ -52,6 +59,7 @@ class Signature(Struct, frozen=True, eq=False, forbid_unknown_fields=True):
     note: str = ""
     refine: str | None = None
     numbers: Library | None = None
+    sure: bool = False
 
 
 class _File(Struct, forbid_unknown_fields=True):
@@ -128,8 +136,13 @@ class Catalog:
         for id in signature.causes:
             if id not in self.causes and id not in checks:
                 raise ValueError(f"no cause or check is called {id!r}{suggestion(id, self.causes)}")
-            if id not in self.causes:
-                self.causes[id] = _titled(id, Cause(fix=f"See `gpudoctor explain {id}`"))
+            self.cause(id)
+
+    def cause(self, id: str) -> Cause:
+        """A check is a cause too, though no file describes it."""
+        if id not in self.causes:
+            self.causes[id] = _titled(id, Cause(fix=f"See `gpudoctor explain {id}`"))
+        return self.causes[id]
 
     def add_code_names(self) -> None:
         """Lets every code be found by its names, wherever they are not source text."""
@@ -140,7 +153,7 @@ class Catalog:
 
     @cached_property
     def index(self) -> Index:
-        return Index(rule.phrase for rule in self.rules if rule.signature.kind != "guess")
+        return Index((*LANDMARKS, *(rule.phrase for rule in self.rules if rule.signature.kind != "guess")))
 
     def signature_of(self, code: Code) -> Signature:
         return self.by_code.get(code) or _OTHER_CODE

@@ -20,7 +20,10 @@ class LogFinding(Finding, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class LogReport(Struct, frozen=True, kw_only=True):
-    """`findings` is ranked, and empty if nothing was recognised. `checks` are those that ran."""
+    """`findings` is ranked, and empty if nothing was recognised. `checks` are those that bear on it.
+
+    `versions` has what the log says of the set-up. `project` is the folder or file that locations are in.
+    """
 
     schema: int = 1
     version: str = __version__
@@ -28,6 +31,8 @@ class LogReport(Struct, frozen=True, kw_only=True):
     recognised: bool
     findings: tuple[LogFinding, ...]
     checks: tuple[CheckResult, ...]
+    versions: dict[str, str] = {}
+    project: str | None = None
 
 
 class Explanation(Struct, frozen=True, kw_only=True):

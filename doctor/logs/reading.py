@@ -1,11 +1,11 @@
 """Streams a log as overlapping windows, without the decoration that terminals and launchers add."""
 
-import codecs
 import io
 import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+from gpudoctor.core.errors import InputError
 from gpudoctor.logs.escapes import unescape
 
 BLOCK = 128 << 10
@@ -27,7 +27,17 @@ _PREFIXES = (
     rb"E   |> ",  # pytest, a quoted reply
 )
 _PREFIX = re.compile(rb"\n(?: *+(?:%s))++" % b"|".join(_PREFIXES))
-_PLAIN = {**dict.fromkeys("‘’“”„«»「」", "'"), **dict.fromkeys("\xa0\u202f│┃", " "), "：": ":", "\ufeff": ""}
+_PLAIN = {
+    **dict.fromkeys("‘’“”„«»「」", "'"),
+    **dict.fromkeys("\xa0\u202f│┃", " "),
+    **dict.fromkeys("\ufeff\ufffd", ""),
+    "：": ":",
+}
+_PACKED = {
+    b"\x1f\x8b\x08": ("gzip", "gzip -dc"), b"\xfd7zXZ\0": ("xz", "xz -dc"),
+    b"BZh91AY": ("bzip2", "bzip2 -dc"), b"\x28\xb5\x2f\xfd": ("zstd", "zstd -dc"),
+    b"PK\x03\x04": ("zip", "unzip -p"),
+}  # fmt: skip
 
 
 class Window(NamedTuple):
@@ -56,14 +66,17 @@ def _clean(block: str) -> bytes:
 
 def _blocks(stream: BinaryIO) -> Iterator[bytes]:
     buffered = io.BufferedReader(stream)  # type: ignore[type-var]  # Any binary stream will do.
-    # Windows PowerShell's `>` writes UTF-16.
-    wide = buffered.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    reader = io.TextIOWrapper(buffered, "utf-16" if wide else "utf-8", errors="replace", newline="\n")
+    start = buffered.peek(8)
+    for magic, (kind, unpack) in _PACKED.items():
+        if start.startswith(magic):
+            raise InputError(f"the log is compressed with {kind}; run: {unpack} FILE | gpudoctor explain -")
+    reader = io.TextIOWrapper(buffered, "utf-8", errors="replace", newline="\n")
     block = reader.read(BLOCK)
     # Beside line feeds, a lone CR redraws a progress bar. In a log without them, it ends a line.
     line_end = "\n" if "\n" in block.rstrip() else "\r"
     while block:
-        block += reader.readline(BLOCK)
+        # Without its NULs, the ASCII in UTF-16 reads the same, even where a log changes its encoding.
+        block = (block + reader.readline(BLOCK)).replace("\0", "")
         yield _clean(block if line_end == "\n" else block.replace("\r\n", "\n").replace("\r", "\n"))
         block = reader.read(BLOCK)
 

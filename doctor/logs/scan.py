@@ -1,14 +1,17 @@
-"""Finds the first place where each signature occurs in a log."""
+"""Reads a log once: where each signature first occurs, and what its structure shows."""
 
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import BinaryIO, NamedTuple
 
-from gpudoctor.logs import codes
+from gpudoctor.logs import codes, reasoning
 from gpudoctor.logs.catalog import Catalog, Rule, Signature
+from gpudoctor.logs.excerpts import LANDMARKS, Excerpts, Line
 from gpudoctor.logs.phrases import fold, squeeze
 from gpudoctor.logs.reading import MARGIN, Window, count_rows, windows
+from gpudoctor.logs.structure import Structure
 
 _BEFORE, _AFTER = 160, 240
 """How much of a long line counts as the message's own, on each side of the match."""
@@ -21,7 +24,8 @@ _TAIL = 4 << 10
 class Hit(NamedTuple):
     """`line` is the file's, while `row` also counts the breaks within a line: a lone CR, or JSON's `\\n`.
 
-    `following` is the squeezed text from the match on, for refinements to read.
+    `following` is the squeezed text from the match on, for refinements to read. `because` and `names`
+    are those of a conclusion from the log's structure.
     """
 
     signature: Signature
@@ -29,8 +33,23 @@ class Hit(NamedTuple):
     row: int
     order: int
     text: str
-    following: str
-    code: codes.Code | None
+    following: str = ""
+    code: codes.Code | None = None
+    because: str = ""
+    names: Mapping[str, str] = {}
+
+
+class Log(NamedTuple):
+    """`hits` are in the log's order."""
+
+    hits: list[Hit]
+    structure: Structure
+    catalog: Catalog
+
+
+def quoted(line: Line) -> str:
+    text = " ".join(line.text.split())
+    return text if len(text) <= _BEFORE + _AFTER else f"{text[:_BEFORE]}…{text[-_AFTER:]}"
 
 
 def _line_span(folded: bytes, match: re.Match[bytes]) -> tuple[int, int]:
@@ -53,10 +72,13 @@ class _Scan:
         self.rules = {rule.phrase: rule for rule in catalog.rules}
         self.allows = lru_cache(_REMEMBERED_LINES)(Rule.allows)  # A build repeats its warnings endlessly.
         self.hits: dict[tuple[Rule, codes.Code | None], Hit] = {}
+        self.excerpts = Excerpts()
 
     def read(self, window: Window) -> None:
         folded = fold(window.text)
-        rules = [self.rules[phrase] for phrase in self.catalog.index.candidates(folded)]
+        phrases = self.catalog.index.candidates(folded)
+        self.excerpts.read(window, folded, phrases & LANDMARKS)
+        rules = [self.rules[phrase] for phrase in phrases - LANDMARKS]
         harmless = [rule for rule in rules if rule.signature.kind == "harmless"]
         for rule in harmless:
             self._apply(rule, window, folded)
@@ -82,6 +104,10 @@ class _Scan:
             if rule.signature.kind == "guess" and len(self.hits) == known and rule.phrase.may_be_in(squeezed):
                 self._apply(rule, tail, folded)
 
+    def structure(self) -> Structure:
+        harmless = {rule.phrase for rule, _ in self.hits if rule.signature.kind == "harmless"}
+        return Structure(self.excerpts.lines(harmless))
+
     def _apply(self, rule: Rule, window: Window, folded: bytes) -> None:
         for match, code in self._new_matches(rule, window, folded):
             signature = self.catalog.by_code.get(code, rule.signature) if code else rule.signature
@@ -95,6 +121,8 @@ class _Scan:
                 squeeze(folded[match.start() : match.end() + _FOLLOWING]).decode(errors="ignore"),
                 code,
             )
+            if signature.kind not in ("harmless", "hint"):
+                self.excerpts.keep_around(window, match.start())
 
     def _new_matches(
         self, rule: Rule, window: Window, folded: bytes
@@ -115,11 +143,23 @@ class _Scan:
                 return
 
 
-def scan(stream: BinaryIO, catalog: Catalog) -> list[Hit]:
-    """The first hit of each phrase, in the log's order."""
+def _concluded(structure: Structure, matched: list[Hit]) -> Iterator[Hit]:
+    known = {hit.row for hit in matched if hit.signature.kind in ("error", "symptom", "warning")}
+    for each in reasoning.conclusions(structure):
+        if each.overrules or each.at.row not in known:
+            signature = Signature(each.causes, kind=each.kind, sure=each.sure)
+            order = -1 if each.overrules else sys.maxsize
+            text = quoted(each.at)
+            yield Hit(signature, each.at.number, each.at.row, order, text, "", None, each.because, each.names)
+
+
+def scan(stream: BinaryIO, catalog: Catalog) -> Log:
     state = _Scan(catalog)
     for window in windows(stream):
         state.read(window)
-    if all(hit.signature.kind in ("harmless", "hint") for hit in state.hits.values()):
+    structure = state.structure()
+    concluded = list(_concluded(structure, list(state.hits.values())))
+    if all(hit.signature.kind in ("harmless", "hint") for hit in (*state.hits.values(), *concluded)):
         state.guess(window)
-    return sorted(state.hits.values(), key=lambda hit: (hit.row, hit.order))
+    hits = sorted((*state.hits.values(), *concluded), key=lambda hit: (hit.row, hit.order))
+    return Log(hits, structure, catalog)

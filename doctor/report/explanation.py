@@ -38,7 +38,9 @@ def _conclusion(report: LogReport) -> str:
     if report.exit_code != 1 and first.status == "note":
         return "OK: nothing that was recognised in this log is a failure"
     if report.exit_code != 1:
-        return f"NO CERTAIN GPU SET-UP FAILURE: line {first.line} points to {first.id}"
+        command = next((each.text for each in first.evidence if each.label == "to tell"), "")
+        ending = f"; to tell, run: {command}" if command else ""
+        return f"NO CERTAIN GPU SET-UP FAILURE: line {first.line} points to {first.id}{ending}"
     parts = []
     for verdict, words in VERDICT_WORDS.items():
         if ids := [f.id for f in report.findings if f.line == first.line and f.verdict == verdict]:

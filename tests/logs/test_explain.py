@@ -78,7 +78,7 @@ def test_the_machine_decides_here_and_from_a_snapshot(tmp_path):
 
 def test_a_pass_that_proves_nothing_leaves_the_cause_open():
     result = explain(NO_DEVICE, env=fake_driver())
-    assert (result.code, result.finding("cuda-visible-devices-hides-gpus")["verdict"]) == (1, "open")
+    assert (result.code, result.finding("cuda-visible-devices-hides-gpus")["verdict"]) == (0, "open")
 
 
 def test_a_failure_whose_causes_are_all_ruled_out_still_fails():

@@ -1,0 +1,113 @@
+"""The fix for the user who wrote a log, and the command that tells its possible causes apart."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from gpudoctor.core.findings import Fix
+from gpudoctor.core.settings import FRAMEWORKS
+from gpudoctor.core.units import format_version
+from gpudoctor.data import cuda, toolkits
+from gpudoctor.engine import registry
+from gpudoctor.facts.frameworks import Frameworks
+from gpudoctor.facts.host import Host
+from gpudoctor.facts.job import Job
+from gpudoctor.facts.python import Distribution, PythonEnvironment
+from gpudoctor.facts.replacements import Replacements
+from gpudoctor.facts.target import Target
+from gpudoctor.logs.catalog import Catalog, Cause
+from gpudoctor.logs.rank import Message
+
+_CURED_BY_ANOTHER_BUILD = ("cpu-only-build", "gpu-arch-not-in-build", "driver-too-old")
+_PLACEHOLDER = re.compile(r"<([a-z_]+)>")
+_ASKED_ARCH = re.compile(r"(?:compute|sm)_(\d{2,3})")
+
+
+def _names(message: Message) -> dict[str, str]:
+    """The values of the placeholders. Each is a name or a number, and so safe in a command."""
+    said = message.structure.setting
+    names = {**message.structure.versions(), **message.hit.names}
+    if message.package:
+        names["package"] = message.package
+    if here := said.cuda or said.toolkit:
+        names["cuda_major"] = str(here.value[0])
+        names["oldest_driver"] = (cuda.oldest_driver((*here.value, 0)) or "").partition(".")[0]
+    if said.toolkit and (gcc := toolkits.newest_compiler(said.toolkit.value, "gcc")):
+        names["newest_gcc"] = str(gcc)
+    if asked := _ASKED_ARCH.search(message.hit.text):
+        names["arch"] = asked[1]
+    if sm := names.get("arch") or names.get("sm"):
+        names["first_cuda"], names["last_cuda"] = map(format_version, cuda.sm_range(int(sm)))
+    if standard := re.search(r"C\+\+ ?(1[47]|2[036])\b", message.hit.text):
+        names["standard"] = standard[1]
+    if limit := re.search(r"later than (\d{1,2})|maximum model length is (\d{1,9})", message.hit.text):
+        names["newest_gcc" if limit[1] else "length"] = limit[limit.lastindex or 0]
+    return {name: value for name, value in names.items() if value}
+
+
+def _worded(message: Message, cause: Cause) -> str:
+    """The first of `fix_for` whose marks the log has and whose placeholders it fills, else `fix`."""
+    names = _names(message)
+    for marks, text in cause.fix_for.items():
+        # What follows `with` only tells variants apart, and asks for no mark.
+        if message.has(f" {marks}".partition(" with ")[0]) and names.keys() >= set(
+            _PLACEHOLDER.findall(text)
+        ):
+            return _PLACEHOLDER.sub(lambda match: names[match[1]], text)
+    return cause.fix
+
+
+def _described(message: Message) -> Job:
+    said = message.structure.setting
+    present = [Distribution("torch", said.torch.value, "")] if said.torch else []
+    # Their versions are not known, and they must move with torch.
+    present += [Distribution(each, "0", "") for each in ("torchvision", "torchaudio")]
+    version = said.python.value if said.python else ()
+    return Job(
+        python=PythonEnvironment(executable="python", version=version, distributions=tuple(present)),
+        frameworks=Frameworks(),
+        target=Target(
+            archs=(said.sm.value,) if said.sm else (),
+            driver_cuda=said.driver_cuda.value if said.driver_cuda else (),
+            described=True,
+        ),
+        host=Host(),
+        required=(message.package,),
+    )
+
+
+def _another_build(message: Message) -> list[Fix]:
+    """What `check` would install on the machine that the log describes, if it describes enough."""
+    said, probe = message.structure.setting, registry.load().probes.get(Replacements.key)
+    is_served = message.package == "torch" or (message.package in FRAMEWORKS and not message.has("windows"))
+    if not (probe and is_served and (said.sm or said.driver_cuda)) or message.structure.has(
+        "jetson", "mac", "amd"
+    ):
+        return []
+    found = probe.function(_described(message))
+    offered = found.fixes[message.package] if isinstance(found, Replacements) else ()
+    # PyPI's torch for Windows is for the CPU.
+    fitting = [each for each in offered if not message.has("windows") or " from https:" in each.summary]
+    unknown = "GPU" if not said.sm else "driver" if not said.driver_cuda else ""
+    caveat = f"; the log does not show the {unknown}, which `gpudoctor plan` also checks" if unknown else ""
+    return [Fix(each.summary + caveat, commands=each.commands) for each in fitting[:1]]
+
+
+def fixes(message: Message, id: str, cause: Cause) -> tuple[Fix, ...]:
+    builds = _another_build(message) if id in _CURED_BY_ANOTHER_BUILD and id == message.ids[0] else []
+    text = _worded(message, cause)
+    return (*builds, *([Fix(text)] if text else []))
+
+
+def telling_command(message: Message, ids: Sequence[str], catalog: Catalog, *, probed: bool) -> str:
+    """One command whose output decides between these causes."""
+    checks = registry.load().checks
+    checked = [id for id in ids if id in checks]
+    users = [each.user for each in message.structure.libraries if each.at.row == message.hit.row]
+    if users and users[0] and not users[0].startswith("-") and (probed or message.has("windows")):
+        return shlex.join(("gpudoctor", "libs", users[0]))
+    own = next(filter(None, (catalog.cause(id).tell for id in ids)), "")
+    if probed or message.has("windows") or ids[0] not in checked:
+        return own or "gpudoctor check --deep"
+    project = ["."] if any(checks[id].topic == "project" for id in checked) else []
+    return shlex.join(("gpudoctor", "check", *project, "--select", ",".join(checked)))

@@ -1,0 +1,151 @@
+"""What a compiler's first errors mean, from whose name it does not know and whose file it is in."""
+
+import re
+from collections.abc import Iterator
+
+from gpudoctor.core.units import format_version
+from gpudoctor.data import toolkits
+from gpudoctor.data.removed_apis import removed_apis
+from gpudoctor.logs.reasoning.conclusion import Conclusion
+from gpudoctor.logs.structure import Structure
+from gpudoctor.logs.structure.diagnostics import Diagnostic
+
+_TOO_OLD, _REMOVED, _TORCH = "toolkit-too-old-for-source", "cuda-api-removed", "torch-api-removed"
+_GCC, _GLIBC, _BUG = "host-gcc-too-new", "glibc-cuda-header-conflict", "source-bug"
+_FIRST_ERRORS = 5
+_HEADERS = {
+    "cstdint": r"u?int(?:_fast|_least)?(?:8|16|32|64|ptr|max)_t|U?INT(?:8|16|32|64)_(?:MAX|MIN)",
+    "cfloat": r"(?:FLT|DBL)_(?:MAX|MIN|EPSILON)",
+    "climits": r"U?(?:INT|LONG|LLONG)_(?:MAX|MIN)|CHAR_BIT",
+    "limits": r"numeric_limits",
+    "stdexcept": r"runtime_error|invalid_argument|out_of_range|logic_error",
+    "cstring": r"mem(?:cpy|set|cmp|move)|str(?:len|cmp|cpy|ncmp)",
+    "cstdio": r"f?printf|snprintf|stderr",
+    "cassert": r"assert",
+}
+_IN_STD = {
+    "memory": "unique_ptr shared_ptr make_unique make_shared", "functional": "function", "array": "array",
+    "algorithm": "sort find_if transform all_of any_of copy_n", "numeric": "accumulate iota",
+    "string": "string to_string", "vector": "vector", "mutex": "mutex lock_guard",
+    "thread": "thread this_thread",
+    "iostream": "cout cerr endl", "chrono": "chrono system_clock", "utility": "exchange", "tuple": "tuple",
+}  # fmt: skip
+_OF_A_LATER_STANDARD = re.compile(
+    r"optional|nullopt|variant|string_view|filesystem|clamp|byte|\w+_[vt]|span|any|apply"
+)
+_OF_TORCH = re.compile(
+    r"\b(?:at|c10|torch)::|\bAT_[A-Z_]+|DeprecatedTypeProperties|namespace ['\"](?:at|c10|torch)\b|"
+    r"\bC10_[A-Z]|::detail::scalar_type"
+)
+_OF_CUDA = re.compile(
+    r"cuda[A-Z]|cu[A-Z]|CU[a-z_]|CUDA_|(?i:cublas|cusparse|cusolver|cufft|nvrtc|nvml|nccl|cupti|npp)|"
+    r"__nv_|nv_bf"
+)
+_HALF_PRECISION = re.compile(
+    r"__(?:h[a-z]{2,8}2?|\w*bfloat16\w*|dp4a|ldg|shfl\w*|reduce_\w+_sync)|h2\w+|nvcuda|wmma"
+)
+_CCCL = re.compile(r"(?:thrust|cub|cuda)\b")
+_SYSTEM_HEADER = re.compile(r"include/(?:c\+\+/|g\+\+-v)|/lib/gcc/")
+
+
+def std_header(name: str, scope: str) -> str:
+    """The standard header that declares a name; empty if it is not known to be the standard library's."""
+    if scope not in ("", "std", "std::chrono"):
+        return ""
+    plain = (header for header, pattern in _HEADERS.items() if re.fullmatch(pattern, name))
+    qualified = (header for header, names in _IN_STD.items() if scope and name in names.split())
+    return next(plain, "") or next(qualified, "")
+
+
+def _removed(log: Structure, error: Diagnostic) -> Conclusion | None:
+    removed = removed_apis().get(error.name)
+    if not removed or (removed.kind == "member") != ("cuda" in error.scope and not _CCCL.match(error.scope)):
+        return None
+    torch = "torch-thc-headers-removed" if error.name.startswith("TH") else _TORCH
+    cause = {"cuda": _REMOVED, "cudnn": "cudnn-api-removed"}.get(removed.library, torch)
+    title = {"cuda": "CUDA", "cudnn": "cuDNN"}.get(removed.library, removed.library)
+    because = f"{title} {format_version(removed.since)} removed {error.name}"
+    return Conclusion(error.at, (cause,), because=because, names={"advice": removed.advice})
+
+
+def _by_name(log: Structure, error: Diagnostic) -> Conclusion | None:
+    name, toolkit = error.name, log.setting.toolkit
+    is_new = bool(toolkit and toolkit.value >= (13,))
+    if header := std_header(name, error.scope):
+        because = f"<{header}> declares {name}, and newer compilers no longer include it by the way"
+        return Conclusion(
+            error.at,
+            ("std-header-not-included",),
+            because=because,
+            names={"header": header, "header_line": f"<{header}>"},
+        )
+    if error.scope == "std" and _OF_A_LATER_STANDARD.fullmatch(name):
+        because = f"std::{name} came with a later C++ standard"
+        return Conclusion(error.at, ("cxx-standard-too-old", "std-header-not-included"), "symptom", because)
+    if error.scope == "thrust" and not is_new:
+        because = "Thrust's headers include fewer of each other in later toolkits"
+        return Conclusion(error.at, ("std-header-not-included", _REMOVED), "symptom", because)
+    if _CCCL.match(error.scope) or _OF_CUDA.match(name) or _OF_CUDA.match(error.scope):
+        is_removed = is_new or bool(re.match(r"cub\b|thrust|cusparse|CUSPARSE", error.scope or name))
+        causes = (_REMOVED, _TOO_OLD) if is_removed else (_TOO_OLD, _REMOVED)
+        because = f"{name} is named like a part of CUDA, and this toolkit does not declare it"
+        return Conclusion(
+            error.at, (*causes, _BUG), "symptom", because, overrules=not name.startswith("cudnn")
+        )
+    if _HALF_PRECISION.fullmatch(name):
+        because = f"{name} is declared only for newer GPUs, or only by newer toolkits"
+        return Conclusion(error.at, (_TOO_OLD, "gpu-lacks-feature", _BUG), "symptom", because)
+    return None
+
+
+def _by_file(log: Structure, error: Diagnostic) -> Conclusion | None:
+    path = error.path.replace("\\", "/")
+    gcc, toolkit = log.setting.gcc, log.setting.toolkit
+    if _SYSTEM_HEADER.search(path) and error.by_nvcc and "parameter packs" not in error.message:
+        newest = toolkits.newest_compiler(toolkit.value, "gcc") if toolkit else None
+        if gcc and toolkit and newest and gcc.value[0] > newest:
+            because = f"CUDA {format_version(toolkit.value)} accepts gcc {newest}, and not {gcc.value[0]}"
+            return Conclusion(error.at, (_GCC,), because=because)
+        return Conclusion(error.at, (_GCC, _BUG, _GLIBC), "symptom", "nvcc cannot parse gcc's own header")
+    if re.search(
+        r"^/usr/include/(?:[\w-]+/)?(?:bits/[\w-]+|std\w+|string|math|wchar|unistd|pthread)\.h", path
+    ):
+        because = "nvcc cannot parse the C library's own header"
+        return Conclusion(error.at, (_GLIBC, _GCC, _BUG), "symptom", because) if error.by_nvcc else None
+    if re.search(r"/MSVC/.*/include/", path) and error.by_nvcc:
+        return Conclusion(
+            error.at, ("host-msvc-unsupported", _BUG), "symptom", "nvcc cannot parse MSVC's own header"
+        )
+    if "/torch/include/" in path and "No such file" not in error.message:
+        compiler = "host-msvc-unsupported" if log.has("windows") else _GCC
+        because = "the compiler cannot parse torch's own header"
+        causes = (compiler, "cxx-standard-too-old", _TOO_OLD, _TORCH)
+        return Conclusion(error.at, causes, "generic", because)
+    return None
+
+
+def _conclusion(log: Structure, error: Diagnostic) -> Conclusion | None:
+    if found := _removed(log, error):
+        return found
+    if "DeprecatedTypeProperties" in error.message or re.fullmatch(r"AT_[A-Z_]+", error.name):
+        return Conclusion(error.at, (_TORCH,), because="the source is written for an older torch")
+    is_own = not _SYSTEM_HEADER.search(error.path) and "/torch/include/" not in error.path
+    if is_own and error.name and (found := _by_name(log, error)):
+        return found
+    if is_own and (_OF_TORCH.search(error.message) or _OF_TORCH.search(f"{error.scope}::")):
+        because = "the source and the installed torch are for different versions"
+        return Conclusion(error.at, (_TORCH, "package-version-conflict", _BUG), "symptom", because)
+    if found := _by_file(log, error):
+        return found
+    if re.search(r"atomicAdd|__half|nv_bfloat16|\bhalf2?\b", error.message):
+        because = "the operation is declared only for newer GPUs, or only by newer toolkits"
+        return Conclusion(error.at, (_TOO_OLD, "gpu-lacks-feature", _BUG), "generic", because)
+    return None
+
+
+def conclusions(log: Structure) -> Iterator[Conclusion]:
+    errors = [each for each in log.diagnostics if each.message][:_FIRST_ERRORS]
+    yield from filter(None, (_conclusion(log, each) for each in errors))
+    for each in errors[:1]:
+        if each.path and not re.search(r"No such file|not found|#error|[Cc]annot open", each.message):
+            yield Conclusion(each.at, (_BUG,), "generic", overrules=False)

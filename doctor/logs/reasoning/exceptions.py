@@ -1,0 +1,135 @@
+"""What an exception means, from its type, the names in it, and the packages that it passed through."""
+
+import re
+from collections.abc import Iterator
+
+from gpudoctor.logs.excerpts import Line
+from gpudoctor.logs.reasoning.conclusion import Conclusion
+from gpudoctor.logs.structure import Structure, setting
+from gpudoctor.logs.structure.tracebacks import Raised
+
+_CONFLICT, _MISSING = "package-version-conflict", "package-dependency-missing"
+_UNBUILT, _ABI = "extension-built-without-cuda", "cxx-abi-mismatch"
+_NO_MODULE = re.compile(
+    r"No module named ['\"]?(\w[\w.]{0,200})|No package metadata was found for (\w[\w.-]{0,99})"
+)
+_NO_NAME = re.compile(
+    r"cannot import name ['\"]?(\w{1,200})['\"]?"
+    r"(?: from (?:partially initialized module )?['\"]([\w.]{1,200}))?"
+)
+_NO_ATTRIBUTE = re.compile(r"module ['\"]([\w.]{1,200})['\"] has no attribute ['\"]?(\w{1,200})")
+_NO_DLL = re.compile(r"DLL load failed while importing (\w{1,200})")
+_OTHER_API = re.compile(
+    r"unexpected keyword argument|(?:object|class) ['\"\w. ]{0,80}has no attribute|required (?:positional|"
+    r"keyword-only) arg|"
+    r"positional arguments? but|values to unpack|incompatible function arguments|"
+    r"must be called with a dataclass"
+)
+_COMPILED = re.compile(
+    r"(?:^|\.)(?:_C|_C_\w+|_?ext|_?backend|\w+_(?:cuda|CUDA|gpu|ext|C|cpp)|\w+_kernels?|_?(?:cuda|"
+    r"CUDA)_?\w*ext\w*|"
+    r"MultiScaleDeformableAttention|\w*cuda\w*_ops?)$"
+)
+_BUILD_TOOLS = {
+    "wheel", "packaging", "setuptools", "pkg_resources", "distutils", "Cython", "cython", "ninja", "psutil",
+    "pybind11", "cmake", "skbuild", "scikit_build_core", "setuptools_scm", "setuptools_rust", "numpy", "pip",
+    "hatchling", "cpuinfo", "mesonpy",
+}  # fmt: skip
+_SHARED = {
+    "numpy",
+    "transformers",
+    "diffusers",
+    "accelerate",
+    "peft",
+    "huggingface_hub",
+    "keras",
+    "ml_dtypes",
+    "scipy",
+}
+_OWN_READERS = ("onnxruntime", "_pywrap", "libpaddle")
+
+
+def _is_gpu_software(module: str) -> bool:
+    return bool(
+        setting.marked("software", [Line(0, 0, f"/{module}/")]) or re.search(r"cuda|nvidia|nvml", module)
+    )
+
+
+def _no_module(log: Structure, raised: Raised, module: str) -> Conclusion | None:
+    top, names = module.partition(".")[0], {"module": module}
+    importer = next(iter(raised.modules), "")
+    if log.has("install") and top in _BUILD_TOOLS:
+        names["helper"] = "setuptools" if top in ("pkg_resources", "distutils") else top.replace("_", "-")
+        because = f"the build itself imports {top}"
+        return Conclusion(
+            raised.at, ("build-helper-missing", "build-isolation-hides-torch"), "error", because, True, names
+        )
+    if top == "caffe" or module == "torch" or module.startswith("onnxruntime."):
+        return None
+    if _COMPILED.search(module) and not module.startswith(("torch.", "jax", "tensorflow.")):
+        because = f"{module} is a compiled module, which an install that sees no CUDA leaves out"
+        causes = (_UNBUILT, _MISSING) if "." in module or importer else (_MISSING, _UNBUILT)
+        return Conclusion(raised.at, causes, "symptom", because, names=names)
+    is_relevant = _is_gpu_software(top) or bool(log.software)
+    if "." in module and (is_relevant or top in _SHARED):
+        because = f"{top} is installed, in a release that has no {module}"
+        return Conclusion(
+            raised.at, (_CONFLICT, "package-damaged"), "symptom", because, names={**names, "other": top}
+        )
+    if is_relevant:
+        return Conclusion(raised.at, (_MISSING, "user-code-bug"), "symptom", names=names)
+    return None
+
+
+def _no_name(log: Structure, raised: Raised, module: str, name: str) -> Conclusion | None:
+    top = module.partition(".")[0]
+    if _COMPILED.search(name) and top not in ("torch", "jax", "jaxlib"):
+        because = f"{name} is a compiled module, which an install that sees no CUDA leaves out"
+        return Conclusion(raised.at, (_UNBUILT, "package-damaged"), "symptom", because, overrules=False)
+    if not (top in _SHARED or _is_gpu_software(top) or log.software or raised.modules):
+        return None
+    names = {"other": top} if top else {}
+    because = f"the installed {top} has no {name}" if top else ""
+    causes = (_CONFLICT, "user-code-bug")
+    if "(unknown location)" in raised.message or name == "__version__":
+        causes, because = ("package-damaged", _CONFLICT), f"what is imported as {top} is an empty folder"
+    return Conclusion(raised.at, causes, "symptom", because, names=names, overrules=False)
+
+
+def _no_dll(raised: Raised, module: str) -> Conclusion | None:
+    if module.startswith(_OWN_READERS) or raised.modules[:1] == ["torch"]:
+        return None
+    if not (_COMPILED.search(module) or _is_gpu_software(module) or re.search(r"attn|fused", module)):
+        return None
+    because = f"{module} needs the DLLs of the torch and the CUDA that it was built for"
+    causes = (_ABI, "cuda-major-mismatch", "windows-msvc-runtime-missing", "windows-dll-missing")
+    if module == "libtriton":
+        causes, because = (*causes[2:], _ABI, _CONFLICT), ""
+    return Conclusion(raised.at, causes, "symptom", because)
+
+
+def _conclusion(log: Structure, raised: Raised) -> Conclusion | None:
+    message = raised.message
+    if match := _NO_MODULE.search(message):
+        return _no_module(log, raised, (match[1] or match[2]).rstrip("."))
+    if match := _NO_NAME.search(message):
+        return _no_name(log, raised, match[2] or "", match[1])
+    if match := _NO_ATTRIBUTE.search(message):
+        return _no_name(log, raised, match[1], match[2])
+    if match := _NO_DLL.search(message):
+        return _no_dll(raised, match[1])
+    if (match := re.match(r"name '(\w+)' is not defined", message)) and _COMPILED.search(match[1]):
+        because = f"{match[1]} is a compiled module, whose failed import was ignored"
+        return Conclusion(raised.at, (_UNBUILT, _ABI), "symptom", because)
+    if "_OpNamespace" in message:
+        because = "the library that registers this operator was not built, or did not load"
+        return Conclusion(raised.at, (_UNBUILT, _ABI, _CONFLICT), "symptom", because, overrules=False)
+    is_of_a_call = raised.type in ("AttributeError", "TypeError", "ValueError") and "NoneType" not in message
+    if is_of_a_call and _OTHER_API.search(message) and (raised.modules or log.software):
+        because = "one package calls another in a way that the installed release does not know"
+        return Conclusion(raised.at, (_CONFLICT, "user-code-bug"), "guess", because, overrules=False)
+    return None
+
+
+def conclusions(log: Structure) -> Iterator[Conclusion]:
+    yield from filter(None, (_conclusion(log, each) for each in log.raised[:20] if not each.at.harmless))
