@@ -2,7 +2,7 @@
 
     python benchmarks/explain_speed.py
 
-The targets: 200 MB in 10 s and 150 MB of memory, and no stall on a single line of 10 MB.
+The targets: 200 MB in 10 s of CPU and 150 MB of memory, and no stall on a single line of 10 MB.
 """
 
 import json
@@ -36,10 +36,16 @@ DOCKER = tuple(
     + ',"stream":"stdout","time":"2026-01-05T10:{m:02}:00.{n}Z"}}\n'
     for line in TRAINING
 )
+RANKS = (
+    *TRAINING,
+    '[rank{r}]: Traceback (most recent call last):\n[rank{r}]:   File "/env/site-packages/data/load.py", '
+    "line {m}, in read\n[rank{r}]: OSError: cannot identify image file {n:x}.jpg\n",
+)
 CASES = (
     ("training log", 200, TRAINING),
     ("build log", 200, BUILD),
     ("Docker's JSON log", 200, DOCKER),
+    ("log of tracebacks", 200, RANKS),
     ("one line", 10, tuple(line.rstrip() + " " for line in TRAINING + BUILD)),
     ("one line of near misses", 10, ("libcudnn undefined symbol: cannot find Loaded runtime cuda error ",)),
     ("one line of spaces", 10, (" " * 100,)),
@@ -62,6 +68,7 @@ def write(path, size, templates):
 
 
 def main():
+    met = True
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "log")
         for name, megabytes, templates in CASES:
@@ -71,10 +78,13 @@ def main():
             with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
                 first = json.load(child.stdout)["findings"][0]["id"]
                 usage = os.wait4(child.pid, 0)[2]
+            seconds, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / MB
+            met &= seconds <= 10 and memory <= 150 and first == "gpu-arch-not-in-build"
             print(
                 f"{name}, {path.stat().st_size / MB:.0f} MB: {time.perf_counter() - start:.2f} s, "
-                f"{usage.ru_utime + usage.ru_stime:.2f} s CPU, {usage.ru_maxrss * 1024 / MB:.0f} MB {first}"
+                f"{seconds:.2f} s CPU, {memory:.0f} MB {first}"
             )
+    sys.exit(not met)
 
 
 if __name__ == "__main__":

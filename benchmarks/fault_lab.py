@@ -141,9 +141,8 @@ def report_explanations(setups, results, file):
             "explain": json.loads(printed.get("explain.out") or "null"),
             "explain_errors": printed.get("explain.err"),
         }
-        print(
-            f"| {name} | {setup['finding']} | {' | '.join(answer)} | {'' if rows[name]['right'] else '**miss**'} |"
-        )
+        cells = (name, setup["finding"], *answer, "right" if rows[name]["right"] else "**miss**")
+        print(f"| {' | '.join(cells)} |")
     file.write_text(json.dumps(rows, indent=1))
     right = sum(each["right"] for each in rows.values())
     print(f"The confirmed cause is first in {right} of {len(rows)} broken set-ups.")

@@ -90,8 +90,8 @@ def _message(hit: Hit, log: Log) -> Message:
     for id, reason in _settling(hit, log):
         if id in causes:
             reasons.setdefault(id, reason)
-    is_plain = hit.signature.sure or len(hit.signature.causes) == 1
-    sure = bool(reasons) or is_plain
+    is_settled = bool(reasons)
+    sure = is_settled or hit.signature.sure or len(hit.signature.causes) == 1
     for id, reason in _leanings(message, log, causes) if not sure else ():
         reasons.setdefault(id, reason)
     if hit.because and causes[0] == hit.signature.causes[0] and not reasons:
@@ -99,7 +99,7 @@ def _message(hit: Hit, log: Log) -> Message:
     ranked = dict.fromkeys((*reasons, *causes))
     candidates = tuple(Candidate(id, (reasons[id],) if id in reasons else ()) for id in ranked)
     code = hit.code or next((each.code for each in log.hits if each.row == hit.row and each.code), None)
-    sure = sure and hit.signature.kind == "error"
+    sure = sure and (hit.signature.kind == "error" or (hit.signature.kind == "symptom" and is_settled))
     return message._replace(hit=hit._replace(code=code), candidates=candidates, sure=sure)
 
 

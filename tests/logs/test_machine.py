@@ -10,7 +10,6 @@ from support.elves import executable, library, rpath, runpath
 from support.tools import tool
 from support.wheels import first_on_path, function, machine
 
-pytestmark = pytest.mark.slow
 START = "import ctypes\nassert not ctypes.CDLL('libcuda.so.1').cuInit(0), 'the GPU refused'"
 
 
@@ -129,7 +128,9 @@ def test_a_provider_option_is_looked_up_for_the_installed_release(venv):
 @pytest.mark.parametrize("flags", [(), ("--project", ".")])
 def test_the_checks_run_on_the_line_that_the_compiler_names(empty, tmp_path, flags):
     (source := tmp_path / "my src").mkdir()
-    (source / "k.cu").write_text("void f() {\n  cudaThreadSynchronize();\n}\nvoid g() { cudaThreadExit(); }\n")
+    (source / "k.cu").write_text(
+        "void f() {\n  cudaThreadSynchronize();\n}\nvoid g() { cudaThreadExit(); }\n"
+    )
     env = {"CUDA_HOME": tool("cuda-13"), "PATH": f"{tool('cuda-13')}/bin:/usr/bin:/bin"}
     real = output_of(tool("cuda-13") / "bin/nvcc", "-c", "my src/k.cu", cwd=tmp_path)
     for log in (real, b"/tmp/pip-req-build-1/my src/k.cu(2): error: ein unbekannter Wortlaut"):

@@ -1,13 +1,17 @@
 """A log as it really comes gives the same answer as a clean one."""
 
+import bz2
+import gzip
 import io
 import json
+import lzma
 import textwrap
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpudoctor.core.errors import InputError
 from gpudoctor.logs import reading
 from gpudoctor.logs.phrases import Index, Phrase, fold
 from support.logs import causes, diagnose
@@ -116,3 +120,14 @@ def test_the_index_misses_no_phrase(words, around, cut):
 def test_bad_phrases_are_refused(source):
     with pytest.raises(ValueError, match="the phrase"):
         Phrase(source)
+
+
+def test_a_log_that_starts_in_utf_16_and_goes_on_in_utf_8():
+    (finding,) = diagnose("started\r\n".encode("utf-16") + f"{ERROR}\n".encode()).findings
+    assert (finding.id, finding.line) == (*CAUSE, 2)
+
+
+@pytest.mark.parametrize("packer", [gzip, bz2, lzma])
+def test_a_compressed_log_is_refused_with_the_command_that_unpacks_it(packer):
+    with pytest.raises(InputError, match=r"is compressed with (\w+); run: \1 -dc"):
+        diagnose(packer.compress(ERROR.encode()))

@@ -15,3 +15,7 @@ def diagnose(log):
 
 def causes(log):
     return [each.id for each in diagnose(log).findings]
+
+
+def structure(log):
+    return scan(io.BytesIO(log.encode(errors="replace")), catalog.load()).structure

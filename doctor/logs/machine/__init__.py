@@ -111,6 +111,8 @@ def ask(log: Log, messages: list[Message], settings: Settings, stored: Readings 
         checks = {each.id: each for one in (report, at_line.report) if one for each in one.checks}
         earlier = replace(report or at_line.report, checks=tuple(checks.values()))
         report, project = _led_by(at_line.report.findings, earlier), at_line.project
+        if not log.structure.diagnostics:  # At run time the machine's fault comes before the line's.
+            report = _led_by([each for each in earlier.findings if each.status == "fail"], report)
     if report:
         listed = {id for message in messages for id in message.ids}
         bearing = (each for each in report.checks if each.id in listed or each.topic == "plugins")

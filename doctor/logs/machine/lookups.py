@@ -121,6 +121,7 @@ def look_up(message: Message, readings: Readings, *, is_live: bool) -> Found:
         return _library(missing, readings, is_live)
     if is_live and (undefined := next((each for each in log.symbols if each.at.row == row), None)):
         return _symbol(undefined, message, readings)
-    if option := re.search(r"Unknown provider option: \W{0,2}(\w{1,80})", message.hit.text):
+    options = (re.search(r"provider option: \W{0,2}(\w{1,80})", each.text) for each in log.lines)
+    if "ort-provider-option-invalid" in message.ids and (option := next(filter(None, options), None)):
         return _provider_option(option[1], readings)
     return [], []

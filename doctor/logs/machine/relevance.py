@@ -54,6 +54,7 @@ class Failure:
         self.log = log
         failures = [each for each in messages if each.hit.signature.kind in FAILURES]
         self.message = next(iter(failures), None)
+        self._subjects = {each.package for each in failures if each.package}
         self.ids = [id for each in failures for id in each.ids]
 
     @cached_property
@@ -75,7 +76,10 @@ class Failure:
         """False for a build's error, and for a plain bug."""
         if self.at is None or (self.message and self.message.sure and self.ids[0] in _NOT_OF_THE_SET_UP):
             return False
-        return self.log.has("jit") or not (self.log.has("install", "build") or self.log.diagnostics)
+        builds = (
+            self.log.has("install") or self.log.diagnostics or (self.log.has("build") and not self.log.raised)
+        )
+        return self.log.has("jit") or not builds
 
     @cached_property
     def is_about_the_gpu(self) -> bool:
@@ -84,6 +88,13 @@ class Failure:
         texts = [line.text for line in self.log.lines if any(-3 <= line.row - row <= 1 for row in rows)]
         has_words = any(ABOUT_THE_GPU.search(each) or _USES_THE_GPU.search(each) for each in texts)
         return has_words or any(_topic(id) in (*_OF_THE_DRIVER, "libraries") for id in self.ids[:1])
+
+    @cached_property
+    def _may_be_of_the_driver(self) -> bool:
+        """False where the message plainly says something else."""
+        if self.message is None or any(_topic(id) in (*_OF_THE_DRIVER, "memory") for id in self.ids):
+            return True
+        return not (self.message.sure or "library" in self.message.hit.names)
 
     def modules(self, readings: Readings) -> set[str]:
         """The installed packages that the error passed through or names."""
@@ -95,7 +106,7 @@ class Failure:
             inside = (path[len(folder) + 1 :] for path in paths if path.startswith(f"{folder}/"))
             found |= {each.partition("/")[0] for each in inside if "/" in each}
         found |= {"triton"} if self.log.has("jit") else set()
-        found |= {self.message.package} if self.message and self.message.package else set()
+        found |= self._subjects
         return {"jax" if each in ("jaxlib", "jax_plugins") else canonical(each) for each in found}
 
     def packages(self, readings: Readings) -> tuple[str, ...]:
@@ -116,8 +127,12 @@ class Failure:
         return is_required or not modules.isdisjoint(re.findall(r"[\w-]+", finding.summary.lower()))
 
     def own_findings(self, report: Report, readings: Readings) -> Iterator[Finding]:
-        """Without those about packages that the log has nothing to do with."""
-        return (each for each in report.findings if self._is_of_its_packages(each, readings))
+        """Without those about packages that the log has nothing to do with, or about a build in a job's."""
+        checks = registry.load().checks
+        is_a_job = self.is_of_a_run and _topic(next(iter(self.ids), "")) in _OF_THE_DRIVER
+        for each in report.findings:
+            if self._is_of_its_packages(each, readings) and ("run" in checks[each.id].scope or not is_a_job):
+                yield each
 
     def _may_explain(self, finding: Finding, readings: Readings) -> bool:
         topic = _topic(finding.id)
@@ -127,9 +142,7 @@ class Failure:
         if self.crash and finding.id in _CAN_CRASH:
             return self._is_of_its_packages(finding, readings)
         if topic in _OF_THE_DRIVER:
-            return self.is_about_the_gpu and (
-                not is_known or any(_topic(id) in (*_OF_THE_DRIVER, "memory") for id in self.ids)
-            )
+            return self.is_about_the_gpu and self._may_be_of_the_driver
         in_an_import = bool(self.packages(readings)) and any(each.is_in_an_import for each in self.log.raised)
         if topic not in _OF_A_PACKAGE:
             return self.is_about_the_gpu or in_an_import

@@ -39,7 +39,8 @@ _RELEASE = r"([12]\.\d{1,2}\.\d(?:(?:a|rc|\.dev)\d{1,9})?(?:\+\w{1,20})?)"
 _TORCH = (
     _one(rf"with CUDA \w+ \(you have {_RELEASE}",
          rf"(?:you have|found|installed|current|running)[: ]+(?:py)?torch[ =-]{{1,2}}{_RELEASE}"),
-    _one(rf"(?<![\w-])(?:py)?torch(?:[ _.]{{1,3}}version_{{0,2}})?(?:[:=]? {{1,20}}|-|=){_RELEASE}"),
+    _one(rf"(?<![\w-])(?:py)?torch(?:[ _.]{{1,3}}version_{{0,2}})?(?:[:=]? {{1,20}}|-|=){_RELEASE}",
+         rf"^(?:\[pip3\] )?torch=={_RELEASE}$"),
 )  # fmt: skip
 _CUDA = _one(
     r"(?:torch\.version\.cuda|CUDA used to build PyTorch|PyTorch (?:has |"
