@@ -25,6 +25,16 @@ _OTHER_API = re.compile(
     r"positional arguments? but|values to unpack|incompatible function arguments|"
     r"must be called with a dataclass"
 )
+_ASKS_FOR_A_VERSION = re.compile(
+    r"(?:requires?|needs?|install|upgrade|expected|only supports?|must be)\b[^\n]{0,80}?"
+    r"(?:[<>=]=? ?v?\d+\.\d|version (?:of )?\d+\.\d|\d\.\d+(?:\.\d+)?\+? or (?:higher|later|newer|above))|"
+    r"(?:was|been) removed (?:in|from)|(?:upgrade|update|downgrade) (?:to |your |the )?[`'\"]?(?:torch|"
+    r"transformers|numpy)|"
+    r"incompatible (?:with the installed|version)|version (?:mismatch|conflict)|is (?:too old|out of date)",
+    re.I,
+)
+_ASKS_FOR_A_PACKAGE = re.compile(r"pip install|(?:is|are) not installed|[Pp]lease install|to be installed")
+_OF_THE_MACHINE = re.compile(r"capability|driver|\bCUDA\b|cuDNN|nvcc|\bGPU|\bgcc|g\+\+|\bsm_?\d", re.I)
 _COMPILED = re.compile(
     r"(?:^|\.)(?:_C|_C_\w+|_?ext|_?backend|\w+_(?:cuda|CUDA|gpu|ext|C|cpp)|\w+_kernels?|_?(?:cuda|"
     r"CUDA)_?\w*ext\w*|"
@@ -51,7 +61,8 @@ _OWN_READERS = ("onnxruntime", "_pywrap", "libpaddle")
 
 def _is_gpu_software(module: str) -> bool:
     return bool(
-        setting.marked("software", [Line(0, 0, f"/{module}/")]) or re.search(r"cuda|nvidia|nvml", module)
+        setting.marked("software", [Line(0, 0, f"/{module}/")])
+        or re.search(r"cuda|nvidia|nvml|rasteriz|_knn|_attn|gptq|awq|exllama|_ssm|conv1d|nvdiff", module)
     )
 
 
@@ -70,7 +81,7 @@ def _no_module(log: Structure, raised: Raised, module: str) -> Conclusion | None
         because = f"{module} is a compiled module, which an install that sees no CUDA leaves out"
         causes = (_UNBUILT, _MISSING) if "." in module or importer else (_MISSING, _UNBUILT)
         return Conclusion(raised.at, causes, "symptom", because, names=names)
-    is_relevant = _is_gpu_software(top) or bool(log.software)
+    is_relevant = _is_gpu_software(top) or bool(log.software or importer)
     if "." in module and (is_relevant or top in _SHARED):
         because = f"{top} is installed, in a release that has no {module}"
         return Conclusion(
@@ -124,6 +135,18 @@ def _conclusion(log: Structure, raised: Raised) -> Conclusion | None:
     if "_OpNamespace" in message:
         because = "the library that registers this operator was not built, or did not load"
         return Conclusion(raised.at, (_UNBUILT, _ABI, _CONFLICT), "symptom", because, overrules=False)
+    return _guess(log, raised)
+
+
+def _guess(log: Structure, raised: Raised) -> Conclusion | None:
+    message = raised.message
+    if not _OF_THE_MACHINE.search(message):
+        if _ASKS_FOR_A_VERSION.search(message):
+            because = "the message asks for another version of a package"
+            return Conclusion(raised.at, (_CONFLICT,), "guess", because, overrules=False)
+        if _ASKS_FOR_A_PACKAGE.search(message) and log.software:
+            because = "the message asks for a package"
+            return Conclusion(raised.at, (_MISSING, _CONFLICT), "guess", because, overrules=False)
     is_of_a_call = raised.type in ("AttributeError", "TypeError", "ValueError") and "NoneType" not in message
     if is_of_a_call and _OTHER_API.search(message) and (raised.modules or log.software):
         because = "one package calls another in a way that the installed release does not know"
