@@ -79,7 +79,6 @@ FAILURES = [
     ("host-compiler-not-found", "gcc: fatal error: cannot execute ‘cc1plus’"),
     ("nvcc-gcc11-parameter-packs", "std_function.h:435:1: error: parameter packs not expanded with"),
     ("glibc-cuda-header-conflict", "mathcalls.h(206): error: exception specification is incompatible"),
-    ("cuda-home-not-set", "/bin/bash: line 1: nvcc: command not found"),
     ("cmake-no-cuda-compiler", "CMake Error: Failed to find nvcc."),
     ("cmake-cuda-architectures-empty", 'CMake Error:\n CUDA_ARCHITECTURES is empty for target "k".'),
     ("cmake-no-cuda-toolset", "CMake Error:\n  No CUDA toolset found."),
@@ -97,6 +96,7 @@ FAILURES = [
     ("cuda-api-removed", "error: too few arguments to function 'cuMemAdvise_v2'"),
 ]
 LIKELIEST = [
+    ("nvcc-not-on-path", "/bin/bash: line 1: nvcc: command not found"),
     ("gpu-oom-workload", "F0101 pool.cpp:9] Check failed: error == cudaSuccess (2 vs. 0)"),
     ("pip-cuda-libs-not-on-loader-path", "Unable to load any of {libcudnn_adv.so.9.8, libcudnn_adv.so}"),
     ("cpu-only-build", "Invalid CUDA 'device=0' requested.\ntorch.cuda.is_available(): False"),
@@ -153,7 +153,7 @@ NOT_FAILURES = [
     ("user-code-bug", "CUDA error: an illegal memory access was encountered\nNCCL: unhandled cuda error"),
     ("gpu-error-code", "ncclInvalidArgument"),
     ("gpu-oom-workload", "CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`"),
-    ("build-isolation-hides-torch", "ModuleNotFoundError: No module named 'torch'"),
+    ("framework-not-installed", "ModuleNotFoundError: No module named 'torch'"),
     (
         "tensorrt-missing",
         "Failed to load library libonnxruntime_providers_tensorrt.so: libnvinfer.so.10" + ABSENT,

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from gpudoctor.core.settings import FRAMEWORKS
 from gpudoctor.logs.excerpts import Line
 from gpudoctor.logs.reasoning.conclusion import Conclusion
+from gpudoctor.logs.reasoning.versions import ABOUT_THE_GPU
 from gpudoctor.logs.structure import Structure, setting
 from gpudoctor.logs.structure.tracebacks import Raised
 
@@ -75,7 +77,7 @@ def _no_module(log: Structure, raised: Raised, module: str) -> Conclusion | None
         return Conclusion(
             raised.at, ("build-helper-missing", "build-isolation-hides-torch"), "error", because, True, names
         )
-    if top == "caffe" or module == "torch" or module.startswith("onnxruntime."):
+    if top == "caffe" or module in FRAMEWORKS or module.startswith("onnxruntime."):
         return None
     if _COMPILED.search(module) and not module.startswith(("torch.", "jax", "tensorflow.")):
         because = f"{module} is a compiled module, which an install that sees no CUDA leaves out"
@@ -87,7 +89,7 @@ def _no_module(log: Structure, raised: Raised, module: str) -> Conclusion | None
         return Conclusion(
             raised.at, (_CONFLICT, "package-damaged"), "symptom", because, names={**names, "other": top}
         )
-    if is_relevant:
+    if is_relevant or raised.frames:
         return Conclusion(raised.at, (_MISSING, "user-code-bug"), "symptom", names=names)
     return None
 
@@ -151,6 +153,14 @@ def _guess(log: Structure, raised: Raised) -> Conclusion | None:
     if is_of_a_call and _OTHER_API.search(message) and (raised.modules or log.software):
         because = "one package calls another in a way that the installed release does not know"
         return Conclusion(raised.at, (_CONFLICT, "user-code-bug"), "guess", because, overrules=False)
+    if (
+        raised.frames
+        and raised.frames[-1].module
+        and raised.is_in_an_import
+        and not ABOUT_THE_GPU.search(message)
+    ):
+        because = f"{raised.modules[-1]} fails as it is imported, before any of the program runs"
+        return Conclusion(raised.at, (_CONFLICT, "package-damaged"), "guess", because, overrules=False)
     return None
 
 

@@ -16,6 +16,12 @@ CORE = ("cudart", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse
 _CUDNN, _OVERWRITTEN = "cudnn-major-missing", "nvidia-wheels-overwrite-each-other"
 _ABI, _COMPANION = "cxx-abi-mismatch", "torch-torchvision-mismatch"
 _OTHERS_OF_THE_TOOLKIT = re.compile(r"npp[a-z]*|nvjpeg|nvvm|nvtoolsext|nvblas|cufftw|cusolvermg|cutensor")
+_OF_GPU_PACKAGES = re.compile(
+    r"lib(?:cu(?!rl|ps)|nv|rmm|raft|rapids|kvikio|uc[xpst]|ggml|llama|faiss|onnx|tensorrt|trt)"
+)
+_HAS_A_SIGNATURE = re.compile(
+    r"libcuda\.|libnvidia-ml|nvcuda|nvml|libnvinfer|nvinfer|\w*onnxruntime_providers"
+)
 TORCH_SCOPE = re.compile(r"(?:c10|c10d|at|torch|caffe2|pybind11)::|aoti_torch_|torch_|THP")
 _TORCH_ALONE_SAYS = "Failed to load image Python extension"
 
@@ -96,7 +102,9 @@ def _of_cuda(log: Structure, missing: Unloaded, is_torch: bool) -> Conclusion:
 
 def _unloaded(log: Structure, missing: Unloaded) -> Conclusion | None:
     name, library = missing.name, library_of(missing.name)
-    is_torch = log.package_at(missing.at.row) == "torch"
+    raised = log.raised_at(missing.at.row)
+    user = module_of(missing.user) or (raised.frames[-1].module if raised and raised.frames else "")
+    is_torch = user == "torch"
     if _TORCH_ALONE_SAYS in missing.at.text:
         return None
     if library == "cudnn":
@@ -114,6 +122,9 @@ def _unloaded(log: Structure, missing: Unloaded) -> Conclusion | None:
     if re.fullmatch(r"lib(?:c10|torch|torch_cpu|torch_python)\.so", name):
         because = "an extension finds torch's libraries only after `import torch`"
         return Conclusion(missing.at, ("library-missing", _ABI), "symptom", because, names={"library": name})
+    is_of_the_gpu = log.software or _OF_GPU_PACKAGES.match(name)
+    if is_of_the_gpu and not _HAS_A_SIGNATURE.match(name) and "torch_extensions" not in missing.at.text:
+        return Conclusion(missing.at, ("library-missing",), "generic", names={"library": name})
     return None
 
 

@@ -47,10 +47,16 @@ def conflicts(log: Structure) -> Iterator[Conflict]:
 
 
 def conclusions(log: Structure) -> Iterator[Conclusion]:
-    """A conflict explains a complaint about the GPU that nothing else does."""
+    """A conflict explains a complaint about the GPU that nothing else does. With none, it only warns."""
     lines = (each for each in reversed(log.lines) if not each.harmless)
     complaint = next(
         (each for each in lines if ABOUT_THE_GPU.search(each.text) and _COMPLAINT.search(each.text)), None
     )
-    for each in conflicts(log) if complaint else ():
-        yield Conclusion(complaint or each.at, (each.cause,), "generic", each.because, overrules=False)
+    for each in conflicts(log):
+        yield Conclusion(
+            complaint or each.at,
+            (each.cause,),
+            "generic" if complaint else "warning",
+            each.because,
+            overrules=False,
+        )

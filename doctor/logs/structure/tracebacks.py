@@ -8,7 +8,7 @@ from gpudoctor.logs.excerpts import Line
 
 _FRAMES = (
     re.compile(r"""File ["']?([^"'\n]{1,400}?)["']?, line (\d{1,9})(?:,? in (\S+))?"""),
-    re.compile(r"^ *+(?:File )?(\S{1,400}\.pyx?):(\d{1,9})[,:] in ([\w.<>]+)"),
+    re.compile(r"^ *+(?:File )?(\S{1,400}\.pyx?):(\d{1,9})(?:[,:] in ([\w.<>]+)|$)"),
     re.compile(r"^ *+(\S{1,400}\.pyx?)() in ([\w.<>]+)"),
 )
 _RAISED = re.compile(r"(?<![\w.])([A-Za-z_][\w.]{5,150}+)(?:(?<=Error)|(?<=Exception)|(?<=Failed))(?::|$)")
