@@ -12,6 +12,8 @@ _SIZE = r"(\d{1,12}(?:\.\d{1,6})?[kmgt]ib|\d{1,15}b(?=ytes))"
 _CONTEXT_BYTES = 2 << 30
 """What a process may itself hold outside torch's allocator: its context, kernels and workspaces."""
 _OTHERS_SHARE = 0.25
+_SLACK = 128 << 20
+"""A request can fail with somewhat more than its size free. With much more, lack of room was not why."""
 
 Refinement = tuple[str, str] | None
 
@@ -37,7 +39,7 @@ def torch_memory(text: str) -> Refinement:
     # On a small card, a context alone can be a large share.
     threshold = max(total * _OTHERS_SHARE, 0 if own else min(_CONTEXT_BYTES, total / 2))
     wanted = _size(text, "triedtoallocateSIZE") or 0
-    if elsewhere > threshold and wanted <= free + elsewhere:
+    if elsewhere > threshold and (not wanted or free < 2 * wanted + _SLACK) and wanted <= free + elsewhere:
         held = f"{format_size(elsewhere)} of {format_size(total)}"
         return "gpu-oom-other-process", f"{held} is neither free nor held by this process's torch"
     return "gpu-oom-workload", f"torch itself holds {format_size(reserved)} of {format_size(total)}"

@@ -201,7 +201,7 @@ def test_what_is_no_fault_of_the_set_up_does_not_fail(cause, log):
     "log",
     [
         "",
-        "ModuleNotFoundError: No module named 'requests'",
+        "KeyError: 'label'",
         "warning: enumeration value 'CUDNN_STATUS_VERSION_MISMATCH' not handled in switch",
         "-- Looking for cublas_v2.h - not found",
         "nvcc -gencode arch=compute_80,code=sm_80 -Werror -Wno-missing-braces -c a.cu",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gpudoctor.core.settings import FRAMEWORKS
+from gpudoctor.logs.catalog import Kind
 from gpudoctor.logs.excerpts import Line
 from gpudoctor.logs.reasoning.conclusion import Conclusion
 from gpudoctor.logs.reasoning.versions import ABOUT_THE_GPU
@@ -89,24 +90,28 @@ def _no_module(log: Structure, raised: Raised, module: str) -> Conclusion | None
         return Conclusion(
             raised.at, (_CONFLICT, "package-damaged"), "symptom", because, names={**names, "other": top}
         )
-    if is_relevant or raised.frames:
-        return Conclusion(raised.at, (_MISSING, "user-code-bug"), "symptom", names=names)
-    return None
+    kind: Kind = "symptom" if is_relevant or raised.frames else "guess"
+    return Conclusion(raised.at, (_MISSING, "user-code-bug"), kind, names=names)
 
 
 def _no_name(log: Structure, raised: Raised, module: str, name: str) -> Conclusion | None:
     top = module.partition(".")[0]
+    is_compiled = _COMPILED.search(name) or re.search(r"cuda|_ops$", name)
+    if is_compiled and "partially initialized" in raised.message and "-packages" not in raised.message:
+        because = f"{top} was imported from a source folder, where {name} is not built"
+        return Conclusion(raised.at, ("framework-shadowed", _UNBUILT), "symptom", because, overrules=False)
     if _COMPILED.search(name) and top not in ("torch", "jax", "jaxlib"):
         because = f"{name} is a compiled module, which an install that sees no CUDA leaves out"
         return Conclusion(raised.at, (_UNBUILT, "package-damaged"), "symptom", because, overrules=False)
-    if not (top in _SHARED or _is_gpu_software(top) or log.software or raised.modules):
-        return None
+    is_relevant = top in _SHARED or _is_gpu_software(top) or log.software or raised.modules
     names = {"other": top} if top else {}
     because = f"the installed {top} has no {name}" if top else ""
     causes = (_CONFLICT, "user-code-bug")
     if "(unknown location)" in raised.message or name == "__version__":
         causes, because = ("package-damaged", _CONFLICT), f"what is imported as {top} is an empty folder"
-    return Conclusion(raised.at, causes, "symptom", because, names=names, overrules=False)
+    return Conclusion(
+        raised.at, causes, "symptom" if is_relevant else "guess", because, names=names, overrules=False
+    )
 
 
 def _no_dll(raised: Raised, module: str) -> Conclusion | None:
@@ -150,7 +155,7 @@ def _guess(log: Structure, raised: Raised) -> Conclusion | None:
             because = "the message asks for a package"
             return Conclusion(raised.at, (_MISSING, _CONFLICT), "guess", because, overrules=False)
     is_of_a_call = raised.type in ("AttributeError", "TypeError", "ValueError") and "NoneType" not in message
-    if is_of_a_call and _OTHER_API.search(message) and (raised.modules or log.software):
+    if is_of_a_call and _OTHER_API.search(message):
         because = "one package calls another in a way that the installed release does not know"
         return Conclusion(raised.at, (_CONFLICT, "user-code-bug"), "guess", because, overrules=False)
     if (

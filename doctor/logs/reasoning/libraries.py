@@ -140,13 +140,13 @@ def _undefined(log: Structure, each: Undefined) -> Conclusion | None:
         return None
     if _TORCH_ALONE_SAYS in each.at.text:
         return None
+    if module == "torch" and (TORCH_SCOPE.match(readable) or readable.startswith("TH")):
+        causes: tuple[str, ...] = ("framework-damaged", "library-too-old", _ABI)
+        return Conclusion(each.at, causes, because="torch's own files are of two builds", names=names)
     if TORCH_SCOPE.match(readable):
         because = f"{readable} is torch's, and the installed torch does not define it with that signature"
         if module in ("torchvision", "torchaudio") or re.search(r"torch(?:vision|audio)", each.user):
             return Conclusion(each.at, (_COMPANION,), because=because, names=names)
-        if module == "torch":
-            causes: tuple[str, ...] = ("framework-damaged", "library-too-old", _ABI)
-            return Conclusion(each.at, causes, because="torch's own files are of two builds", names=names)
         if "cuda" in readable.lower() and log.has("torch-for-cpu"):
             return Conclusion(each.at, ("cpu-only-build", _ABI), because=because, sure=True, names=names)
         return Conclusion(each.at, (_ABI, "torch-cuda-version-mismatch"), "error", because, True, names)

@@ -12,6 +12,10 @@ _FRAMES = (
     re.compile(r"^ *+(\S{1,400}\.pyx?)() in ([\w.<>]+)"),
 )
 _RAISED = re.compile(r"(?<![\w.])([A-Za-z_][\w.]{5,150}+)(?:(?<=Error)|(?<=Exception)|(?<=Failed))(?::|$)")
+# Programs also print an exception's message without its type.
+_BARE = re.compile(
+    r"(?=No module named |cannot import name |DLL load failed|module '[\w.]+' has no attribute)"
+)
 _SOURCE = re.compile(r"\b(?:raise|except|class|import) $|^ *+(?:except|raise) ")
 _ENDS_A_MESSAGE = re.compile(r"Traceback \(most|During handling of|The above exception")
 _INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]++(\w+)")
@@ -60,7 +64,7 @@ def _frame(text: str) -> Frame | None:
 
 
 def _exception(text: str) -> re.Match[str] | None:
-    match = _RAISED.search(text)
+    match = _RAISED.search(text) or _BARE.search(text)
     return match if match and not _SOURCE.search(text[: match.start()]) else None
 
 
@@ -85,7 +89,9 @@ def read(lines: Sequence[Line]) -> list[Raised]:
             first = line.text[match.end() :].strip()
             rest = _rest_of_message(lines[index + 1 : index + 1 + _MESSAGE_LINES], line.row)
             message = "\n".join(filter(None, (first, *rest)))
-            raised = Raised(line, match[1].rpartition(".")[2], message, tuple(frames[-_MOST_FRAMES:]))
+            raised = Raised(
+                line, match[0].rstrip(":").rpartition(".")[2], message, tuple(frames[-_MOST_FRAMES:])
+            )
             key = raised.type, re.sub(r"\d+", "", first)
             if key not in found or (frames and not found[key].frames):
                 found[key] = raised
