@@ -63,6 +63,16 @@ SURE = [
     ("nccl-interface-missing", "ncclInvalidUsage\nNCCL WARN Bootstrap : no socket interface found"),
 ]
 LIKELY = [
+    ("cuda-visible-devices-hides-gpus", "acme.AcmeException: starting: CUDA_ERROR_NO_DEVICE"),
+    ("windows-dll-missing", "the server ended with exit status 0xc0000135"),
+    ("package-dependency-missing", "acme could not start: No module named spconv"),
+    ("no-wheel-for-platform", "ERROR: No matching distribution found for triton==2.0.0"),
+    (
+        "container-started-without-gpu",
+        'File "/workspace/a.py", line 1\nRuntimeError: No CUDA GPUs are available',
+    ),
+    ("no-gpu", "/opt/homebrew/bin/python\nRuntimeError: No CUDA GPUs are available"),
+    ("cpu-only-build", "acme 8.0 Python-3.10.5 torch-2.2.1+cpu"),
     ("pip-cuda-libs-not-on-loader-path", f"torch 2.5.1+cu124\nOSError: libcublas.so.12{ABSENT}"),
     ("cuda-libs-not-on-loader-path", f"/usr/local/cuda-12.4/bin/nvcc\n./a: libcudart.so.12{ABSENT}"),
     ("gpu-arch-not-in-build", "torch 2.8.0+cu128 on a GTX 1080\nFehler: die GPU will nicht"),

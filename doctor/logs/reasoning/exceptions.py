@@ -102,7 +102,13 @@ def _no_name(log: Structure, raised: Raised, module: str, name: str) -> Conclusi
         return Conclusion(raised.at, ("framework-shadowed", _UNBUILT), "symptom", because, overrules=False)
     if _COMPILED.search(name) and top not in ("torch", "jax", "jaxlib"):
         because = f"{name} is a compiled module, which an install that sees no CUDA leaves out"
-        return Conclusion(raised.at, (_UNBUILT, "package-damaged"), "symptom", because, overrules=False)
+        return Conclusion(
+            raised.at,
+            (_UNBUILT, "framework-shadowed", "package-damaged"),
+            "symptom",
+            because,
+            overrules=False,
+        )
     is_relevant = top in _SHARED or _is_gpu_software(top) or log.software or raised.modules
     names = {"other": top} if top else {}
     because = f"the installed {top} has no {name}" if top else ""
@@ -151,7 +157,7 @@ def _guess(log: Structure, raised: Raised) -> Conclusion | None:
         if _ASKS_FOR_A_VERSION.search(message):
             because = "the message asks for another version of a package"
             return Conclusion(raised.at, (_CONFLICT,), "guess", because, overrules=False)
-        if _ASKS_FOR_A_PACKAGE.search(message) and log.software:
+        if _ASKS_FOR_A_PACKAGE.search(message):
             because = "the message asks for a package"
             return Conclusion(raised.at, (_MISSING, _CONFLICT), "guess", because, overrules=False)
     is_of_a_call = raised.type in ("AttributeError", "TypeError", "ValueError") and "NoneType" not in message
