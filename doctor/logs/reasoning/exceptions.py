@@ -21,6 +21,7 @@ _NO_NAME = re.compile(
     r"(?: from (?:partially initialized module )?['\"]([\w.]{1,200}))?"
 )
 _NO_ATTRIBUTE = re.compile(r"module ['\"]([\w.]{1,200})['\"] has no attribute ['\"]?(\w{1,200})")
+_NO_VARIABLE = re.compile(r"name '?(\w{1,200})'? is not defined")
 _NO_DLL = re.compile(r"DLL load failed while importing (\w{1,200})")
 _OTHER_API = re.compile(
     r"unexpected keyword argument|(?:object|class) ['\"\w. ]{0,80}has no attribute|required (?:positional|"
@@ -31,7 +32,8 @@ _OTHER_API = re.compile(
 _ASKS_FOR_A_VERSION = re.compile(
     r"(?:requires?|needs?|install|upgrade|expected|only supports?|must be)\b[^\n]{0,80}?"
     r"(?:[<>=]=? ?v?\d+\.\d|version (?:of )?\d+\.\d|\d\.\d+(?:\.\d+)?\+? or (?:higher|later|newer|above))|"
-    r"(?:was|been) removed (?:in|from)|(?:upgrade|update|downgrade) (?:to |your |the )?[`'\"]?(?:torch|"
+    r"(?:was|been) (?:removed|deprecated|renamed|moved) (?:in|from|to)|no longer (?:supported|available)|"
+    r"(?:upgrade|update|downgrade) (?:to |your |the )?[`'\"]?(?:torch|"
     r"transformers|numpy)|"
     r"incompatible (?:with the installed|version)|version (?:mismatch|conflict)|is (?:too old|out of date)",
     re.I,
@@ -114,7 +116,8 @@ def _no_name(log: Structure, raised: Raised, module: str, name: str) -> Conclusi
     because = f"the installed {top} has no {name}" if top else ""
     causes = (_CONFLICT, "user-code-bug")
     if "(unknown location)" in raised.message or name == "__version__":
-        causes, because = ("package-damaged", _CONFLICT), f"what is imported as {top} is an empty folder"
+        damaged = "framework-damaged" if top in FRAMEWORKS else "package-damaged"
+        causes, because = (damaged, "framework-shadowed"), f"what is imported as {top} is an empty folder"
     return Conclusion(
         raised.at, causes, "symptom" if is_relevant else "guess", because, names=names, overrules=False
     )
@@ -142,7 +145,7 @@ def _conclusion(log: Structure, raised: Raised) -> Conclusion | None:
         return _no_name(log, raised, match[1], match[2])
     if match := _NO_DLL.search(message):
         return _no_dll(raised, match[1])
-    if (match := re.match(r"name '(\w+)' is not defined", message)) and _COMPILED.search(match[1]):
+    if (match := _NO_VARIABLE.match(message)) and (_COMPILED.search(match[1]) or "cuda" in match[1]):
         because = f"{match[1]} is a compiled module, whose failed import was ignored"
         return Conclusion(raised.at, (_UNBUILT, _ABI), "symptom", because)
     if "_OpNamespace" in message:
