@@ -47,7 +47,9 @@ def _status(message: Message, id: str, found: Finding | None) -> Status:
     """Only a confirmed cause fails, or that of a message with one meaning."""
     kind = message.hit.signature.kind
     if found:
-        return _MOST_SEVERE.get(kind, "warn" if kind == "guess" and found.status != "fail" else "fail")
+        # A guess may be of a line in a job that went well.
+        is_failure = kind != "guess" or (found.status == "fail" and message.structure.raised)
+        return _MOST_SEVERE.get(kind, "fail" if is_failure else "warn")
     return _MOST_SEVERE.get(kind, "fail" if message.sure and id in (message.ids[0], UNEXPLAINED) else "warn")
 
 

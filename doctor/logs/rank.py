@@ -83,6 +83,13 @@ def _leanings(message: Message, log: Log, causes: tuple[str, ...]) -> Iterator[t
             yield id, (f"line {line.number}", quoted(line)) if line else ("package", message.package)
 
 
+def _was_survived(hit: Hit, log: Structure) -> bool:
+    """Whether it is only a warning, in a log that goes on to an exception about something else."""
+    later = [each for each in log.raised if each.at.row > hit.row]
+    is_unrelated = bool(later) and not any(versions.ABOUT_THE_GPU.search(each.message) for each in later)
+    return is_unrelated and "warning" in hit.text.lower()
+
+
 def _message(hit: Hit, log: Log) -> Message:
     message = Message(hit, (), log.structure, log.structure.package_at(hit.row))
     causes = _fitted(message, log, hit.signature.causes)
@@ -99,6 +106,7 @@ def _message(hit: Hit, log: Log) -> Message:
     ranked = dict.fromkeys((*reasons, *causes))
     candidates = tuple(Candidate(id, (reasons[id],) if id in reasons else ()) for id in ranked)
     code = hit.code or next((each.code for each in log.hits if each.row == hit.row and each.code), None)
+    sure = sure and not _was_survived(hit, log.structure)
     sure = sure and (hit.signature.kind == "error" or (hit.signature.kind == "symptom" and is_settled))
     return message._replace(hit=hit._replace(code=code), candidates=candidates, sure=sure)
 

@@ -159,7 +159,7 @@ def scan(stream: BinaryIO, catalog: Catalog) -> Log:
         state.read(window)
     structure = state.structure()
     concluded = list(_concluded(structure, list(state.hits.values())))
-    if all(hit.signature.kind in ("harmless", "hint") for hit in (*state.hits.values(), *concluded)):
+    if not concluded and all(hit.signature.kind in ("harmless", "hint") for hit in state.hits.values()):
         state.guess(window)
     hits = sorted((*state.hits.values(), *concluded), key=lambda hit: (hit.row, hit.order))
     return Log(hits, structure, catalog)

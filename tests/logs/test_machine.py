@@ -146,3 +146,8 @@ def test_a_snapshot_answers_too(empty, tmp_path):
     gpudoctor("snapshot", "-o", tmp_path / "s.json", "--python", empty.python, env=machine())
     result = gpudoctor("explain", "-", "--format", "json", "--from", tmp_path / "s.json", stdin=log)
     assert first_of(result) == ("package-dependency-missing", "confirmed", 1)
+
+
+def test_a_guess_in_a_job_that_went_well_does_not_fail(empty):
+    result = explain(empty, b"acme: no usable GPUs\ndone\n", env={"CUDA_VISIBLE_DEVICES": ""})
+    assert first_of(result) == ("cuda-visible-devices-hides-gpus", "confirmed", 0)

@@ -30,6 +30,8 @@ def advice(log):
 
 
 SURE = [
+    ("image-wrong-architecture", "exec /bin/sh: exec format error"),
+    ("wrong-package-same-name", frame("apex").replace("a.py", "interfaces.py")),
     ("cuda-major-mismatch", f"/env/site-packages/nvidia/cu13/lib\nOSError: libcublas.so.12{ABSENT}"),
     ("cpu-only-build", "torch 2.8.0+cpu\nRuntimeError: Torch is not able to use GPU"),
     ("driver-too-old", "torch==2.9.0+cu130\nDriver Version: 550.54.14\ncudaErrorInsufficientDriver"),
@@ -63,6 +65,19 @@ SURE = [
     ("nccl-interface-missing", "ncclInvalidUsage\nNCCL WARN Bootstrap : no socket interface found"),
 ]
 LIKELY = [
+    ("cpu-only-build", "acme is compiled to only use the CPU. GPU is disabled."),
+    ("cpu-only-build", "NameError: name 'GpuIndex' is not defined"),
+    ("extension-built-without-cuda", "OSError: /a/libacme.so: undefined symbol: acme_cuda_start"),
+    ("gpu-oom-workload", "acme: the VRAM is insufficient for this scene"),
+    ("gpu-arch-not-in-build", "Using an RTX 5090\nacme: the GPU step failed"),
+    ("package-dependency-missing", "ImportError: Acme is required to read audio"),
+    ("package-version-conflict", "ValueError: this model requires acme>=4.1"),
+    ("windows-path-too-long", "error: unable to create file a.hpp: Filename too long"),
+    ("egl-driver-missing", "eglInitialize() failed"),
+    ("driver-too-old", "UserWarning: The NVIDIA driver on your system is too old\nKeyError: 'label'"),
+    ("cuda-runtime-not-installed", f"./sim: error while loading shared libraries: libcudart.so.12{ABSENT}"),
+    ("cpu-only-build", 'File "C:\\a.py", line 1\nRuntimeError: no NVIDIA GPU found'),
+    ("framework-damaged", "ImportError: cannot import name 'nn' from 'torch' (unknown location)"),
     ("cuda-visible-devices-hides-gpus", "acme.AcmeException: starting: CUDA_ERROR_NO_DEVICE"),
     ("windows-dll-missing", "the server ended with exit status 0xc0000135"),
     ("package-dependency-missing", "acme could not start: No module named spconv"),

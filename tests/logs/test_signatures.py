@@ -121,7 +121,7 @@ LIKELIEST = [
     ("container-lost-device-cgroup", "open /dev/nvidiactl: Operation not permitted"),
     ("cuda-runtime-not-installed", "W Cannot dlopen some GPU libraries.\nSkipping registering GPU devices"),
     ("framework-preallocates-gpu", "Could not create cudnn handle: CUDNN_STATUS_ALLOC_FAILED"),
-    ("nvidia-wheels-overwrite-each-other", "libtorch_cuda.so: undefined symbol: ncclCommRegister"),
+    ("library-too-old", "libtorch_cuda.so: undefined symbol: ncclCommRegister"),
     ("exclusive-compute-mode", "CUDA error: CUDA-capable device(s) is/are busy or unavailable"),
     ("caffe-mode-not-set-in-thread", "roi.cpp:9] Not Implemented Yet\n @ caffe::ROILayer<>::Forward_cpu()"),
     ("cmake-cuda-compiler-unidentified", "Compiling the CUDA compiler identification source file failed"),

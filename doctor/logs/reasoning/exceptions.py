@@ -24,7 +24,8 @@ _NO_ATTRIBUTE = re.compile(r"module ['\"]([\w.]{1,200})['\"] has no attribute ['
 _NO_VARIABLE = re.compile(r"name '?(\w{1,200})'? is not defined")
 _NO_DLL = re.compile(r"DLL load failed while importing (\w{1,200})")
 _OTHER_API = re.compile(
-    r"unexpected keyword argument|(?:object|class) ['\"\w. ]{0,80}has no attribute|required (?:positional|"
+    r"already (?:defined|registered)|unexpected keyword argument|(?:object|"
+    r"class) ['\"\w. ]{0,80}has no attribute|required (?:positional|"
     r"keyword-only) arg|"
     r"positional arguments? but|values to unpack|incompatible function arguments|"
     r"must be called with a dataclass"
@@ -38,13 +39,17 @@ _ASKS_FOR_A_VERSION = re.compile(
     r"incompatible (?:with the installed|version)|version (?:mismatch|conflict)|is (?:too old|out of date)",
     re.I,
 )
-_ASKS_FOR_A_PACKAGE = re.compile(r"pip install|(?:is|are) not installed|[Pp]lease install|to be installed")
-_OF_THE_MACHINE = re.compile(r"capability|driver|\bCUDA\b|cuDNN|nvcc|\bGPU|\bgcc|g\+\+|\bsm_?\d", re.I)
+_ASKS_FOR_A_PACKAGE = re.compile(
+    r"pip3? install|(?:is|are|not) installed|[Pp]lease install|to be installed|install it|is required|"
+    r"requires? the [\w`'\" -]{1,60}(?:package|library|module)"
+)
+_OF_THE_MACHINE = re.compile(r"capability|OpenGL|driver|\bCUDA\b|cuDNN|nvcc|\bGPU|\bgcc|g\+\+|\bsm_?\d", re.I)
 _COMPILED = re.compile(
-    r"(?:^|\.)(?:_C|_C_\w+|_?ext|_?backend|\w+_(?:cuda|CUDA|gpu|ext|C|cpp)|\w+_kernels?|_?(?:cuda|"
+    r"(?:^|\.)(?:_C|_C_\w+|_?ext|_?backend|csrc|\w+_(?:cuda|CUDA|gpu|ext|C|cpp)|\w+_kernels?|_?(?:cuda|"
     r"CUDA)_?\w*ext\w*|"
     r"MultiScaleDeformableAttention|\w*cuda\w*_ops?)$"
 )
+_GPU_PART = re.compile(r"Gpu|GPU|(?:^|_)gpus?(?:_|$)|^cuda(?:_|$)")
 _BUILD_TOOLS = {
     "wheel", "packaging", "setuptools", "pkg_resources", "distutils", "Cython", "cython", "ninja", "psutil",
     "pybind11", "cmake", "skbuild", "scikit_build_core", "setuptools_scm", "setuptools_rust", "numpy", "pip",
@@ -96,12 +101,19 @@ def _no_module(log: Structure, raised: Raised, module: str) -> Conclusion | None
     return Conclusion(raised.at, (_MISSING, "user-code-bug"), kind, names=names)
 
 
+def _without_its_gpu_part(raised: Raised, name: str) -> Conclusion:
+    because = f"{name} is named like a part that only a build for the GPU has"
+    return Conclusion(raised.at, ("cpu-only-build", _CONFLICT), "symptom", because, overrules=False)
+
+
 def _no_name(log: Structure, raised: Raised, module: str, name: str) -> Conclusion | None:
     top = module.partition(".")[0]
     is_compiled = _COMPILED.search(name) or re.search(r"cuda|_ops$", name)
     if is_compiled and "partially initialized" in raised.message and "-packages" not in raised.message:
         because = f"{top} was imported from a source folder, where {name} is not built"
         return Conclusion(raised.at, ("framework-shadowed", _UNBUILT), "symptom", because, overrules=False)
+    if _GPU_PART.search(name) and top not in (*FRAMEWORKS, *_SHARED) and not _COMPILED.search(name):
+        return _without_its_gpu_part(raised, name)
     if _COMPILED.search(name) and top not in ("torch", "jax", "jaxlib"):
         because = f"{name} is a compiled module, which an install that sees no CUDA leaves out"
         return Conclusion(
@@ -148,6 +160,8 @@ def _conclusion(log: Structure, raised: Raised) -> Conclusion | None:
     if (match := _NO_VARIABLE.match(message)) and (_COMPILED.search(match[1]) or "cuda" in match[1]):
         because = f"{match[1]} is a compiled module, whose failed import was ignored"
         return Conclusion(raised.at, (_UNBUILT, _ABI), "symptom", because)
+    if match and _GPU_PART.search(match[1]):
+        return _without_its_gpu_part(raised, match[1])
     if "_OpNamespace" in message:
         because = "the library that registers this operator was not built, or did not load"
         return Conclusion(raised.at, (_UNBUILT, _ABI, _CONFLICT), "symptom", because, overrules=False)
@@ -163,12 +177,18 @@ def _guess(log: Structure, raised: Raised) -> Conclusion | None:
         if _ASKS_FOR_A_PACKAGE.search(message):
             because = "the message asks for a package"
             return Conclusion(raised.at, (_MISSING, _CONFLICT), "guess", because, overrules=False)
-    is_of_a_call = raised.type in ("AttributeError", "TypeError", "ValueError") and "NoneType" not in message
+        if raised.type == "ImportError" and not re.search(r"\.so|DLL|already", message):
+            return Conclusion(raised.at, (_MISSING, _CONFLICT), "guess", overrules=False)
+    is_of_a_call = (
+        raised.type in ("AttributeError", "TypeError", "ValueError", "ImportError")
+        and "NoneType" not in message
+    )
     if is_of_a_call and _OTHER_API.search(message):
         because = "one package calls another in a way that the installed release does not know"
         return Conclusion(raised.at, (_CONFLICT, "user-code-bug"), "guess", because, overrules=False)
     if (
-        raised.frames
+        raised.type != "OSError"
+        and raised.frames
         and raised.frames[-1].module
         and raised.is_in_an_import
         and not ABOUT_THE_GPU.search(message)

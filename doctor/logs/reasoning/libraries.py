@@ -89,6 +89,8 @@ def _of_cuda(log: Structure, missing: Unloaded, is_torch: bool) -> Conclusion:
     causes: tuple[str, ...] = (MAJOR, ABSENT, IN_WHEELS, IN_TOOLKIT)
     if is_torch or library in ("nccl", "cusparseLt", "nvshmem_host", "cupti", "cufile"):
         causes = (IN_WHEELS, _OVERWRITTEN, ABSENT, MAJOR)
+    elif "error while loading" in missing.at.text and min(majors, default=0) > min(cuda.MAJORS):
+        causes = (ABSENT, IN_TOOLKIT, MAJOR, IN_WHEELS)
     elif library == "nvJitLink":
         causes = (IN_WHEELS, MAJOR, "nvjitlink-mismatch")
     elif (len(majors) != 1 and (library == "curand" or not majors)) or "builtins" in missing.name:
@@ -152,6 +154,13 @@ def _undefined(log: Structure, each: Undefined) -> Conclusion | None:
         return Conclusion(each.at, (_ABI, "torch-cuda-version-mismatch"), "error", because, True, names)
     if re.match(r"(?:tensorflow|tsl|xla)::", readable):
         return Conclusion(each.at, (_ABI,), because=f"{readable} is TensorFlow's", names=names)
+    if re.search(r"(?i)\w_(?:cuda|gpu)|[a-z](?-i:Cuda|Gpu|CUDA)", readable) and not re.match(
+        r"_*(?:cu|nv|nccl)", readable
+    ):
+        because = f"{readable} is the package's own GPU code, which its build left out"
+        return Conclusion(
+            each.at, ("extension-built-without-cuda", _ABI), "symptom", because, overrules=False
+        )
     if readable.startswith("iJIT_"):
         because = "MKL 2024.1 and later lack this function, which conda's torch calls"
         return Conclusion(

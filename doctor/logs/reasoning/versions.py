@@ -15,6 +15,9 @@ ABOUT_THE_GPU = re.compile(r"cuda|gpu|nvidia|nvml|cublas|cudnn|nccl|nvrtc|ptx|sm
 _COMPLAINT = re.compile(r"error|fail|cannot|can't|unable|not |no |false|错误|失败|fehler|erreur|ошибка", re.I)
 
 
+_NEWEST_GPUS = 100
+
+
 class Conflict(NamedTuple):
     """Versions that cannot work together, whatever the log's error is."""
 
@@ -60,3 +63,8 @@ def conclusions(log: Structure) -> Iterator[Conclusion]:
             each.because,
             overrules=False,
         )
+    sm = log.setting.sm
+    if sm and complaint and (sm.value >= _NEWEST_GPUS or cuda.sm_range(sm.value)[1]):
+        because = f"the GPU is sm_{sm.value}, which many builds leave out"
+        causes = ("gpu-arch-not-in-build", "gpu-lacks-feature")
+        yield Conclusion(complaint, causes, "guess", because, overrules=False)

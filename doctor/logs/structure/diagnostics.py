@@ -65,7 +65,8 @@ def _diagnostic(line: Line) -> Diagnostic | None:
         return Diagnostic(line, match[1], int(match[2]), "")
     if match := _PLACE.search(line.text):
         path, message = line.text[: match.start()].strip(), line.text[match.end() :].strip()
-        if _SOURCE_FILE.search(path):
+        # OpenCV words its run-time errors like a compiler's.
+        if _SOURCE_FILE.search(path) and not message.startswith("(-"):
             by_nvcc = bool(match[1]) and not re.search(r"C\d{4}", match[0])
             return Diagnostic(line, path, int(match[1] or match[2]), message, *_unknown(message), by_nvcc)
     if (match := _WITHOUT_A_PLACE.search(line.text)) and _OF_A_COMPILER.search(line.text, match.end()):

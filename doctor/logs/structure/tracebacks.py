@@ -11,10 +11,13 @@ _FRAMES = (
     re.compile(r"^ *+(?:File )?(\S{1,400}\.pyx?):(\d{1,9})(?:[,:] in ([\w.<>]+)|$)"),
     re.compile(r"^ *+(\S{1,400}\.pyx?)() in ([\w.<>]+)"),
 )
-_RAISED = re.compile(r"(?<![\w.])([A-Za-z_][\w.]{5,150}+)(?:(?<=Error)|(?<=Exception)|(?<=Failed))(?::|$)")
+_RAISED = re.compile(
+    r"(?<![\w.])([A-Za-z_][\w.]{5,150}+)(?:(?<=Error)|(?<=Exception)|(?<=Failed)|(?<=StopIteration))(?::|$)"
+)
 # Programs also print an exception's message without its type.
 _BARE = re.compile(
-    r"(?=No module named |cannot import name |DLL load failed|module '[\w.]+' has no attribute)"
+    r"(?=No module named |cannot import name |DLL load failed|module '[\w.]+' has no attribute|"
+    r"name '?\w+' is not defined)"
 )
 _SOURCE = re.compile(r"\b(?:raise|except|class|import) $|^ *+(?:except|raise) ")
 _ENDS_A_MESSAGE = re.compile(r"Traceback \(most|During handling of|The above exception")
