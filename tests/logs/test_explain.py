@@ -90,8 +90,8 @@ def test_a_failure_whose_causes_are_all_ruled_out_still_fails():
 def test_text_from_a_file_and_from_the_argument(tmp_path):
     (tmp_path / "my job.log").write_bytes(b"ok\n\x07" + NO_DEVICE)
     result = gpudoctor("explain", tmp_path / "my job.log", "--no-probe")
-    assert "FAILED at line 2" in result.out and "\x07" not in result.out
-    assert gpudoctor("explain", NO_DEVICE.decode(), "--no-probe").code == 1
+    assert "line 2 points to" in result.out and "to tell, run:" in result.out and "\x07" not in result.out
+    assert "FAILED at line 1" in gpudoctor("explain", "invalid device ordinal", "--no-probe").out
     unknown = gpudoctor("explain", stdin=b"all is well")
     assert unknown.code == 0 and "NOT RECOGNISED" in unknown.out
 

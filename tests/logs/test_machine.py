@@ -6,7 +6,7 @@ import pytest
 
 from support.cli import environment, gpudoctor
 from support.driver import fake_driver_folder
-from support.elves import executable, library, rpath, runpath
+from support.elves import executable, library, rpath
 from support.tools import tool
 from support.wheels import first_on_path, function, machine
 
@@ -36,12 +36,6 @@ def explained(venv, code, env=None):
     return explain(venv, output_of(venv.python, "-c", code, env=env), env=env)
 
 
-def add_extension(venv, name, source):
-    cudart = library(venv.site / name / "libcudart.so.12", function("cudaMalloc"))
-    library(venv.site / name / "libops.so", "", cudart, runpath("$ORIGIN"))
-    venv.add_package(name, source)
-
-
 @pytest.mark.parametrize(
     ("env", "cause"),
     [
@@ -68,8 +62,8 @@ def test_a_crash_is_explained_by_a_library_that_is_cut_short(empty, tmp_path):
 
 
 def test_the_package_in_the_traceback_answers_and_another_does_not(empty):
-    add_extension(empty, "acme", "raise RuntimeError('der Start ist fehlgeschlagen')\nimport absent")
-    add_extension(empty, "sound", "def run():\n    raise RuntimeError('the GPU is sad')")
+    empty.add_extension("acme", "raise RuntimeError('der Start ist fehlgeschlagen')\nimport absent")
+    empty.add_extension("sound", "def run():\n    raise RuntimeError('the GPU is sad')")
     result = explained(empty, "import acme")
     assert first_of(result) == ("package-dependency-missing", "confirmed", 1)
     assert "acme 1.0" in result.json["findings"][0]["summary"]
@@ -77,7 +71,7 @@ def test_the_package_in_the_traceback_answers_and_another_does_not(empty):
 
 
 def test_a_package_outside_site_packages_is_known_by_the_import_path(empty, tmp_path):
-    add_extension(empty, "acme", "raise RuntimeError('no')\nimport absent")
+    empty.add_extension("acme", "raise RuntimeError('no')\nimport absent")
     (moved := tmp_path / "my site").mkdir()
     for each in list(empty.site.glob("acme*")):
         each.rename(moved / each.name)
@@ -141,7 +135,7 @@ def test_the_checks_run_on_the_line_that_the_compiler_names(empty, tmp_path, fla
 
 
 def test_a_snapshot_answers_too(empty, tmp_path):
-    add_extension(empty, "acme", "raise RuntimeError('no')\nimport absent")
+    empty.add_extension("acme", "raise RuntimeError('no')\nimport absent")
     log = output_of(empty.python, "-c", "import acme")
     gpudoctor("snapshot", "-o", tmp_path / "s.json", "--python", empty.python, env=machine())
     result = gpudoctor("explain", "-", "--format", "json", "--from", tmp_path / "s.json", stdin=log)

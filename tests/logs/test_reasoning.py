@@ -157,6 +157,11 @@ def test_what_the_log_shows_to_be_right_is_not_blamed():
     assert "container-started-without-gpu" not in causes("C:\\a.py\nNo CUDA GPUs are available")
 
 
+def test_a_library_whose_number_is_its_own_is_not_given_a_cuda():
+    for name in ("libnvToolsExt.so.1", "libnccl.so.2", "libnvshmem_host.so.3"):
+        assert not diagnose(f"torch 2.5.1+cu124\nOSError: {name}{ABSENT}").exit_code
+
+
 def telling(log):
     return next(each.text for each in diagnose(log).findings[0].evidence if each.label == "to tell")
 

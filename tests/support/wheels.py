@@ -111,6 +111,12 @@ class Venv:
         self.register(name, version, module, requires=requires)
         self.write(f"{module}-{version}.dist-info/INSTALLER", "pip\n")
 
+    def add_extension(self, name, source):
+        """A GPU package of this source, whose library loads."""
+        cudart = library(self.site / name / "libcudart.so.12", function("cudaMalloc"))
+        library(self.site / name / "libops.so", "", cudart, runpath("$ORIGIN"))
+        self.add_package(name, source)
+
     def add_real(self, name):
         """Unpacks one of the wheels of tests/tools/gpu-wheels.download, which are for Python 3.11."""
         if sys.version_info[:2] != (3, 11):

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from gpudoctor.core.settings import FRAMEWORKS
 from gpudoctor.logs.catalog import Kind
-from gpudoctor.logs.excerpts import Line
 from gpudoctor.logs.reasoning.conclusion import Conclusion
 from gpudoctor.logs.reasoning.versions import ABOUT_THE_GPU
 from gpudoctor.logs.structure import Structure, setting
@@ -24,18 +23,15 @@ _NO_ATTRIBUTE = re.compile(r"module ['\"]([\w.]{1,200})['\"] has no attribute ['
 _NO_VARIABLE = re.compile(r"name '?(\w{1,200})'? is not defined")
 _NO_DLL = re.compile(r"DLL load failed while importing (\w{1,200})")
 _OTHER_API = re.compile(
-    r"already (?:defined|registered)|unexpected keyword argument|(?:object|"
-    r"class) ['\"\w. ]{0,80}has no attribute|required (?:positional|"
-    r"keyword-only) arg|"
-    r"positional arguments? but|values to unpack|incompatible function arguments|"
-    r"must be called with a dataclass"
+    r"(?:object|class) ['\"\w. ]{0,80}has no attribute|required (?:positional|keyword-only) arg|"
+    r"unexpected keyword argument|positional arguments? but|incompatible function arguments|"
+    r"values to unpack|already (?:defined|registered)|must be called with a dataclass"
 )
 _ASKS_FOR_A_VERSION = re.compile(
     r"(?:requires?|needs?|install|upgrade|expected|only supports?|must be)\b[^\n]{0,80}?"
     r"(?:[<>=]=? ?v?\d+\.\d|version (?:of )?\d+\.\d|\d\.\d+(?:\.\d+)?\+? or (?:higher|later|newer|above))|"
     r"(?:was|been) (?:removed|deprecated|renamed|moved) (?:in|from|to)|no longer (?:supported|available)|"
-    r"(?:upgrade|update|downgrade) (?:to |your |the )?[`'\"]?(?:torch|"
-    r"transformers|numpy)|"
+    r"(?:upgrade|update|downgrade) (?:to |your |the )?[`'\"]?(?:torch|transformers|numpy)|"
     r"incompatible (?:with the installed|version)|version (?:mismatch|conflict)|is (?:too old|out of date)",
     re.I,
 )
@@ -45,9 +41,8 @@ _ASKS_FOR_A_PACKAGE = re.compile(
 )
 _OF_THE_MACHINE = re.compile(r"capability|OpenGL|driver|\bCUDA\b|cuDNN|nvcc|\bGPU|\bgcc|g\+\+|\bsm_?\d", re.I)
 _COMPILED = re.compile(
-    r"(?:^|\.)(?:_C|_C_\w+|_?ext|_?backend|csrc|\w+_(?:cuda|CUDA|gpu|ext|C|cpp)|\w+_kernels?|_?(?:cuda|"
-    r"CUDA)_?\w*ext\w*|"
-    r"MultiScaleDeformableAttention|\w*cuda\w*_ops?)$"
+    r"(?:^|\.)(?:_C|_C_\w+|_?ext|_?backend|csrc|\w+_(?:cuda|CUDA|gpu|ext|C|cpp)|\w+_kernels?|"
+    r"_?(?:cuda|CUDA)_?\w*ext\w*|MultiScaleDeformableAttention|\w*cuda\w*_ops?)$"
 )
 _GPU_PART = re.compile(r"Gpu|GPU|(?:^|_)gpus?(?:_|$)|^cuda(?:_|$)")
 _BUILD_TOOLS = {
@@ -56,22 +51,15 @@ _BUILD_TOOLS = {
     "hatchling", "cpuinfo", "mesonpy",
 }  # fmt: skip
 _SHARED = {
-    "numpy",
-    "transformers",
-    "diffusers",
-    "accelerate",
-    "peft",
+    "numpy", "scipy", "ml_dtypes", "keras", "transformers", "diffusers", "accelerate", "peft",
     "huggingface_hub",
-    "keras",
-    "ml_dtypes",
-    "scipy",
-}
+}  # fmt: skip
 _OWN_READERS = ("onnxruntime", "_pywrap", "libpaddle")
 
 
 def _is_gpu_software(module: str) -> bool:
     return bool(
-        setting.marked("software", [Line(0, 0, f"/{module}/")])
+        setting.software_of(module)
         or re.search(r"cuda|nvidia|nvml|rasteriz|_knn|_attn|gptq|awq|exllama|_ssm|conv1d|nvdiff", module)
     )
 
@@ -127,7 +115,7 @@ def _no_name(log: Structure, raised: Raised, module: str, name: str) -> Conclusi
     names = {"other": top} if top else {}
     because = f"the installed {top} has no {name}" if top else ""
     causes = (_CONFLICT, "user-code-bug")
-    if "(unknown location)" in raised.message or name == "__version__":
+    if "(unknown location)" in raised.message:
         damaged = "framework-damaged" if top in FRAMEWORKS else "package-damaged"
         causes, because = (damaged, "framework-shadowed"), f"what is imported as {top} is an empty folder"
     return Conclusion(

@@ -47,10 +47,9 @@ def majors_of(name: str) -> list[int]:
     library, series = library_of(name), series_of(name)
     suffixes = table("cuda")["soname"].get(library, {})
     majors = [int(major) for major, suffix in suffixes.items() if parse_version(suffix)[0] == series]
-    is_by_major = library.startswith("npp") or (suffixes.get("12") == "12" and library != "cusparse")
-    return majors or (
-        [series] if series and (is_by_major or series < min(cuda.MAJORS) - 1) and library != "nccl" else []
-    )
+    # Before the table's first version, and in NPP, the number is CUDA's own.
+    is_by_major = library.startswith("npp") or (suffixes and series < min(cuda.MAJORS))
+    return majors or ([series] if series and is_by_major else [])
 
 
 def _cudnn(log: Structure, missing: Unloaded, is_torch: bool) -> Conclusion:
@@ -75,7 +74,7 @@ def _of_cuda(log: Structure, missing: Unloaded, is_torch: bool) -> Conclusion:
         names["needed_cuda"] = str(majors[0])
         if majors[0] in cuda.MAJORS and (wheel := cuda.wheel(library, majors[0])):
             names["wheel"] = wheel
-    if here and majors and 0 not in majors:
+    if here and majors:
         said = f"line {here.at.number} shows CUDA {here.value[0]}"
         if here.value[0] not in majors:
             because = f"{missing.name} is of CUDA {majors[-1]}, and {said}"
@@ -93,12 +92,10 @@ def _of_cuda(log: Structure, missing: Unloaded, is_torch: bool) -> Conclusion:
         causes = (ABSENT, IN_TOOLKIT, MAJOR, IN_WHEELS)
     elif library == "nvJitLink":
         causes = (IN_WHEELS, MAJOR, "nvjitlink-mismatch")
-    elif (len(majors) != 1 and (library == "curand" or not majors)) or "builtins" in missing.name:
-        causes = (
-            (IN_WHEELS, ABSENT, IN_TOOLKIT, MAJOR)
-            if library in ("curand", "nvrtc")
-            else (ABSENT, IN_TOOLKIT, IN_WHEELS, MAJOR)
-        )
+    elif library == "curand" or "builtins" in missing.name or (library == "nvrtc" and not majors):
+        causes = (IN_WHEELS, ABSENT, IN_TOOLKIT, MAJOR)
+    elif not majors:
+        causes = (ABSENT, IN_TOOLKIT, IN_WHEELS, MAJOR)
     return Conclusion(missing.at, causes, names=names)
 
 

@@ -69,9 +69,8 @@ class Structure:
         modules = [*filter(None, map(tracebacks.module_of, users)), *(raised.modules[:1] if raised else ())]
         if not any(map(tracebacks.module_of, users)) and (named := setting.marked("software", own)):
             return next(iter(named))
-        for module in modules[:1]:
-            known = setting.marked("software", [Line(0, 0, f"/{module}/")])
-            return next(iter(known), module.replace("_", "-"))
+        if modules:
+            return setting.software_of(modules[0]) or modules[0].replace("_", "-")
         return self.being_built or next(iter(self.software), "")
 
     def versions(self) -> dict[str, str]:

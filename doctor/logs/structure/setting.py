@@ -110,6 +110,11 @@ def marked(kind: str, lines: Sequence[Line]) -> dict[str, Line]:
     return {name: lines[text.count("\n", 0, match.start())] for name, match in matches.items() if match}
 
 
+def software_of(module: str) -> str:
+    """The known GPU package that a module belongs to, or nothing."""
+    return next((name for name, pattern in marks("software").items() if pattern.search(module.lower())), "")
+
+
 def _gpu(lines: Sequence[Line]) -> Seen[int] | None:
     said = _find(lines, _SM, lambda text: int(re.sub(r"\D", "", text)))
     if said and str(said.value) in table("cuda")["sm"]:

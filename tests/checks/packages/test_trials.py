@@ -2,15 +2,6 @@
 
 import pytest
 
-from support.elves import library, runpath
-from support.wheels import function
-
-
-def add(venv, name, source):
-    cudart = library(venv.site / name / "libcudart.so.12", function("cudaMalloc"))
-    library(venv.site / name / "libops.so", "", cudart, runpath("$ORIGIN"))
-    venv.add_package(name, source)
-
 
 @pytest.mark.parametrize(
     ("source", "cause"),
@@ -26,8 +17,8 @@ def add(venv, name, source):
 )
 @pytest.mark.slow
 def test_a_failed_trial_is_explained(empty, source, cause):
-    add(empty, "acme", source)
-    add(empty, "sound", "")
+    empty.add_extension("acme", source)
+    empty.add_extension("sound", "")
     assert empty.check().ids() == []
     result = empty.check("--deep")
     root, effect = result.json["findings"]
@@ -38,7 +29,7 @@ def test_a_failed_trial_is_explained(empty, source, cause):
 
 @pytest.mark.slow
 def test_a_failure_with_no_known_cause_stands_alone(empty):
-    add(empty, "acme", "raise RuntimeError('a surprise')")
+    empty.add_extension("acme", "raise RuntimeError('a surprise')")
     result = empty.check("--deep")
     assert result.ids("fail") == ["framework-trial-failed"] and "a surprise" in result.out
 
@@ -49,7 +40,7 @@ def test_no_more_than_six_run_at_once(empty, tmp_path):
     source = f"import time\nlog = open({str(log)!r}, 'a', 1)\n"
     source += "print('+', file=log); time.sleep(0.2); print('-', file=log)"
     for number in range(9):
-        add(empty, f"acme{number}", source)
+        empty.add_extension(f"acme{number}", source)
     assert empty.check("--deep").code == 0
     marks = log.read_text().split()
     assert marks.count("+") == 9
@@ -68,7 +59,7 @@ def test_what_fails_with_torch_is_shown_under_torchs_cause(venv):
     (venv.wheel("nccl") / "libnccl.so.2").unlink()
     venv.add_package("triton", version="3.6.0")
     venv.register("torch", "2.5.1", "torch", requires=["triton"])
-    add(venv, "acme", "import torch")
+    venv.add_extension("acme", "import torch")
     venv.register("acme", "1.0", "acme", requires=["torch"])
     found = venv.check("--deep").json["findings"]
     assert [each["id"] for each in found if not each.get("caused_by")] == ["library-missing"]
