@@ -38,6 +38,11 @@ class Hit(NamedTuple):
     because: str = ""
     names: Mapping[str, str] = {}
 
+    @property
+    def is_concluded(self) -> bool:
+        """Whether it comes from the structure, and not from a phrase."""
+        return not self.following
+
 
 class Log(NamedTuple):
     """`hits` are in the log's order."""

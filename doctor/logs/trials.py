@@ -36,7 +36,9 @@ def _causes(trial: Trial, environment: Environment) -> tuple[Cause, ...]:
     known, text = catalog.load(), f"{trial.log}\n{trial.error}"
     found: dict[bool, list[str]] = {True: [], False: []}
     for message in rank(scan(io.BytesIO(text.encode(errors="replace")), known)):
-        if (kind := message.hit.signature.kind) not in ("warning", "harmless"):
+        kind = message.hit.signature.kind
+        # What the structure only suggests of a user's exception, the table above says better of a trial's.
+        if kind == "error" or (kind not in ("warning", "harmless") and not message.hit.is_concluded):
             found[kind == "error"] += (each.id for each in message.candidates)
     is_own = f"module '{trial.framework}' has no" in trial.error
     by_exception = [
