@@ -28,12 +28,22 @@ from gpudoctor.report.terminal import Terminal
 @click.option("--apply", is_flag=True, help="Make the safe edits to the files under PATH: all or none.")
 @click.option("--unsafe", is_flag=True, help="Include edits that change what the program does.")
 @click.option("--undo", is_flag=True, help="Restore the files that the last --apply changed.")
+@click.option(
+    "--diff", is_flag=True, help="Print the whole diff, however long. Default: a summary past 200 lines."
+)
 @options.shell_option
 @options.diagnosis_options
 @options.deep_option
 @options.format_option
 def command(
-    out: Path | None, apply: bool, unsafe: bool, undo: bool, shell: Shell, format: str, **flags: Any
+    out: Path | None,
+    apply: bool,
+    unsafe: bool,
+    undo: bool,
+    diff: bool,
+    shell: Shell,
+    format: str,
+    **flags: Any,
 ) -> None:
     """Show the fixes for this machine and, given PATH, that project.
 
@@ -64,5 +74,5 @@ def command(
     if format == "json":
         print(to_json(report))
     else:
-        print(fixing.render(report, Terminal.of(), options.arguments_to_repeat(flags)))
+        print(fixing.render(report, Terminal.of(), options.arguments_to_repeat(flags), whole=diff))
     sys.exit(exit_code(errors=report.errors))

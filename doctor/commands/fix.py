@@ -55,6 +55,8 @@ class FixReport(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     errors: tuple[CheckResult, ...] = ()
     """Checks that broke, whose fixes are therefore missing."""
+    remaining: tuple[Finding, ...] = ()
+    """The failures found after `apply`. For `show`, those that no edit in `diff` is for."""
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -86,6 +88,14 @@ def _taken(root: Path, choices: Sequence[Choice]) -> list[Change]:
     return changes_of(root, [each.fix for each in choices if each.verdict == "taken"])
 
 
+def _failures(findings: Sequence[Finding], choices: Sequence[Choice] = ()) -> tuple[Finding, ...]:
+    """Those that no taken edit is for, directly or through their cause."""
+    edited = {each.finding for each in choices if each.verdict == "taken"}
+    left = [each for each in findings if each.status == "fail" and each not in edited]
+    roots = {each.id for each in left if each.caused_by is None}
+    return tuple(each for each in left if each.caused_by in (None, *roots))
+
+
 def _patch_and_copies(root: Path, changes: Sequence[Change], diff: bytes) -> dict[str, output.File]:
     """Each copy has its original's mode, and the patch is as private as the most private of them."""
     files, patch_mode = {}, _PLAIN_MODE
@@ -111,6 +121,7 @@ def _fix_machine(settings: Settings, stored: Readings | None, request: Request) 
         written=tuple(output.write_folder(request.out, files, None)) if request.out else (),
         findings=report.findings,
         errors=errors_among(report.checks),
+        remaining=_failures(report.findings),
     )
 
 
@@ -132,8 +143,11 @@ def fix(settings: Settings, stored: Readings | None, request: Request) -> FixRep
                 report.findings, readings, request.shell
             )
             written = output.write_folder(request.out, files, root)
+        remaining = _failures(report.findings, choices)
         if request.apply:
             applier.apply(root, changes)
+        if request.apply and changes:  # The project is read again, and the machine is not.
+            remaining = _failures(examination.examine(settings, readings)[0].findings)
     return FixReport(
         action="apply" if request.apply else "show",
         root=str(root),
@@ -145,6 +159,7 @@ def fix(settings: Settings, stored: Readings | None, request: Request) -> FixRep
         interrupted=("settled" if request.apply else "found") if unfinished else None,
         findings=report.findings,
         errors=errors_among(report.checks),
+        remaining=remaining,
     )
 
 

@@ -118,3 +118,24 @@ def test_a_copy_is_no_more_public_than_its_original(root, tmp_path):
     fix(root, *FLAGS, "--out", tmp_path / "out")
     for name in ("patched/Makefile", "fix.patch"):
         assert not (tmp_path / "out" / name).stat().st_mode & 0o077
+
+
+def test_it_ends_with_what_is_left(tmp_path):
+    write(tmp_path, {"a.cu": "void f() { cudaThreadExit(); }\nvoid g() { cusparseScsrmv(h); __any(x); }\n"})
+    write(tmp_path, {"b.cu": "\n\nvoid h() { __all(x); }\n"})
+    flags = (tmp_path, "--for", "project", "--cuda", "13.0")
+    assert fix(*flags).out.endswith("2 failures would remain:\n  cuda-api-removed  a.cu:2 and b.cu:3\n")
+    assert fix(*flags, "--apply", "--unsafe").out.endswith("1 failure remains:\n  cuda-api-removed  a.cu:2\n")
+    (left,) = fix(*flags, "--format", "json").json["remaining"]
+    assert left["summary"] == "cusparseScsrmv was removed in CUDA 11.0"
+
+
+def test_a_long_diff_is_summed_up_by_kind(tmp_path):
+    write(tmp_path, {f"{number}.cu": "void f() { cudaThreadExit(); }\n" for number in range(100)})
+    flags = (tmp_path, "--for", "project", "--cuda", "13.0")
+    short = fix(*flags).out
+    assert (
+        short.count("\n") < 12 and "100 edits in 100 files" in short and "100  Use cudaDeviceReset" in short
+    )
+    assert fix(*flags, "--diff").out.count("+void f() { cudaDeviceReset(); }") == 100
+    assert fix(*flags, "--apply").out.endswith("No failure remains.\n")
