@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from gpudoctor.core.declare import check, summary
 from gpudoctor.core.findings import Finding, Location, note
 from gpudoctor.core.wording import plural
+from gpudoctor.facts.ports import Ports
 from gpudoctor.facts.project import Project
 
 
 @check("project-file-skipped", topic="project", scope=("run", "build", "project"))
-def project_file_skipped(project: Project) -> Iterator[Finding]:
+def project_file_skipped(project: Project, ports: Ports | None) -> Iterator[Finding]:
     """A file of the project was not scanned, so problems in it are not found.
 
     Files are skipped if they are binary, larger than 8 MiB, unreadable, links to outside the project,
     or have a syntax error. To leave one out without a note, name it in `.gitignore` or in the
     `exclude` setting.
     """
-    for each in project.skipped:
+    for each in dict.fromkeys((*project.skipped, *(ports.skipped if ports else ()))):
         yield note(f"Not scanned: {each.reason}", location=Location(each.path, 1))
 
 

@@ -3,9 +3,13 @@
 import posixpath
 from collections.abc import Iterator
 
+from gpudoctor.checks.project.sites import severity
 from gpudoctor.core.declare import check
-from gpudoctor.core.findings import Finding, Fix, note
+from gpudoctor.core.findings import EnvChange, Finding, Fix, finding, note
+from gpudoctor.data import build_plan as plan
 from gpudoctor.facts.build_context import BuildContext
+from gpudoctor.facts.project import Project
+from gpudoctor.facts.sites import GpuTest
 
 
 @check("build-isolation-hides-torch", topic="project", scope=("build", "project"))
@@ -23,4 +27,30 @@ def build_isolation_hides_torch(context: BuildContext) -> Iterator[Finding]:
             "setup.py imports torch, which pip's isolated build does not have",
             fixes=[Fix("Install torch first, and then this project with pip install --no-build-isolation")],
             location=place,
+        )
+
+
+@check("setup-needs-visible-gpu", topic="project", scope=("build",), variables=["FORCE_CUDA"])
+def setup_needs_visible_gpu(project: Project, context: BuildContext) -> Iterator[Finding]:
+    """setup.py builds its CUDA sources only where it sees a GPU, and here it sees none.
+
+    Under `docker build` or on a login node, `torch.cuda.is_available()` is false. The script then stops, or
+    silently builds an extension that fails later with "Not compiled with GPU support". Building needs only
+    the toolkit, so the fix also accepts a torch that was built for CUDA.
+    """
+    plan.machine(context)
+    for test in project.all(GpuTest) if not context.sees_gpu else ():
+        if test.forced_by and context.environment.variables.get(test.forced_by) == "1":
+            continue
+        edits = (test.at.replaced(f"({test.at.text} or torch.version.cuda is not None)"),)
+        forced = (EnvChange("set", test.forced_by, "1"),) if test.forced_by == "FORCE_CUDA" else ()
+        yield finding(
+            severity(project, test.at.path),
+            "setup.py builds its CUDA sources only if it sees a GPU, and none is visible",
+            evidence=[("tests", test.at.text)],
+            fixes=[
+                *plan.env_fix(f"Set {test.forced_by} to 1", forced),
+                Fix("Build them whenever torch is built for CUDA", "unsafe", edits=edits),
+            ],
+            location=test.at.location,
         )

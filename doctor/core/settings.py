@@ -43,6 +43,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     """The environment variables that plugins' checks ask for."""
     records: tuple[str, ...] = ()
     """The files in which plugins describe GPU packages."""
+    rewrites: tuple[str, ...] = ()
+    """The files in which plugins add rewrites."""
     set_aside: tuple[str, ...] = ()
     """What the settings file asks for, and this run does not judge."""
 

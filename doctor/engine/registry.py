@@ -41,6 +41,7 @@ class Registry:
     summaries: dict[str, Summary] = field(default_factory=dict)
     modules: list[ModuleType] = field(default_factory=list)
     records: list[str] = field(default_factory=list)
+    rewrites: list[str] = field(default_factory=list)
     broken: dict[str, str] = field(default_factory=dict)
 
     def add(self, item: object) -> None:
@@ -71,23 +72,33 @@ class Registry:
             if not child.name.startswith("_"):
                 self.add_module(f"{name}.{child.name}")
 
-    def add_records(self) -> None:
-        """Takes the `packages/*.toml` beside each plugin's modules. A bad file is recorded in `broken`."""
+    def add_tables(self) -> None:
+        """Takes the TOML files in each plugin's `packages` and `rewrites`. A bad one goes in `broken`."""
         plugins = (each for each in self.modules if not each.__name__.startswith("gpudoctor."))
         for folder in dict.fromkeys(Path(each.__file__).parent for each in plugins if each.__file__):
-            for file in sorted(folder.glob("packages/*.toml")):
-                from gpudoctor.data import package_records
+            from gpudoctor.data import package_records, rewrites
 
-                try:
-                    package_records.read(file)
-                    self.records.append(str(file))
-                except (OSError, ValueError, RecursionError) as error:
-                    self.broken[str(file)] = f"could not be loaded: {error}"
+            kinds = (
+                ("packages", package_records.read, self.records),
+                ("rewrites", rewrites.read, self.rewrites),
+            )
+            for name, read, files in kinds:
+                for file in sorted(folder.glob(f"{name}/*.toml")):
+                    try:
+                        read(file)
+                        files.append(str(file))
+                    except (OSError, ValueError, RecursionError) as error:
+                        self.broken[str(file)] = f"could not be loaded: {error}"
 
     def completed(self, settings: Settings) -> Settings:
         """The settings, with what the checks and plugins ask of the probes."""
         names = {name for check in self.checks.values() for name in check.variables}
-        return replace(settings, variables=tuple(sorted(names)), records=tuple(self.records))
+        return replace(
+            settings,
+            variables=tuple(sorted(names)),
+            records=tuple(self.records),
+            rewrites=tuple(self.rewrites),
+        )
 
     def ordered(self) -> list[Check]:
         rank = {topic: index for index, topic in enumerate(TOPICS)}
@@ -117,7 +128,7 @@ def load() -> Registry:
     modules = {entry.module for entry in entry_points(group=GROUP)}
     for name in sorted(modules, key=lambda name: (not name.startswith("gpudoctor."), name)):
         registry.add_module(name)
-    registry.add_records()
+    registry.add_tables()
     if not registry.checks and not registry.broken:
         raise InputError("gpudoctor is not installed, so it finds no checks; run: pip install .")
     return registry

@@ -97,16 +97,14 @@ class BuildOption(Site, frozen=True):
     is_on: bool
 
 
-class ApiUse(Guarded, frozen=True):
-    """A use of `name`, a key of the table of removed APIs."""
+class GpuTest(Site, frozen=True):
+    """A setup.py builds its CUDA sources only if it sees a GPU, or if the variable `forced_by` is 1."""
 
-    name: str
+    forced_by: str = ""
 
 
-class ApiShim(Site, frozen=True):
-    """The project defines a removed name itself."""
-
-    name: str
+class FfiImport(Site, frozen=True):
+    """A script builds an extension with torch.utils.ffi."""
 
 
 class Include(Guarded, frozen=True):
@@ -120,7 +118,7 @@ class ToolkitIncludeFlag(Site, frozen=True):
 
 
 class CxxStandard(Guarded, frozen=True):
-    """The two characters of a standard before C++17 that CUDA sources, or a torch extension, get."""
+    """The two characters of a standard before C++20 that CUDA sources, or a torch extension, get."""
 
     for_torch: bool = False
 

@@ -193,6 +193,12 @@ def _guards(source: Source) -> _Guards:
     return _Guards(source)
 
 
+def blocks_at(source: Source, offset: int) -> Blocks:
+    """The conditional blocks that are open at a place."""
+    offsets, states = _guards(source)._blocks
+    return states[bisect_right(offsets, offset) - 1]
+
+
 def _inline(source: Source, offset: int) -> Iterator[Guard]:
     """A test earlier in the same statement: a recipe's `if`, make's `$(if`, a generator expression."""
     start = max(statement_at(source, offset).start, offset - conditions.MAX_LENGTH)

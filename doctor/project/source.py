@@ -109,6 +109,8 @@ class Source:
     @cached_property
     def _root(self) -> "Node":
         grammar, text = _GRAMMARS[self.language], self.content
+        if grammar == "cpp" and self.name.endswith((".cu", ".cuh")):
+            grammar = "cuda"
         if grammar == "yaml":  # It takes only UTF-8, where a comment may be in any encoding.
             start = len(BOM) if text.startswith(BOM) else 0
             text = text[:start] + text[start:].translate(_ASCII)
@@ -122,7 +124,7 @@ class Source:
 
     @property
     def tree(self) -> "Node":
-        """The root of the syntax tree: of Python 2 or 3, C++, shell, or YAML (JSON too)."""
+        """The root of the syntax tree: of Python 2 or 3, C++, CUDA, shell, or YAML (JSON too)."""
         if not self._is_valid:
             raise Unparsable("it has a syntax error")
         return self._root

@@ -16,6 +16,7 @@ from gpudoctor.engine.judge import link
 from gpudoctor.testing import run_check
 from support.cli import environment, gpudoctor
 from support.driver import fake_driver
+from support.edits import write
 from support.snapshots import REAL
 from support.tools import ROOT
 
@@ -283,3 +284,33 @@ def test_every_type_in_a_public_signature_is_public():
         ):
             ours.add(hint)
     assert api.Edit in ours and ours <= public
+
+
+REWRITE = """
+[[rewrite]]
+id = "library-api-removed"
+library = "Imaging"
+names = { imgOpen = "imgOpenFile" }
+headers = ["imaging.h"]
+match = "$name($path)"
+replace = "$new($path, 0)"
+example = "void f() { $name(0); }"
+"""
+
+
+def test_a_plugin_adds_a_rewrite(tmp_path):
+    files = {"rewrites/imaging.toml": REWRITE, "include/imaging.h": "void imgOpenFile(char *, int);\n"}
+    write(tmp_path, files | {"project/a.cpp": "void f() { imgOpen(name(1, 2)); }\n"})
+    env = plugin(tmp_path, "") | {"CPATH": tmp_path / "include"}
+    flags = (tmp_path / "project", "--select", "library-api-removed")
+    (found,) = gpudoctor("check", *flags, "--format", "json", env=env).json["findings"]
+    assert (found["id"], found["summary"]) == (
+        "library-api-removed",
+        "imgOpen is not in the installed Imaging",
+    )
+    gpudoctor("fix", *flags, "--apply", env=env)
+    assert (tmp_path / "project/a.cpp").read_text() == "void f() { imgOpenFile(name(1, 2), 0); }\n"
+
+    write(tmp_path, {"rewrites/imaging.toml": REWRITE.replace("$path, 0", "$other")})
+    broken = gpudoctor("check", *flags, env=env)
+    assert broken.code == 3 and "$other is not in `match`" in " ".join(broken.out.split())

@@ -9,8 +9,8 @@ from gpudoctor.project.scanners import scanner
 from gpudoctor.project.source import Source
 from gpudoctor.project.statements import Statement, is_prose, refers_to, runs_elsewhere, statement_at
 
-_OLD_STANDARD = re.compile(rb"-std[= ](?:c|gnu)\+\+(98|03|0x|11|1y|14)\b")
-_CMAKE_STANDARD = re.compile(rb"(?:CMAKE_|\s)(CUDA|CXX)_STANDARD\s+\"?(98|03|11|14)\b")
+_OLD_STANDARD = re.compile(rb"-std[= ](?:c|gnu)\+\+(98|03|0x|11|1y|14|1z|17)\b")
+_CMAKE_STANDARD = re.compile(rb"(?:CMAKE_|\s)(CUDA|CXX)_STANDARD\s+\"?(98|03|11|14|17)\b")
 _NVCC = re.compile(rb"(?i)nvcc|cuda_?(?:c|cxx)?_?flags|\bn?v?cu_?flags|\bnv_?flags|COMPILE_LANGUAGE:CUDA")
 _HOST_COMPILES = re.compile(rb"(?:\$[({](?:CXX|CPP|CC)[)}]|\b[gc]\+\+|\bg?cc|clang\+\+)\s")
 _TOOLKIT_INCLUDE = re.compile(
@@ -53,9 +53,10 @@ def standard_properties(source: Source) -> Iterator[CxxStandard]:
     inherits = b"CUDA_STANDARD" not in source.code and source.mentions(
         rb"(?i:project|enable_language)\s*\([^()]{0,999}?\bCUDA\b"
     )
+    for_torch = source.mentions(rb"(?i:find_package)\s*\(\s*Torch\b")
     for match in _CMAKE_STANDARD.finditer(source.code):
-        if (match[1] == b"CUDA" or inherits) and not source.mentions(rb"cuda_std_(?:17|2\d)"):
-            yield CxxStandard(source.span(*match.span(2)), guard_at(source, match.start(2)))
+        if for_torch or ((match[1] == b"CUDA" or inherits) and not source.mentions(rb"cuda_std_(?:17|2\d)")):
+            yield CxxStandard(source.span(*match.span(2)), guard_at(source, match.start(2)), for_torch)
 
 
 @scanner("make", "shell", triggers=[b"-I"])

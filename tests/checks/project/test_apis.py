@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from gpudoctor.data.removed_apis import removed_apis
+from gpudoctor.data import rewrites
 from support.edits import write
 from support.projects import assert_becomes, findings, fixed, places
 from support.tools import tool
 
-APIS = ["cuda-api-removed", "cudnn-api-removed", "torch-thc-headers-removed"]
+APIS = ["cuda-api-removed", "cudnn-api-removed", "torch-thc-headers-removed", "torch-api-removed"]
 CUDA_13 = (13, 0)
 SYNC = "void f() { cudaThreadSynchronize(); }\n"
 THRUST = {"a.cu": "#include <thrust/sort.h>\n"}
@@ -54,19 +54,19 @@ def test_sound_source_raises_nothing(tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    ("line", "id", "quiet_on"),
+    ("line", "id", "quiet_on", "grade"),
     [
-        ("int f(const cudaDeviceProp &p) { return p.clockRate; }", "cuda-api-removed", (12, 4)),
-        ("int x = at::cuda::getCurrentDeviceProperties()->computeMode;", "cuda-api-removed", (12, 4)),
-        ("texture<float, 2, cudaReadModeElementType> image;", "cuda-api-removed", (11, 8)),
-        ("int x = cuCtxCreate(&c, 0, d);", "cuda-api-removed", (12, 4)),
-        ("int x = cudnnGetConvolutionForwardAlgorithm(h);", "cudnn-api-removed", (10, 2)),
-        ("#include <THC/THC.h>", "torch-thc-headers-removed", None),
+        ("int f(const cudaDeviceProp &p) { return p.clockRate; }", "cuda-api-removed", (12, 4), "safe"),
+        ("int x = at::cuda::getCurrentDeviceProperties()->computeMode;", "cuda-api-removed", (12, 4), "safe"),
+        ("texture<float, 2, cudaReadModeElementType> image;", "cuda-api-removed", (11, 8), "unsafe"),
+        ("int x = cuCtxCreate(&c, 0, d);", "cuda-api-removed", (12, 4), "safe"),
+        ("int x = cudnnGetConvolutionForwardAlgorithm(h);", "cudnn-api-removed", (10, 2), "manual"),
+        ("#include <THC/THC.h>", "torch-thc-headers-removed", None, "safe"),
     ],
 )
-def test_the_rest_is_explained(tmp_path, line, id, quiet_on):
+def test_each_kind_is_found_at_its_line(tmp_path, line, id, quiet_on, grade):
     (found,) = findings(write(tmp_path, {"a.cu": f"\n{line}\n"}), APIS, cuda=CUDA_13)
-    assert (found.id, found.status, found.location.line, found.fixes[0].grade) == (id, "fail", 2, "manual")
+    assert (found.id, found.status, found.location.line, found.fixes[0].grade) == (id, "fail", 2, grade)
     assert quiet_on is None or findings(tmp_path, APIS, cuda=quiet_on) == []
 
 
@@ -86,14 +86,10 @@ def test_table_agrees_with_the_real_headers():
         }
 
     old, new = declared("cuda-12.4"), declared("cuda-13")
-    for name, row in removed_apis().items():
-        if (
-            row.library == "cuda"
-            and row.kind in ("name", "member", "header")
-            and not re.search("::|nvTools|sparse", name)
-        ):
-            assert name not in new and (name in old) == (row.since >= CUDA_13), name
-            assert row.rename in (None, *new), name
+    for row in rewrites.load():
+        is_plain = not (row.has or row.lacks) and row.since
+        if is_plain and {"cuda_runtime_api.h", "driver_types.h", "cuda_runtime.h"} & set(row.headers):
+            assert row.name not in new and (row.name in old) == (row.version >= CUDA_13), row.name
 
 
 @pytest.mark.parametrize(
