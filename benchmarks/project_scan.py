@@ -1,7 +1,8 @@
 """Times `gpudoctor check` on generated projects of 10,000 and 100,000 source files.
 
 The targets are 3 s and 200 MB for the first, and at most 12 times that time for the second.
-Run: python benchmarks/project_scan.py [FILES ...]
+Then times long build files of many shapes, whose cost must grow in proportion to their length.
+Run: python benchmarks/project_scan.py [FILES ... | --long]
 """
 
 import json
@@ -58,6 +59,45 @@ KINDS = [
     ("part{}.cmake", "", "add_library(a{n} a{n}.cu)\n", 20, "set(CMAKE_CUDA_ARCHITECTURES 35)\n"),
 ]
 
+LENGTHS = (450, 900, 1800)
+RULE = "a: a.cu\n\tnvcc $(ARCH) -c a.cu\n\tg++ a.o -o a $(LIBS)\n"
+# A file's name, its opening, a part that is repeated with a count in place of `#`, and its end.
+SHAPES = {
+    "ARCH +=": ("Makefile", "", "ARCH += -gencode arch=compute_35,code=sm_35\n", RULE),
+    "ARCH += valid": ("Makefile", "", "ARCH += -gencode arch=compute_80,code=sm_80\n", RULE),
+    "ARCH, continued": ("Makefile", "ARCH = ", "-gencode arch=compute_35,code=sm_35 \\\n", "\n" + RULE),
+    "ifeq blocks": ("Makefile", "", "ifeq ($(O#),1)\nO# = 1\nARCH += -arch=sm_35\nendif\n", RULE),
+    "variables": ("Makefile", "", "ARCH# = -arch=sm_35\nL# = -lcublas\n", RULE),
+    "-L and -l": ("Makefile", "LIBS = ", "-L/opt/a#/lib -lcuda ", "\n" + RULE),
+    "link rules": ("Makefile", "", "L# = -lcuda\na#: a.o\n\tg++ a.o -o a# $(L#)\n", RULE),
+    "folders": ("Makefile", "", "D# = -I/usr/local/cuda-8.0/include/a#\n", RULE),
+    "folders, one line": ("Makefile", "D = ", "-I/usr/local/cuda-8.0/include/a# ", "\n" + RULE),
+    "roots": ("Makefile", "", "CUDA# = /usr/local/cuda-8.0\nI# = -I$(CUDA#)/include\n", RULE),
+    "-std= and -I": ("Makefile", "", "F# = -std=c++11 -I$(CUDA)/include\nb#:\n\tnvcc $(F#)\n", RULE),
+    "-std=, one line": ("Makefile", "F = ", "-std=c++11 -I$(CUDA)/include -arch=sm_35 ", "\n" + RULE),
+    "compilers": ("Makefile", "", "C# = g++-4.8\nb#:\n\tnvcc -ccbin $(C#)\n", RULE),
+    "CMake lists": (
+        "CMakeLists.txt",
+        "",
+        "if(O#)\nlist(APPEND CMAKE_CUDA_ARCHITECTURES 35)\nendif()\nset(CUDA_ARCH# 35)\n",
+        "",
+    ),
+    "CMake links": (
+        "CMakeLists.txt",
+        "project(a CXX)\n",
+        "target_link_libraries(a# cuda -L/usr/local/cuda-8.0/lib64)\nset(F# -std=c++11)\n",
+        "",
+    ),
+    "CMake, one command": ("CMakeLists.txt", "target_link_libraries(a ", "cuda -L/opt/a#/lib ", ")\n"),
+    "shell lists": ("build.sh", "", 'A="$A -arch=sm_35"\nB#="-arch=sm_35 -std=c++11"\n', "nvcc $A a.cu\n"),
+    "shell links": (
+        "build.sh",
+        "",
+        'if [ "$O#" = 1 ]; then nvcc -L/usr/local/cuda-8.0/lib64 -lcuda -o a# a.cu; fi\n',
+        "",
+    ),
+}
+
 
 def generate(root: Path, files: int) -> tuple[int, int]:
     """Returns the bytes written, and the number of faults."""
@@ -73,9 +113,9 @@ def generate(root: Path, files: int) -> tuple[int, int]:
     return size, len(range(0, files, FAULT_EVERY))
 
 
-def measure(root: Path, faults: int) -> tuple[float, float, float]:
-    """The whole command's wall seconds, CPU seconds and peak megabytes."""
-    flags = ["--for", "project", "--cuda", "13.0", "--arch", "90", "--gpus", "1", "--format", "json"]
+def run(root: Path, *flags: str) -> tuple[float, float, float, int]:
+    """The whole command's wall seconds, CPU seconds, peak megabytes and failures."""
+    flags += ("--arch", "90", "--gpus", "1", "--format", "json")
     with tempfile.TemporaryFile() as output:
         start = time.perf_counter()
         child = subprocess.Popen([sys.executable, "-m", "gpudoctor", "check", root, *flags], stdout=output)
@@ -83,14 +123,33 @@ def measure(root: Path, faults: int) -> tuple[float, float, float]:
         wall = time.perf_counter() - start
         output.seek(0)
         failures = sum(each["status"] == "fail" for each in json.load(output)["findings"])
+    return wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000, failures
+
+
+def measure(root: Path, faults: int) -> tuple[float, float, float]:
+    wall, cpu, memory, failures = run(root, "--for", "project", "--cuda", "13.0")
     if failures != faults:
         sys.exit(f"{faults} faults were planted, but {failures} were reported")
-    return wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+    return wall, cpu, memory
 
 
-def main() -> None:
+def long_files() -> None:
+    """These are checked against this machine, so that folders, libraries and compilers are looked up."""
+    print(f"{'CPU seconds, for repeats':<26}", *(f"{length:>6}" for length in (1, *LENGTHS)))
+    for shape, (name, opening, part, end) in SHAPES.items():
+        seconds = []
+        for length in (1, *LENGTHS):
+            with tempfile.TemporaryDirectory() as folder:
+                repeats = "".join(part.replace("#", str(count)) for count in range(length))
+                Path(folder, name).write_text(opening + repeats + end)
+                Path(folder, "a.cu").write_text("#include <thrust/sort.h>\n")
+                seconds.append(run(Path(folder), "--for", "build")[1])
+        print(f"{shape:<26}", *(f"{each:>6.2f}" for each in seconds), flush=True)
+
+
+def many_files(counts: list[int]) -> None:
     first = None
-    for files in map(int, sys.argv[1:] or (10_000, 100_000)):
+    for files in counts:
         with tempfile.TemporaryDirectory() as folder:
             size, faults = generate(Path(folder), files)
             wall, cpu, memory = min(measure(Path(folder), faults) for _ in range(RUNS))
@@ -99,6 +158,13 @@ def main() -> None:
             f"{files:>7} files, {size / 1e6:.0f} MB, {faults} faults: {wall:.2f} s ({cpu:.2f} s of CPU), "
             f"{memory:.0f} MB at peak, {wall / first:.1f} times the first"
         )
+
+
+def main() -> None:
+    if "--long" not in sys.argv:
+        many_files([*map(int, sys.argv[1:])] or [10_000, 100_000])
+    if sys.argv[1:] in ([], ["--long"]):
+        long_files()
 
 
 if __name__ == "__main__":

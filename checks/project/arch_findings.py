@@ -1,24 +1,25 @@
 """Checks a project's architecture lists against the toolkit and the GPU, and builds the fixes."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpudoctor.checks.project.sites import severity
+from gpudoctor.checks.project.sites import builds_outside_containers, option_defaults, severity
 from gpudoctor.checks.remedies import arch_edits as edits
 from gpudoctor.checks.remedies.arch_edits import Wanted
 from gpudoctor.checks.toolchain.machine_findings import is_dropped, supported_archs
 from gpudoctor.core.archs import Code, serves
-from gpudoctor.core.findings import Finding, Fix, finding
+from gpudoctor.core.findings import Finding, Fix, Status, finding
 from gpudoctor.core.wording import listed
 from gpudoctor.data import toolkits
 from gpudoctor.data.build_plan import release
-from gpudoctor.facts.guards import Truth
+from gpudoctor.facts.guards import Guard, GuardContext, Truth
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import ProjectBuild
-from gpudoctor.facts.sites import ArchEntry, ArchList, BuildOption, ComputedArchs
+from gpudoctor.facts.sites import ArchEntry, ArchList, ComputedArchs
 from gpudoctor.facts.target import Target
 from gpudoctor.facts.toolchain import Toolkit
 
@@ -34,6 +35,8 @@ class _CheckedList(NamedTuple):
     """Maps the index of each entry that the toolkit rejects to the finding's id."""
     is_optional: bool
     """True if the list depends on a build option that is off by default."""
+    status: Status
+    """Of a fault in it."""
 
     @property
     def is_reachable(self) -> bool:
@@ -53,16 +56,8 @@ def _refusal(toolkit: Toolkit, code: Code) -> str | None:
     return TOO_NEW if toolkit.nvcc or toolkits.is_in_table(toolkit.version) else None
 
 
-def _options(project: Project) -> dict[str, bool]:
-    """The default of each build option that is given only one."""
-    values: dict[str, set[bool]] = {}
-    for option in project.all(BuildOption):
-        values.setdefault(option.name, set()).add(option.is_on)
-    return {name: True in each for name, each in values.items() if len(each) == 1}
-
-
 def _check_list(
-    archs: ArchList, project: Project, build: ProjectBuild, options: dict[str, bool]
+    archs: ArchList, project: Project, build: ProjectBuild, defaults: GuardContext, has_own_build: bool
 ) -> _CheckedList:
     toolkit = build.toolkit if archs.cuda is None else toolkits.described(archs.cuda) if archs.cuda else None
     refused = {}
@@ -71,25 +66,48 @@ def _check_list(
         if id and not project.ignores(id, entry.at.location):
             refused[index] = id
     now = build.guard_context(cuda=archs.cuda)
-    by_default = replace(
-        now, declared=frozenset(options), switched_on=frozenset(filter(options.get, options))
-    )
-    is_optional = by_default.truth(archs.guard) == Truth.OFF
-    return _CheckedList(archs, toolkit, now.truth(archs.guard), refused, is_optional)
+    is_optional = replace(defaults, values=now.values).truth(archs.guard) == Truth.OFF
+    is_aside = is_optional or (archs.cuda is not None and has_own_build)
+    status = "warn" if is_aside else severity(project, archs.at.path)
+    return _CheckedList(archs, toolkit, now.truth(archs.guard), refused, is_optional, status)
 
 
 def _files(project: Project, build: ProjectBuild) -> Iterator[list[_CheckedList]]:
-    options = _options(project)
+    options, has_own_build = option_defaults(project), builds_outside_containers(project)
+    defaults = GuardContext("version", {}, frozenset(filter(options.get, options)), frozenset(options))
     for _, lists in groupby(project.all(ArchList), lambda each: each.at.path):
-        yield [_check_list(each, project, build, options) for each in lists]
+        yield [_check_list(each, project, build, defaults, has_own_build) for each in lists]
 
 
-def _is_built_with(one: _CheckedList, other: _CheckedList) -> bool:
-    """Whether every build that gets `one` gets `other` too."""
-    if one is other or not one.archs.variable or one.archs.variable != other.archs.variable:
-        return False
-    later = max(one.archs, other.archs, key=lambda each: each.at.start)
-    return later.appends and (other.truth == Truth.YES or other.archs.guard == one.archs.guard)
+class _Companions:
+    """Goes through a file's lists in order, and knows the code that every build with one of them also gets.
+
+    Two lists go together if they are in one variable, the later is appended, and the other is
+    unconditional or under the same condition.
+    """
+
+    def __init__(self, lists: list[_CheckedList]) -> None:
+        self._earlier: dict[tuple[str, Guard], set[Code]] = defaultdict(set)
+        self._appended_later: dict[tuple[str, Guard], Counter[Code]] = defaultdict(Counter)
+        for each in lists:
+            if each.archs.appends:
+                self._appended_later[self._key(each)].update(each.kept)
+
+    @staticmethod
+    def _key(checked: _CheckedList) -> tuple[str, Guard]:
+        return checked.archs.variable, Truth.YES if checked.truth == Truth.YES else checked.archs.guard
+
+    def enter(self, checked: _CheckedList) -> list[Code]:
+        if checked.archs.appends:
+            self._appended_later[self._key(checked)].subtract(checked.kept)
+        codes: list[Code] = []
+        for key in (self._key(checked), (checked.archs.variable, Truth.YES)):
+            codes += +self._appended_later[key]
+            codes += self._earlier[key] if checked.archs.appends else ()
+        return codes if checked.archs.variable else []
+
+    def leave(self, checked: _CheckedList, added: list[Code]) -> None:
+        self._earlier[self._key(checked)].update(checked.kept, added)
 
 
 def _for_gpus(sms: Sequence[int], toolkit: Toolkit | None, ptx: bool) -> list[Wanted]:
@@ -138,7 +156,7 @@ def _names(entries: Sequence[ArchEntry]) -> str:
     return listed(dict.fromkeys(f"sm_{code.sm}{code.variant}" for entry in entries for code in entry.codes))
 
 
-def _refusals(checked: _CheckedList, id: str, fix: Fix, project: Project) -> Iterator[Finding]:
+def _refusals(checked: _CheckedList, id: str, fix: Fix) -> Iterator[Finding]:
     toolkit = checked.toolkit
     assert toolkit
     entries = [checked.archs.entries[index] for index, each in checked.refused.items() if each == id]
@@ -149,7 +167,7 @@ def _refusals(checked: _CheckedList, id: str, fix: Fix, project: Project) -> Ite
         if checked.is_optional:
             evidence.append(("only with", "a build option that is off by default"))
         yield finding(
-            "warn" if checked.is_optional else severity(project, line[0].at.path),
+            checked.status,
             f"{name} {'no longer builds for' if id == TOO_OLD else 'does not know'} {_names(line)}",
             evidence=evidence,
             fixes=[fix],
@@ -160,16 +178,16 @@ def _refusals(checked: _CheckedList, id: str, fix: Fix, project: Project) -> Ite
 def refused_findings(id: str, project: Project, build: ProjectBuild, target: Target) -> Iterator[Finding]:
     """Yields the findings for `id` (TOO_OLD or TOO_NEW). Each one's fix repairs its whole list."""
     for lists in _files(project, build):
-        added: list[tuple[_CheckedList, list[Code]]] = []
+        companions = _Companions(lists)
         for checked in lists:
+            others = companions.enter(checked)
+            added: list[Code] = []
             if checked.refused and checked.is_reachable:
-                offered = [*((each, each.kept) for each in lists), *added]
-                others = [code for each, codes in offered if _is_built_with(checked, each) for code in codes]
-                fix, codes = _repair(checked, others, target)
+                fix, added = _repair(checked, others, target)
                 if checked.is_optional and fix.edits:  # The option may be there for those very GPUs.
                     fix = Fix(fix.summary, "unsafe", edits=fix.edits)
-                added.append((checked, codes))
-                yield from _refusals(checked, id, fix, project)
+                yield from _refusals(checked, id, fix)
+            companions.leave(checked, added)
 
 
 def _add_archs_fix(checked: _CheckedList, missed: list[int], built: list[Code], target: Target) -> Fix:
@@ -199,7 +217,10 @@ def missing_code_findings(
     files = list(_files(project, build))
     # A list under an option that is off may be meant for this GPU, unless the toolkit rejects it.
     files = [[each for each in lists if not (each.is_optional and each.refused)] for lists in files]
-    shared = [each for lists in files for each in lists if each.archs.variable and each.is_reachable]
+    begun: dict[str, dict[Code, None]] = defaultdict(dict)
+    for each in chain.from_iterable(files):
+        if each.archs.variable and each.is_reachable and not each.archs.appends:
+            begun[each.archs.variable] |= dict.fromkeys(each.kept)
     for lists in files:
         reachable = [each for each in lists if each.is_reachable]
         if not reachable or reachable[0].archs.at.path in computed:
@@ -207,20 +228,16 @@ def missing_code_findings(
         if any(each.truth is None or (each.refused and each.is_reachable) for each in lists):
             continue  # The file picks architectures itself, or another fix adds the GPU.
         built = [code for each in reachable for code in each.kept]
-        appended = {each.archs.variable for each in reachable if each.archs.appends}
+        appended = dict.fromkeys(each.archs.variable for each in reachable if each.archs.appends)
         # What is appended here may be added to a list that an including file began.
-        for each in shared:
-            if each.archs.variable in appended and not each.archs.appends:
-                built += each.kept
+        built += [code for variable in appended for code in begun[variable]]
         missed = [sm for sm in target.archs if not serves(built, sm)]
         if missed and not all(code.sm in _JETSON for code in built):
             main = max(
                 reachable, key=lambda each: (each.truth or 0, not each.archs.appends, each.archs.at.start)
             )
             yield finding(
-                "warn"
-                if all(each.is_optional for each in reachable)
-                else severity(project, main.archs.at.path),
+                "fail" if any(each.status == "fail" for each in reachable) else "warn",
                 f"The build makes no code for the GPU, which is {listed(f'sm_{sm}' for sm in missed)}",
                 evidence=[
                     ("builds", " ".join(map(str, dict.fromkeys(built)))),

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.checks.project.sites import builds_outside_containers
 from gpudoctor.checks.remedies.driver_install import update_driver
-from gpudoctor.core.findings import Finding, Fix, fail, finding
+from gpudoctor.core.findings import Finding, Fix, Status, finding
 from gpudoctor.core.units import format_version
 from gpudoctor.data import cuda, toolkits
 from gpudoctor.facts.host import Host
@@ -15,8 +16,12 @@ from gpudoctor.facts.target import Target
 _FORWARD_COMPATIBLE = (11, 0)
 
 
-def _images(project: Project | None) -> list[BaseImage]:
-    return project.all(BaseImage) if project else []
+def _images(project: Project | None) -> list[tuple[BaseImage, Status]]:
+    """Each image, with the status of a fault that stops it."""
+    if not project:
+        return []
+    status: Status = "warn" if builds_outside_containers(project) else "fail"
+    return [(image, status) for image in project.all(BaseImage)]
 
 
 def _evidence(image: BaseImage) -> tuple[str, str]:
@@ -29,13 +34,13 @@ def images_too_new_for_driver(
     """`driver-too-old`. A newer minor version is only noted: its programs run, if the container starts."""
     if not target.driver_cuda:
         return
-    for image in _images(project):
+    for image, status in _images(project):
         if image.cuda > target.driver_cuda[:2]:
             newest = format_version(target.driver_cuda[:2])
             works = image.cuda[0] == target.driver_cuda[0] and image.cuda >= _FORWARD_COMPATIBLE
             may_not_start = "the container may refuse to start (NVIDIA_REQUIRE_CUDA)"
             yield finding(
-                "note" if works else "fail",
+                "note" if works else status,
                 f"The base image's CUDA {format_version(image.cuda)} is newer than the driver's {newest}",
                 evidence=[
                     _evidence(image),
@@ -52,11 +57,12 @@ def images_too_new_for_driver(
 
 
 def images_that_dropped_gpu(project: Project | None, target: Target) -> Iterator[Finding]:
-    for image in _images(project):
+    for image, status in _images(project):
         for sm in target.archs:
             span = toolkits.lifetime(f"sm_{sm}")
             if span and span[1] and not toolkits.described(image.cuda).code_for(sm) and image.cuda > span[1]:
-                yield fail(
+                yield finding(
+                    status,
                     f"The base image's CUDA {format_version(image.cuda)} dropped the GPU (sm_{sm})",
                     evidence=[_evidence(image)],
                     fixes=[Fix(f"Start from an image with CUDA {format_version(span[1])} or older")],
@@ -65,12 +71,12 @@ def images_that_dropped_gpu(project: Project | None, target: Target) -> Iterator
 
 
 def images_older_than_gpu(project: Project | None, target: Target) -> Iterator[Finding]:
-    for image in _images(project):
+    for image, status in _images(project):
         for sm in target.archs:
             span, code = toolkits.lifetime(f"sm_{sm}"), toolkits.described(image.cuda).code_for(sm)
             if span and image.cuda < span[0] and not (code and code.kind == "cubin"):
                 yield finding(
-                    "warn" if image.cuda >= _FORWARD_COMPATIBLE else "fail",
+                    "warn" if image.cuda >= _FORWARD_COMPATIBLE else status,
                     f"The base image's CUDA {format_version(image.cuda)} is older than the GPU (sm_{sm})",
                     evidence=[
                         _evidence(image),

@@ -44,7 +44,8 @@ def _paired(project: Project) -> Iterator[tuple[BatchSize, GpuChoice | None]]:
         if not choice.from_loop:  # Each of a loop's jobs has one GPU, and its own batch.
             by_file.setdefault(choice.at.path, []).append(choice)
     for batch in project.all(BatchSize):
-        if batch.size:
+        # A batch of 1 cannot be lowered. Only its accumulation can make up for lost GPUs.
+        if batch.size > 1 or (batch.size and batch.role == "per-gpu" and _steps(project, batch)):
             yield batch, _gpus(batch, by_file.get(batch.at.path, []))
 
 
@@ -124,7 +125,7 @@ def batch_findings(
         gpus = reduction.size if reduction else choice.size if choice else target.visible or 1
         most = fits and fits * (gpus if batch.role == "total" else 1)
         if not fits or not most or only not in (None, batch.size):
-            if reduction and (batch.size > 1 or batch.role == "per-gpu"):
+            if reduction:
                 yield _for_fewer_gpus(project, batch, reduction)
         elif batch.size > most:
             if batch.role == "unknown" and choice and gpus > 1:

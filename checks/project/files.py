@@ -13,8 +13,8 @@ def project_file_skipped(project: Project) -> Iterator[Finding]:
     """A file of the project was not scanned, so problems in it are not found.
 
     Files are skipped if they are binary, larger than 8 MiB, unreadable, links to outside the project,
-    or have a syntax error. To leave one out without a note, name it in `.gitignore` or in the
-    `exclude` setting.
+    or must be parsed and have a syntax error or more than 500,000 words and signs. To leave one out
+    without a note, name it in `.gitignore` or in the `exclude` setting.
     """
     for each in project.skipped:
         yield note(f"Not scanned: {each.reason}", location=Location(each.path, 1))

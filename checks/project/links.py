@@ -10,7 +10,7 @@ from gpudoctor.checks.project.sites import by_line, is_safe_path, severity
 from gpudoctor.checks.toolchain import machine_findings
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
-from gpudoctor.core.findings import Edit, Finding, Fix, finding
+from gpudoctor.core.findings import Edit, EnvChange, Finding, Fix, finding
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed, plural
@@ -25,7 +25,11 @@ from gpudoctor.facts.toolchain import WATCHED_LIBRARIES, Toolkit
 
 HARDCODED = "hardcoded-cuda-path"
 _TOOLKIT_CAUSES = ("cuda-home-not-set", "toolkit-dev-headers-missing")
+# The first release without each.
+_RETIRED = {"cublas_device": (10, 0), "nvToolsExt": (12, 9)}
 _WITH_OWN_ID = ("nvidia-ml", "cuda", "cudart", "cudnn")
+
+_IncludeFlags = dict[str, list[Span]]
 
 
 def _is_absent(site: CudaFolder, context: BuildContext, build: ProjectBuild) -> bool:
@@ -37,8 +41,7 @@ def _is_absent(site: CudaFolder, context: BuildContext, build: ProjectBuild) -> 
     return site.root + site.rest in build.absent and is_reachable and not is_tested
 
 
-def _driver_folders(line: list[CudaFolder], build: ProjectBuild) -> Finding:
-    needed = [flag.name for flag in build.unresolved if flag.name in DRIVER_LIBRARIES]
+def _driver_folders(line: list[CudaFolder], needed: set[str]) -> Finding:
     what = line[0].root if len(line) == 1 else f"any of {plural(len(line), 'driver folder')}"
     return finding(
         "warn" if needed else "note",
@@ -52,30 +55,34 @@ def _driver_folders(line: list[CudaFolder], build: ProjectBuild) -> Finding:
     )
 
 
-def _include_edits(line: list[CudaFolder], project: Project, toolkit: Toolkit) -> list[Edit]:
-    """A build that is given the toolkit's root looks for its headers in ROOT/include."""
+def _include_edits(line: list[CudaFolder], flags: _IncludeFlags, toolkit: Toolkit) -> list[Edit]:
+    """A build that is given the toolkit's root looks for its headers in ROOT/include.
+
+    A folder's flags are taken out of `flags`, so that only the first root there edits them.
+    """
     folders = toolkit.include_dirs
     is_root = any(not site.rest.strip("/") for site in line)
     if not is_root or not folders or not is_safe_path(folders[0]):
         return []
-    folder = posixpath.dirname(line[0].at.path)
-    flags = [each.at for each in project.all(ToolkitIncludeFlag) if posixpath.dirname(each.at.path) == folder]
-    return [flag.followed_by(f" -I{folders[0]}") for flag in flags if b"$" in flag.raw]
+    near = flags.pop(posixpath.dirname(line[0].at.path), [])
+    return [flag.followed_by(f" -I{folders[0]}") for flag in near if b"$" in flag.raw]
 
 
-def _new_path_fix(line: list[CudaFolder], project: Project, build: ProjectBuild) -> Fix:
+def _new_path_fix(line: list[CudaFolder], flags: _IncludeFlags, build: ProjectBuild) -> Fix:
     if not (toolkit := build.toolkit):
         return Fix("Install a CUDA toolkit")
     # The stubs must stay off the paths that programs are loaded from.
     movable = (site for site in line if not (site.role == "search" and "stubs" in site.rest))
     places = ((site, build.absent[site.root + site.rest]) for site in movable)
     if edits := [site.at.replaced(new) for site, new in places if new and is_safe_path(new)]:
-        edits += _include_edits(line, project, toolkit) if build.root_lacks_headers else []
+        edits += _include_edits(line, flags, toolkit) if build.root_lacks_headers else []
         return Fix(f"Name the toolkit at {toolkit.root}", "safe", edits=tuple(edits))
     return Fix(f"Name the matching folder of the toolkit at {toolkit.root}")
 
 
-def _toolkit_folders(line: list[CudaFolder], project: Project, build: ProjectBuild) -> Finding:
+def _toolkit_folders(
+    line: list[CudaFolder], project: Project, flags: _IncludeFlags, build: ProjectBuild
+) -> Finding:
     first = line[0]
     is_optional = build.guard_context().truth(first.guard) == Truth.OFF
     breaks = not is_optional and any(site.role != "search" for site in line)
@@ -88,7 +95,7 @@ def _toolkit_folders(line: list[CudaFolder], project: Project, build: ProjectBui
         severity(project, first.at.path) if breaks else "warn",
         summary,
         evidence=[("names", " ".join(site.at.text for site in line)), ("in use", in_use)],
-        fixes=[_new_path_fix(line, project, build)],
+        fixes=[_new_path_fix(line, flags, build)],
         location=first.at.location,
     )
 
@@ -106,11 +113,15 @@ def hardcoded_cuda_path(project: Project, context: BuildContext, build: ProjectB
     build needed a library from it, the fix for that library points the linker at the toolkit's stubs.
     """
     absent = [site for site in project.all(CudaFolder) if _is_absent(site, context, build)]
+    flags: _IncludeFlags = {}
+    for flag in project.all(ToolkitIncludeFlag):
+        flags.setdefault(posixpath.dirname(flag.at.path), []).append(flag.at)
+    needed = {flag.name for flag in build.unresolved if flag.name in DRIVER_LIBRARIES}
     for line in by_line(absent):
         if toolkit := [site for site in line if site.kind == "toolkit"]:
-            yield _toolkit_folders(toolkit, project, build)
+            yield _toolkit_folders(toolkit, project, flags, build)
         else:
-            yield _driver_folders(line, build)
+            yield _driver_folders(line, needed)
 
 
 def _folder_for(name: str, context: BuildContext, build: ProjectBuild) -> str | None:
@@ -145,20 +156,56 @@ def _link_fixes(flags: list[LinkFlag], context: BuildContext, build: ProjectBuil
     return fixes
 
 
+def _is_retired(flag: LinkFlag, build: ProjectBuild) -> bool:
+    return bool(flag.retired and build.toolkit and build.toolkit.version >= _RETIRED[flag.name])
+
+
+def _for_cmake(fix: Fix, name: str) -> Fix:
+    """The stubs stay on LIBRARY_PATH too, which keeps CMake from putting them into the RUNPATH."""
+    linker = [each for each in fix.env if each.name == "LIBRARY_PATH"]
+    cmake = [EnvChange("prepend", "CMAKE_LIBRARY_PATH", each.value) for each in linker]
+    kept = [each for each in fix.env if each not in linker or name in DRIVER_LIBRARIES]
+    summary = fix.summary.replace("LIBRARY_PATH, which only the linker reads", "CMAKE_LIBRARY_PATH")
+    return replace(fix, summary=summary, env=(*cmake, *kept))
+
+
+def _missing(flag: LinkFlag, context: BuildContext, build: ProjectBuild) -> Finding:
+    missing = machine_findings.library_missing(context, flag.name)
+    if flag.by_cmake:
+        missing = replace(
+            missing,
+            summary=f"CMake will not find lib{flag.name}, which {flag.at.text} links",
+            evidence=tuple(each for each in missing.evidence if each.label != "searched"),
+            fixes=tuple(_for_cmake(fix, flag.name) for fix in missing.fixes),
+        )
+    if not (flag.retired and _is_retired(flag, build)):
+        return missing
+    action = "Link libdl, which the header-only NVTX 3 needs, in its place"
+    fix = Fix(action if flag.retired.replacement else "Stop linking it", "safe", edits=(flag.retired,))
+    evidence = [("removed", f"in CUDA {format_version(_RETIRED[flag.name])}")]
+    if flag.by_cmake and flag.name == "cublas_device":
+        summary = f"{flag.at.text} names a library that is gone; only an old FindCUDA stops at it"
+        return finding("warn", summary, evidence=evidence, fixes=[fix])
+    return finding("fail", missing.summary, evidence=evidence, fixes=[fix])
+
+
 def _unresolved(
     names: tuple[str, ...], project: Project, context: BuildContext, build: ProjectBuild
 ) -> Iterator[Finding]:
     now, on_disk = build.guard_context(), build.guard_context("exists")
     flags = [flag for flag in build.unresolved if now.can_reach(flag.guard) and on_disk.can_reach(flag.guard)]
-    fixes = _link_fixes([flag for flag in flags if flag not in build.fixed_by_new_paths], context, build)
+    movable = [
+        flag for flag in flags if flag not in build.fixed_by_new_paths and not _is_retired(flag, build)
+    ]
+    fixes = _link_fixes(movable, context, build)
     for flag in flags:
         is_optional = now.truth(flag.guard) == Truth.OFF
-        if flag.name not in names or (is_optional and flag not in fixes):
+        if flag.name not in names or (is_optional and flag not in fixes and not _is_retired(flag, build)):
             continue
-        missing = machine_findings.library_missing(context, flag.name)
+        missing = _missing(flag, context, build)
         yield replace(
             missing,
-            status="warn" if is_optional else severity(project, flag.at.path),
+            status="warn" if is_optional or missing.status == "warn" else severity(project, flag.at.path),
             fixes=(fixes[flag], *missing.fixes) if flag in fixes else missing.fixes,
             caused_by=HARDCODED if flag in build.fixed_by_new_paths else None,
             location=flag.at.location,
@@ -235,6 +282,9 @@ def ld_missing_cuda_library(
 
     Toolkits from conda, pip and distributions come in parts, and the build may name a folder that this
     one lacks. The fix adds the folder that holds the library, or installs the part.
+
+    FindCUDA's variables and macros, and targets such as `CUDA::cublas`, are looked up where CMake looks.
+    cublas_device and nvToolsExt are gone from current toolkits, and the fix stops linking them.
     """
     others = tuple(name for name in WATCHED_LIBRARIES if name not in _WITH_OWN_ID)
     return _unresolved(others, project, context, build)

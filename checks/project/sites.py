@@ -5,7 +5,9 @@ from typing import TypeVar
 
 from gpudoctor.core.declare import Scope
 from gpudoctor.core.findings import Status
+from gpudoctor.facts.build_context import Need
 from gpudoctor.facts.project import Project, Site
+from gpudoctor.facts.sites import BuildOption, FindsCuda
 
 BUILD: tuple[Scope, ...] = ("build", "project")
 RUN: tuple[Scope, ...] = ("run", "project")
@@ -27,6 +29,19 @@ def severity(project: Project, path: str) -> Status:
     is_template = path.endswith((".example", ".template"))
     is_copied_template = is_template and path.rpartition(".")[0] in project.sources
     return "warn" if is_side_package or is_copied_template else "fail"
+
+
+def builds_outside_containers(project: Project) -> bool:
+    """Whether it has a CUDA build with make, CMake or torch, beside which a container is only an option."""
+    return any(need.kind == "system" for need in project.all(Need)) or bool(project.all(FindsCuda))
+
+
+def option_defaults(project: Project) -> dict[str, bool]:
+    """The default of each build option that is given only one."""
+    values: dict[str, set[bool]] = {}
+    for option in project.all(BuildOption):
+        values.setdefault(option.name, set()).add(option.is_on)
+    return {name: True in each for name, each in values.items() if len(each) == 1}
 
 
 def is_safe_path(path: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.checks.toolchain.toolkit_files import parts_from_wheels
 from gpudoctor.core.declare import check, summary
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, Status, fail, finding, note, warn
@@ -113,12 +114,26 @@ def build_environment(context: BuildContext) -> Iterator[Finding]:
     This is not a problem. `eval "$(gpudoctor env --for build)"` sets CUDA_HOME, CUDACXX, CUDAHOSTCXX,
     CUDAARCHS, TORCH_CUDA_ARCH_LIST, LIBRARY_PATH and MAX_JOBS, and puts nvcc on PATH. The toolkit's
     stubs go on LIBRARY_PATH, which only the linker reads, and never on LD_LIBRARY_PATH.
+
+    With no project given, the parts that the toolkit lacks and NVIDIA's wheels have go on CPATH and
+    LIBRARY_PATH. Some need links, which `fix.sh` offers.
     """
     plan.machine(context)
     if not (toolkit := plan.best_toolkit(context)):
         raise Unavailable("there is no working CUDA toolkit")
-    changes = plan.all_changes(context, toolkit)
+    borrowed = parts_from_wheels(context, toolkit) if context.cuda_sources is None else []
+    # No program is known to need them yet, so what programs load stays as it is.
+    added = (each for fix in borrowed for each in fix.env if each.name != "LD_LIBRARY_PATH")
+    changes = (*added, *plan.all_changes(context, toolkit))
+    links = tuple(command for fix in borrowed for command in fix.commands)
     yield note(
         f"A build can be set up for {plan.release(toolkit)} in {toolkit.root}",
-        fixes=plan.env_fix(f"Set {listed(dict.fromkeys(each.name for each in changes))}", changes),
+        fixes=[
+            *plan.env_fix(f"Set {listed(dict.fromkeys(each.name for each in changes))}", changes),
+            *(
+                [Fix("Link the parts that only NVIDIA's wheels have", "safe", commands=links)]
+                if links
+                else []
+            ),
+        ],
     )

@@ -38,7 +38,7 @@ def _picked(compiler: Compiler, chooser: str) -> tuple[str, str]:
     return "picked", f"{compiler.path} ({chooser})"
 
 
-def _install_gcc(context: BuildContext, toolkit: Toolkit, major: int | None) -> Fix:
+def install_gcc(context: BuildContext, toolkit: Toolkit, major: int | None) -> Fix:
     if toolkit.layout == "conda":
         spec = f"gxx={major}" if major else "gxx"
         commands = conda_install(toolkit.root, spec)
@@ -56,7 +56,7 @@ def _fixes(context: BuildContext, major: int | None) -> list[Fix]:
     toolchain, toolkit = plan.working(context)
     best = plan.best_toolkit(context) or toolkit
     if not (compiler := plan.best_compiler(toolchain, best)):
-        return [_install_gcc(context, toolkit, major)]
+        return [install_gcc(context, toolkit, major)]
     moved = plan.toolkit_changes(context, best) if best != toolkit else ()
     fixes = plan.env_fix(f"Build with {compiler.cxx}", (*moved, *plan.compiler_changes(context, best)))
     if best.version < plan.FIRST_WITH_FLAG_VARIABLES:
@@ -64,14 +64,8 @@ def _fixes(context: BuildContext, major: int | None) -> list[Fix]:
     return fixes
 
 
-@check("host-compiler-not-found", topic="toolchain", scope=("build",), caused_by=["nvcc-broken"])
-def host_compiler_not_found(context: BuildContext) -> Iterator[Finding]:
-    """nvcc has no C++ compiler to run.
-
-    nvcc hands all host code to gcc, or to the compiler in `-ccbin`, which CMake takes from CUDAHOSTCXX
-    and torch from CC. Each is asked to preprocess an empty C++ file. A gcc installed without its g++
-    fails that, with "cannot execute cc1plus".
-    """
+def not_found(context: BuildContext) -> Iterator[Finding]:
+    """`host-compiler-not-found`, for the compilers that the machine picks."""
     for compiler, status, chooser in _candidates(context):
         if compiler.problem:
             yield finding(
@@ -82,13 +76,24 @@ def host_compiler_not_found(context: BuildContext) -> Iterator[Finding]:
             )
 
 
-def _unsupported(context: BuildContext, family: str) -> Iterator[Finding]:
-    _, toolkit = plan.working(context)
+def is_forced(context: BuildContext) -> bool:
     flags = [context.environment.get(name) or "" for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")]
-    forced = any(_OVERRIDE in each for each in flags)
+    return any(_OVERRIDE in each for each in flags)
+
+
+def too_new_summary(toolkit: Toolkit, compiler: Compiler) -> str:
+    limit = plan.newest_accepted(toolkit, compiler)
+    return (
+        f"{plan.release(toolkit)} takes {compiler.family} up to {limit}, and gets {plan.describe(compiler)}"
+    )
+
+
+def unsupported(context: BuildContext, family: str) -> Iterator[Finding]:
+    """`host-gcc-too-new` and `host-clang-unsupported`, for the compilers that the machine picks."""
+    _, toolkit = plan.working(context)
+    forced = is_forced(context)
     for compiler, status, chooser in _candidates(context):
         if compiler.family == family and plan.too_new(toolkit, compiler):
-            limit = plan.newest_accepted(toolkit, compiler)
             later = toolkits.first_accepting(family, compiler.version[0])
             gcc = toolkit.max_gcc or toolkits.newest_compiler(toolkit.version, "gcc")
             evidence = [_picked(compiler, chooser)]
@@ -96,31 +101,10 @@ def _unsupported(context: BuildContext, family: str) -> Iterator[Finding]:
                 evidence.append(("forced", f"-{_OVERRIDE} is set"))
             yield finding(
                 "warn" if forced else status,
-                f"{plan.release(toolkit)} takes {family} up to {limit}, and gets {plan.describe(compiler)}",
+                too_new_summary(toolkit, compiler),
                 evidence=evidence,
                 fixes=[*_fixes(context, gcc), *([install_toolkit(context, later)] if later else [])],
             )
-
-
-@check("host-gcc-too-new", topic="toolchain", scope=("build",))
-def host_gcc_too_new(context: BuildContext) -> Iterator[Finding]:
-    """The gcc that nvcc uses is newer than the toolkit accepts.
-
-    The build stops with "unsupported GNU version". The limit is read from the toolkit's own
-    crt/host_config.h. Give nvcc an older g++, or use a newer toolkit. `-allow-unsupported-compiler`
-    only hides the message: nvcc often cannot parse the newer compiler's headers.
-    """
-    return _unsupported(context, "gcc")
-
-
-@check("host-clang-unsupported", topic="toolchain", scope=("build",))
-def host_clang_unsupported(context: BuildContext) -> Iterator[Finding]:
-    """The clang that nvcc uses is newer than the toolkit accepts.
-
-    The build stops with "unsupported clang version". The limit is read from the toolkit's own
-    crt/host_config.h. Give nvcc an older clang or a gcc, or use a newer toolkit.
-    """
-    return _unsupported(context, "clang")
 
 
 @check("nvcc-gcc11-parameter-packs", topic="toolchain", scope=("build",), caused_by=["host-gcc-too-new"])

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpudoctor.checks.remedies.toolkit import install_part, install_toolkit
+from gpudoctor.checks.toolchain import wheel_parts
 from gpudoctor.core.archs import Code
 from gpudoctor.core.findings import Command, EnvChange, Finding, Fix, fail, warn
 from gpudoctor.core.units import format_version
@@ -115,7 +116,11 @@ def _candidates(context: BuildContext, name: str, copies: list[Library]) -> list
 
 
 def _link_fixes(context: BuildContext, name: str, copies: list[Library]) -> Iterator[Fix]:
-    toolkit, usable = plan.best_toolkit(context), _candidates(context, name, copies)
+    toolkit = plan.best_toolkit(context)
+    others = [each for each in copies if not (toolkit and wheel_parts.wheel_of(context, each))]
+    usable = _candidates(context, name, others)
+    if toolkit and not (usable and usable[0].linkable):
+        yield from wheel_parts.library_fixes(context, toolkit, [name])
     if usable:
         best = usable[0]
         search = (EnvChange("prepend", "LIBRARY_PATH", best.folder),)

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterator
 
 from gpudoctor.checks.remedies.toolkit import install_part, install_parts
+from gpudoctor.checks.toolchain.wheel_parts import header_fixes, library_fixes
 from gpudoctor.core.declare import check
 from gpudoctor.core.findings import Command, Finding, Fix, fail, finding, warn
 from gpudoctor.core.wording import listed
 from gpudoctor.data import build_plan as plan
-from gpudoctor.facts.build_context import BuildContext
+from gpudoctor.facts.build_context import ATEN_CONTEXT, ATEN_INCLUDES, BuildContext
 from gpudoctor.facts.toolchain import Toolkit
 
 # The part of the toolkit that brings each header.
@@ -18,7 +19,6 @@ _OPTIONAL = {
     "cufft.h": "cufft", "nvrtc.h": "nvrtc", "nvml.h": "nvidia-ml", "cuda_profiler_api.h": "profiler",
     "npp.h": "npp", "nccl.h": "nccl",
 }  # fmt: skip
-_FOR_ATEN = ("cublas_v2.h", "cusparse.h", "cusolverDn.h")
 _CCCL = ("thrust/version.h", "cub/cub.cuh")
 _INCLUDED_BY = {"nv/target": "cuda_fp16.h"}
 _FIRST_WITH_NV_TARGET = (12, 2)
@@ -26,12 +26,30 @@ _LINK_FOLDER = "/usr/local/lib/cuda-link"
 
 
 def _headers_that_include(header: str) -> tuple[str, ...]:
-    return (header, "ATen/cuda/CUDAContext.h") if header in _FOR_ATEN else (header,)
+    return (header, ATEN_CONTEXT) if header in ATEN_INCLUDES else (header,)
 
 
 def _searched(toolkit: Toolkit) -> tuple[str, str]:
     own = "the compiler's own folders"
     return "searched", f"{' '.join(toolkit.include_dirs)} and {own}" if toolkit.include_dirs else own
+
+
+def _header_fixes(context: BuildContext, toolkit: Toolkit, headers: list[str]) -> list[Fix]:
+    """The wheels come first if they have every header."""
+    install = install_parts(context, toolkit, [_OPTIONAL[header] for header in headers])
+    borrowed = header_fixes(context, toolkit, headers)
+    is_whole = all(header_fixes(context, toolkit, [header]) for header in headers)
+    return [*borrowed, install] if is_whole else [install, *borrowed]
+
+
+def parts_from_wheels(context: BuildContext, toolkit: Toolkit) -> list[Fix]:
+    """For a build that is not known: every library of the toolkit's that only the wheels have."""
+    lacking = {
+        name: part for name, part in _OPTIONAL.items() if name not in toolkit.headers and part != "nccl"
+    }
+    toolchain = plan.machine(context)
+    unlinked = [part for part in lacking.values() if not toolchain.resolve(part, toolkit.library_dirs)]
+    return [*header_fixes(context, toolkit, lacking), *library_fixes(context, toolkit, unlinked)]
 
 
 @check("toolkit-dev-headers-missing", topic="toolchain", scope=("build",), caused_by=["nvcc-broken"])
@@ -41,7 +59,11 @@ def toolkit_dev_headers_missing(context: BuildContext) -> Iterator[Finding]:
     conda, pip and slim images split the toolkit into parts, and nvcc can be there without the
     runtime's headers, or cuBLAS's. Every build needs cuda_runtime.h. A library's header is asked for
     only if the project includes it outside any #if, or includes ATen's CUDA context, which does. That
-    is a warning where the file may never be compiled: a header, or one of a project's many builds.
+    is a warning where the file may never be compiled: a header that no source includes, or one of a
+    project's many builds.
+
+    If NVIDIA's wheels in the Python environment have the headers, for the same major version of CUDA,
+    the fix puts them on CPATH. Where they could hide the toolkit's own, it links only the missing ones.
     """
     _, toolkit = plan.working(context)
     # Before CUDA 9, host_config.h was not under crt.
@@ -68,7 +90,7 @@ def toolkit_dev_headers_missing(context: BuildContext) -> Iterator[Finding]:
                 *(("needed", f"{name} at {at.path}:{at.line}") for name, at in places.items()),
                 _searched(toolkit),
             ],
-            fixes=[install_parts(context, toolkit, [_OPTIONAL[header] for header in places])],
+            fixes=_header_fixes(context, toolkit, list(places)),
             location=next(iter(places.values())),
         )
 

@@ -10,7 +10,9 @@ from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target
 from gpudoctor.facts.toolchain import Toolchain, Toolkit, TorchExtensions, TrialBuild
 
-_COMPILED = (".cu", ".c", ".cc", ".cpp", ".cxx")
+COMPILED = (".cu", ".c", ".cc", ".cpp", ".cxx")
+ATEN_CONTEXT = "ATen/cuda/CUDAContext.h"
+ATEN_INCLUDES = ("cublas_v2.h", "cusparse.h", "cusolverDn.h")
 
 NeedKind = Literal["system", "header", "optional-header", "shared-link", "variable", "default", "setting"]
 
@@ -54,6 +56,8 @@ class BuildContext(Fact, frozen=True, kw_only=True):
     """True if the project's build files are all in one folder, so that all its sources are likely built."""
     caffe: bool = False
     needs: tuple[Need, ...] = ()
+    compiled_headers: frozenset[str] = frozenset()
+    """The project's headers that its sources include. Known only if one needs what the toolkit lacks."""
 
     def place(self, kind: NeedKind, name: str) -> Location | None:
         """Where the project first shows this need."""
@@ -65,7 +69,9 @@ class BuildContext(Fact, frozen=True, kw_only=True):
     def surely_includes(self, header: str) -> bool:
         """Whether a file that the project's one build compiles includes it, under no #if."""
         paths = (need.at.path for need in self.needs if (need.kind, need.name) == ("header", header))
-        return self.has_one_build and any(path.endswith(_COMPILED) for path in paths)
+        return self.has_one_build and any(
+            path.endswith(COMPILED) or path in self.compiled_headers for path in paths
+        )
 
     def builds(self, system: str) -> bool:
         return self.place("system", system) is not None

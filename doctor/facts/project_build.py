@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from gpudoctor.core.fact import Fact
 from gpudoctor.facts.guards import Concern, GuardContext, Numbers, Subject
-from gpudoctor.facts.sites import LinkFlag
-from gpudoctor.facts.toolchain import Toolkit
+from gpudoctor.facts.sites import LinkFlag, NamedCompiler
+from gpudoctor.facts.toolchain import Compiler, Toolkit
 
 DRIVER_LIBRARIES = ("cuda", "nvidia-ml")
 
@@ -30,6 +30,8 @@ class ProjectBuild(Fact, frozen=True, kw_only=True):
     """True for a toolkit, such as conda's, that keeps its headers elsewhere than in ROOT/include."""
     has_cudnn_header: bool = False
     """True if a folder that the project names holds cudnn.h."""
+    compilers: tuple[tuple[NamedCompiler, Compiler], ...] = ()
+    """The host compilers that the build names and uses. `via` is `nvcc` for those that nvcc gets."""
 
     def guard_context(self, concern: Concern = "version", cuda: Numbers | None = None) -> GuardContext:
         if cuda is None:

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gpudoctor.core.archs import Code
+from gpudoctor.core.findings import Edit
 from gpudoctor.facts.guards import Guard
 from gpudoctor.facts.project import Site, Span
 
@@ -68,6 +69,10 @@ class LinkFlag(Guarded, frozen=True):
     by_nvcc: bool
     slot: Span | None
     template: str = "-L%s "
+    by_cmake: bool = False
+    """True if CMake finds the file itself, as for `CUDA::cublas`, and so heeds no `-L`."""
+    retired: Edit | None = None
+    """For a library that newer toolkits lack and no build needs, the edit that stops linking it."""
 
 
 class LinkFolders(Site, frozen=True):
@@ -81,7 +86,33 @@ class LinkFolders(Site, frozen=True):
 
 
 class OwnLibrary(Site, frozen=True):
-    """A CMake target with a CUDA library's name, which CMake then does not hand to the linker as `-l`."""
+    """A CMake target with a CUDA library's name, or a library variable that the project sets itself."""
+
+
+class FindsCuda(Site, frozen=True):
+    """A CMake file loads FindCUDA or FindCUDAToolkit."""
+
+    in_stubs: bool
+    """True for FindCUDAToolkit, which also looks among the toolkit's stubs."""
+
+
+class NamedCompiler(Guarded, frozen=True):
+    """A host compiler that a build names by version or by absolute path; or the folder after `-ccbin`."""
+
+    variable: str = ""
+    """The one that it is assigned to, if it is not used on the spot."""
+    for_nvcc: bool = False
+    """True if it is given to nvcc on the spot."""
+    in_flags: str = ""
+    """The makefile's variable that holds its `-ccbin`, if any."""
+    default_of: str = ""
+    """The environment variable that takes its place if set."""
+    folders: tuple[str, ...] = ()
+    """Those that the file adds to PATH."""
+    on_linux: bool = False
+    """True if the nearest condition is about Linux."""
+    forced: bool = False
+    """True if the file tells nvcc to take any version."""
 
 
 class SwitchedOn(Site, frozen=True):

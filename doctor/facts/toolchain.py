@@ -94,7 +94,7 @@ WATCHED_HEADERS = (
 )  # fmt: skip
 WATCHED_LIBRARIES = (
     "nvidia-ml", "cuda", "cudart", "cudart_static", "cudnn", "cublas", "cublasLt", "curand", "cusparse",
-    "cusolver", "cufft", "nvrtc", "nccl", "nvToolsExt",
+    "cusolver", "cufft", "nvrtc", "nccl", "nvToolsExt", "cublas_device",
 )  # fmt: skip
 
 
@@ -129,6 +129,18 @@ class Cudnn(Struct, frozen=True, kw_only=True):
     """Headers that it includes and that are not there."""
 
 
+class WheelFolder(Struct, frozen=True, kw_only=True):
+    """A folder of NVIDIA's wheels in the examined environment, with an `include` and a `lib`."""
+
+    root: str
+    prefix: str
+    """The environment's."""
+    cuda: tuple[int, ...]
+    """The major version; with the minor one where the folder has the runtime's headers."""
+    headers: tuple[str, ...] = ()
+    """Those of `WATCHED_HEADERS` that it has."""
+
+
 class Toolchain(Fact, frozen=True, kw_only=True):
     """Present on every Linux machine, even one with no toolkit and no compiler."""
 
@@ -148,6 +160,7 @@ class Toolchain(Fact, frozen=True, kw_only=True):
     """Every copy found, whether or not the linker looks there."""
     cudnn: tuple[Cudnn, ...] = ()
     """The one that nvcc finds, if any, comes first."""
+    wheels: tuple[WheelFolder, ...] = ()
 
     @property
     def toolkit(self) -> Toolkit | None:

@@ -8,7 +8,7 @@ from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import parse_version
 from gpudoctor.data import toolkits
-from gpudoctor.facts.build_context import BuildContext, Need
+from gpudoctor.facts.build_context import ATEN_CONTEXT, ATEN_INCLUDES, COMPILED, BuildContext, Need
 from gpudoctor.facts.driver import CudaProof
 from gpudoctor.facts.host import Environment, Host
 from gpudoctor.facts.project import Project
@@ -74,6 +74,20 @@ def _needs(project: Project) -> tuple[Need, ...]:
     return tuple(need for need in needs if need.kind != "header" or os.path.basename(need.at.text) not in own)
 
 
+def _compiled_headers(project: Project, needs: tuple[Need, ...], toolkit: Toolkit | None) -> frozenset[str]:
+    """Following includes reads the sources again, so it is done only where it can change a verdict."""
+    in_headers = {
+        need.name for need in needs if need.kind == "header" and not need.at.path.endswith(COMPILED)
+    }
+    if ATEN_CONTEXT in in_headers:
+        in_headers = {*in_headers, *ATEN_INCLUDES} - {ATEN_CONTEXT}
+    if not (toolkit and toolkit.nvcc and in_headers.difference(toolkit.headers) and _is_one_build(project)):
+        return frozenset()
+    from gpudoctor.project.compiled_headers import compiled_headers
+
+    return compiled_headers(project)
+
+
 @probe("the toolchain, the project and the flags", reads="facts")
 def build_context(
     settings: Settings,
@@ -89,10 +103,11 @@ def build_context(
 ) -> BuildContext:
     needs = _needs(project) if project else ()
     systems = {need.name for need in needs if need.kind == "system"}
+    toolkit = _toolkit(toolchain, settings, systems)
     return BuildContext(
         wanted=settings.purpose == "build" or bool(project and project.has_cuda_sources),
         toolchain=None if settings.cuda else toolchain,
-        toolkit=_toolkit(toolchain, settings, systems),
+        toolkit=toolkit,
         host=host or Host(),
         environment=environment or Environment(),
         target=target,
@@ -104,4 +119,5 @@ def build_context(
         has_one_build=bool(project and _is_one_build(project)),
         caffe=bool(project and any(map(_is_caffe_file, project.sources))),
         needs=needs,
+        compiled_headers=_compiled_headers(project, needs, toolkit) if project else frozenset(),
     )

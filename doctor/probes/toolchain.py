@@ -103,4 +103,5 @@ def toolchain(settings: Settings, deadline: Deadline) -> Toolchain:
         link_dirs=link_dirs,
         libraries=dev_files.libraries(link_dirs, library_dirs),
         cudnn=dev_files.cudnn_headers(searched, include_dirs),
+        wheels=dev_files.wheel_folders(prefixes),
     )

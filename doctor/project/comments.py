@@ -13,6 +13,7 @@ _LONG_DOUBLE = rb'"(?:[^"\\]++|\\.)*+"'
 _TRIPLE = rb'"""(?:[^"\\]++|\\.|"(?!""))*+(?:"""|\Z)' + rb"|'''(?:[^'\\]++|\\.|'(?!''))*+(?:'''|\Z)"
 _HASH = rb"#[^\r\n]*+"
 _HASH_AFTER_SPACE = rb"#(?<![^\s;]#)[^\r\n]*+"
+_ANCHOR_OR_TAG = rb"[&!](?<=[ \t][&!])[\w!/.:-]++(?=\s)"
 
 # For each language: the comment pattern, then strings and escapes that may contain a comment marker.
 _SYNTAX: dict[Language, tuple[bytes, ...]] = {
@@ -29,7 +30,7 @@ _SYNTAX: dict[Language, tuple[bytes, ...]] = {
     ),
     "shell": (_HASH_AFTER_SPACE, rb"\\.", _DOUBLE, rb"'[^'\n]*+'"),
     "docker": (_HASH_AFTER_SPACE, _DOUBLE, rb"'[^'\n]*+'"),
-    "yaml": (_HASH_AFTER_SPACE, _DOUBLE, rb"'(?<!\w')[^'\n]*+'"),
+    "yaml": (_HASH_AFTER_SPACE, _ANCHOR_OR_TAG, _DOUBLE, rb"'(?<!\w')[^'\n]*+'"),
     "make": (rb"#(?<![\\$]#)(?:[^\n\\]++|\\\r\n|\\.)*+",),
     "cmake": (rb"#\[(=*)\[.*?(?:\]\1\]|\Z)|" + _HASH, rb"\\.", _LONG_DOUBLE),
     "json": (rb"//[^\r\n]*+", _DOUBLE),
@@ -50,10 +51,10 @@ def _is_docstring(token: re.Match[bytes]) -> bool:
 
 
 def without_comments(content: bytes, language: Language) -> bytes:
-    """`content` with spaces in place of comments, Python's docstrings and a byte-order mark."""
+    """`content` with spaces for comments, docstrings, YAML's anchors and tags, and a byte-order mark."""
 
     def replace(token: re.Match[bytes]) -> bytes:
-        is_comment = token[0][0] in b"#/" or (language == "python" and _is_docstring(token))
+        is_comment = token[0][0] in b"#/&!" or (language == "python" and _is_docstring(token))
         return blank(token[0]) if is_comment else token[0]
 
     if content.startswith(BOM):

@@ -41,7 +41,7 @@ def _cpp_directives(code: bytes) -> Iterator[Directive]:
     for match in _CPP.finditer(code):
         word, text = match[1], match[2].decode("latin-1").strip()
         if word == b"ifndef" and re.match(
-            rb"\s*#\s*define\s+" + re.escape(match[2].strip()), code[match.end() :][:300]
+            rb"\s*#\s*define\s+" + re.escape(match[2].strip()), code[match.end() : match.end() + 300]
         ):
             text = "1"  # An include guard.
         elif word.endswith(b"def"):

@@ -3,16 +3,19 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import cache
 
 from msgspec.structs import replace
 
 from gpudoctor.binaries.linker import find_library
+from gpudoctor.core.path_lists import own_entries
 from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import DRIVER_LIBRARIES, ProjectBuild
-from gpudoctor.facts.sites import CudaFolder, LinkFlag, LinkFolders, OwnLibrary, SwitchedOn
+from gpudoctor.facts.sites import CudaFolder, FindsCuda, LinkFlag, LinkFolders, OwnLibrary, SwitchedOn
 from gpudoctor.facts.toolchain import DEFAULT_ROOT, Toolchain, Toolkit
 from gpudoctor.project.languages import language_of
+from gpudoctor.project.named_compilers import used_compilers
 
 # No cuDNN older than this was released for a CUDA major version.
 _OLDEST_CUDNN = {13: (9, 0), 12: (8, 0), 11: (8, 0)}
@@ -24,6 +27,17 @@ class _Disk:
 
     def links(self, name: str, folders: list[str]) -> bool:
         return find_library(name, folders) is not None
+
+    def cmake_folders(self, link_dirs: tuple[str, ...]) -> list[str]:
+        """Where find_library looks by default. It does not read LIBRARY_PATH."""
+        roots = [
+            root for name in ("CUDA_PATH", "CUDA_LIB_PATH", "CMAKE_PREFIX_PATH") for root in own_entries(name)
+        ]
+        return [
+            *(f"{root}/{part}" for root in (*roots, "/usr", "/usr/local") for part in ("", "lib", "lib64")),
+            *own_entries("CMAKE_LIBRARY_PATH"),
+            *(folder for folder in link_dirs if re.fullmatch(r"/usr/(?:local/)?lib/[^/]+-linux-gnu", folder)),
+        ]
 
 
 class _Snapshot(_Disk):
@@ -40,6 +54,9 @@ class _Snapshot(_Disk):
         if default and f"{path}/".startswith(f"{DEFAULT_ROOT}/"):
             return default.root + path.removeprefix(DEFAULT_ROOT)
         return path
+
+    def cmake_folders(self, link_dirs: tuple[str, ...]) -> list[str]:
+        return list(link_dirs)
 
     def exists(self, path: str) -> bool:
         return any(f"{each}/".startswith(f"{self._real(path)}/") for each in self.paths)
@@ -136,8 +153,20 @@ def _unresolved(
 ) -> list[LinkFlag]:
     toolkit = build.toolkit or Toolkit()
     found: dict[tuple[str, str, bool], bool] = {}
+    modules = project.all(FindsCuda)
+
+    @cache
+    def cmake_finds(name: str) -> bool:
+        stubs = toolkit.stub_dirs if any(each.in_stubs for each in modules) else ()
+        named = [each for each in project.all(LinkFolders) if _system(each.at.path) == "cmake"]
+        roots = [f"{path}/{part}" for each in named for path in each.absolute for part in ("lib", "lib64")]
+        folders = [*toolkit.library_dirs, *stubs, *roots, *disk.cmake_folders(toolchain.link_dirs)]
+        # Without a module, its variables are empty and link nothing.
+        return not modules or disk.links(name, folders)
 
     def resolves(flag: LinkFlag) -> bool:
+        if flag.by_cmake:
+            return cmake_finds(flag.name)
         system = _system(flag.at.path)
         if (key := (system, flag.name, flag.by_nvcc)) not in found:
             named = [each for each in project.all(LinkFolders) if _system(each.at.path) == system]
@@ -177,6 +206,7 @@ def look_up(project: Project, context: BuildContext, from_snapshot: bool) -> Pro
         absent=_absent(project, build, disk),
         root_lacks_headers=bool(root) and not from_snapshot and not disk.exists(f"{root}/include/cuda.h"),
         has_cudnn_header=any(disk.exists(f"{path}/cudnn.h") for path in named),
+        compilers=tuple(used_compilers(project, context, toolchain, from_snapshot)),
     )
     if not toolchain.link_dirs:
         return build

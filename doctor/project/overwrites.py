@@ -1,12 +1,14 @@
 """Detects assignments that are overwritten before they can be read."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
+from functools import lru_cache
 
 from gpudoctor.facts.guards import Truth
 from gpudoctor.project.guards import guard_at
 from gpudoctor.project.source import Source
-from gpudoctor.project.statements import Statement, statement_at
+from gpudoctor.project.statements import Statement, mentions_of, statement_at
 
 _MAX_STATEMENTS = 200
 _NOT_BLANK = re.compile(rb"\S")
@@ -45,15 +47,30 @@ def _target(source: Source, statement: Statement) -> object:
     return line.partition(b"=")[0].strip(b"\r").rstrip()
 
 
+@lru_cache(maxsize=1)
+def _replacing(source: Source) -> dict[str, list[int]]:
+    """For each variable asked about, where it is assigned without its old value."""
+    return {}
+
+
+def _is_replaced_later(source: Source, statement: Statement) -> bool:
+    name, known = statement.variable, _replacing(source)
+    if name not in known:
+        others = (statement_at(source, offset) for offset in mentions_of(source, name))
+        known[name] = [each.start for each in others if each.variable == name and not each.appends]
+    return bisect_left(known[name], statement.end) < len(known[name])
+
+
+@lru_cache(maxsize=1)
 def is_overwritten(source: Source, statement: Statement) -> bool:
     plain, harmless = _PLAIN.get(source.language), _READS_NOTHING.get(source.language)
     # A default value can be overwritten like any other.
     as_plain = statement.text.replace(b"?=", b"=").replace(b"CACHE", b"")
     if not (statement.variable and plain and plain.fullmatch(as_plain)):
         return False
-    name = re.compile(rb"\b%s(?!\w)" % re.escape(statement.variable.encode()))
-    if source.code.find(statement.variable.encode(), statement.end) < 0:
+    if not _is_replaced_later(source, statement):
         return False
+    name = re.compile(rb"\b%s(?!\w)" % re.escape(statement.variable.encode()))
     is_same_block = True
     for offset, other in _following(source, statement):
         is_assignment = bool(other.variable and plain.fullmatch(other.text))

@@ -9,6 +9,7 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 from gpudoctor.core.findings import Edit
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from tree_sitter import Node, Parser
 
 MAX_PLACES = 2000
+# A syntax tree takes hundreds of bytes for each, and tree-sitter crashes when memory runs out.
+MAX_TOKENS = 500_000
 MAX_SHELL_SECONDS = 1
 _SHELL_CHUNK = 1024
 _LINES_COUNTED = 20
@@ -29,11 +32,18 @@ Place = TypeVar("Place")
 _GRAMMARS = {"python": "python", "cpp": "cpp", "shell": "bash", "yaml": "yaml", "json": "yaml"}
 # Macros and shell dialects cause parse errors in valid files, so errors count only in these languages.
 _MUST_PARSE = ("python", "yaml", "json")
+_TOKEN = re.compile(rb"\w+|[^ \t\r]")
+# YAML's grammar crashes at about 250 nested blocks, and a step of indentation opens at most two.
+_DEEP_YAML = re.compile(rb"(?m)^(?:[-?:]? ){120,}+[^\s#]|^(?:[-?:] +){120}")
 _ASCII = bytes(range(128)) + b"_" * 128
 
 
 class Unparsable(Exception):
     """A scanner cannot make sense of a file, which is then skipped with this reason."""
+
+
+class TooLarge(Unparsable):
+    """The parser could crash on it, so it has no syntax tree at all."""
 
 
 def limited(places: Iterable[Place]) -> Iterator[Place]:
@@ -107,9 +117,21 @@ class Source:
         return hashlib.sha256(self.content).hexdigest()
 
     @cached_property
+    def _is_too_long(self) -> bool:
+        beyond = islice(_TOKEN.finditer(self.content), MAX_TOKENS, None)
+        return len(self.content) > MAX_TOKENS and next(beyond, None) is not None
+
+    def refuse_if_too_long(self) -> None:
+        if self._is_too_long:
+            raise TooLarge(f"it has more than {MAX_TOKENS:,} words and signs to parse")
+
+    @cached_property
     def _root(self) -> "Node":
+        self.refuse_if_too_long()
         grammar, text = _GRAMMARS[self.language], self.content
         if grammar == "yaml":  # It takes only UTF-8, where a comment may be in any encoding.
+            if _DEEP_YAML.search(text) and not text.lstrip().startswith((b"{", b"[")):
+                raise TooLarge("it is nested too deeply")
             start = len(BOM) if text.startswith(BOM) else 0
             text = text[:start] + text[start:].translate(_ASCII)
         return _shell_tree(text) if grammar == "bash" else _parser(grammar).parse(text).root_node

@@ -33,6 +33,8 @@ _CI_FILES = re.compile(
     r"(?:^|/)\.(?:github|gitlab|circleci|travis|buildkite|ci|vscode|devcontainer)\b|(?:^|/)(?:travis|ci|CI)/"
 )
 _HELP_TEXT = re.compile(rb"help|description|epilog|usage|choices\s*=|_?(?:USAGE|HELP|EPILOG)\w*\s*=")
+_WORD = re.compile(rb"\w+")
+_REFERENCE = re.compile(rb"\$[({]?(\w+)")
 _MAX_HEAD = 400
 
 
@@ -81,7 +83,6 @@ def _python_statement(source: Source, offset: int) -> Statement:
     return Statement(start, end, text)
 
 
-@lru_cache(maxsize=1)
 def _statement(source: Source, start: int, end: int) -> Statement:
     text = source.code[start:end]
     if source.language == "cmake":
@@ -96,13 +97,49 @@ def _statement(source: Source, start: int, end: int) -> Statement:
     return Statement(start, end, text, name.decode(), appends or refers_to(text, name.decode()))
 
 
+@lru_cache(maxsize=1)
+def _statements(source: Source) -> dict[int, Statement]:
+    """Those that have been asked for, by their index in `_starts`."""
+    return {}
+
+
 def statement_at(source: Source, offset: int) -> Statement:
     """A Python statement, a CMake command, or else a line with its continuations."""
     if source.language == "python":
         return _python_statement(source, offset)
-    starts = _starts(source)
+    starts, known = _starts(source), _statements(source)
     index = bisect_right(starts, offset)
-    return _statement(source, starts[index - 1], starts[index])
+    if index not in known:
+        known[index] = _statement(source, starts[index - 1], starts[index])
+    return known[index]
+
+
+def statements_with(source: Source, pattern: re.Pattern[bytes]) -> list[Statement]:
+    """The statements in which a pattern matches, each once."""
+    return list(dict.fromkeys(statement_at(source, match.start()) for match in pattern.finditer(source.code)))
+
+
+@lru_cache(maxsize=1)
+def _words(source: Source) -> dict[bytes, list[int]]:
+    offsets: dict[bytes, list[int]] = {}
+    for word in _WORD.finditer(source.code):
+        offsets.setdefault(word[0], []).append(word.start())
+    return offsets
+
+
+def mentions_of(source: Source, variable: str) -> list[int]:
+    """Where a variable's name stands as a whole word, in order."""
+    name, words = variable.encode(), _words(source)
+    if name not in words and not _WORD.fullmatch(name):
+        rarest = min(_WORD.finditer(name), key=lambda part: len(words.get(part[0], ())), default=None)
+        starts = [each - rarest.start() for each in words.get(rarest[0], ())] if rarest else []
+        words[name] = [start for start in starts if source.code.startswith(name, start)]
+    return words.get(name, [])
+
+
+def variables_in(text: bytes) -> set[str]:
+    """The variables that a piece of a build file or a shell script expands."""
+    return {name.decode() for name in _REFERENCE.findall(text)}
 
 
 def refers_to(text: bytes, variable: str) -> bool:

@@ -9,7 +9,7 @@ from gpudoctor.binaries.linker import existing, unusable
 from gpudoctor.binaries.stubs import is_stub
 from gpudoctor.core.path_lists import own_entries
 from gpudoctor.core.paths import resolved
-from gpudoctor.facts.toolchain import WATCHED_LIBRARIES, Cudnn, Library
+from gpudoctor.facts.toolchain import WATCHED_HEADERS, WATCHED_LIBRARIES, Cudnn, Library, WheelFolder
 from gpudoctor.system.text_files import names, read
 
 _DRIVER_FOLDERS = (
@@ -26,12 +26,43 @@ def find_header(name: str, folders: Sequence[str]) -> str | None:
     return next((path for folder in folders if os.path.isfile(path := f"{folder}/{name}")), None)
 
 
+def _wheel_roots(prefix: str) -> list[str]:
+    return sorted(glob.glob(f"{glob.escape(prefix)}/lib/python3*/*-packages/nvidia/*"))
+
+
+def _cuda_of_wheel(root: str) -> tuple[int, ...]:
+    """From CUDA 13 the wheels share nvidia/cu13. Before, a wheel's name has its folder's and the version."""
+    if runtime := re.search(
+        r"#define\s+CUDART_VERSION\s+([0-9]{4,5})\b", read(f"{root}/include/cuda_runtime_api.h")
+    ):
+        return int(runtime[1]) // 1000, int(runtime[1]) % 1000 // 10
+    site, _, part = root.rpartition("/nvidia/")
+    if shared := re.fullmatch(r"cu([0-9]{2})", part):
+        return (int(shared[1]),)
+    owners = (re.match(rf"nvidia_{re.escape(part)}_cu([0-9]{{2}})-", name) for name in names(site))
+    majors = {int(owner[1]) for owner in owners if owner}
+    return tuple(majors) if len(majors) == 1 else ()
+
+
+def wheel_folders(prefixes: Sequence[str]) -> tuple[WheelFolder, ...]:
+    return tuple(
+        WheelFolder(
+            root=resolved(root),
+            prefix=prefix,
+            cuda=cuda,
+            headers=tuple(name for name in WATCHED_HEADERS if find_header(name, [f"{root}/include"])),
+        )
+        for prefix in prefixes
+        for root in _wheel_roots(prefix)
+        if (cuda := _cuda_of_wheel(root))
+    )
+
+
 def extra_roots(prefixes: Sequence[str]) -> list[str]:
     """Folders with an `include` and a `lib` that no build looks in unless it is told to."""
     roots = [root for name in _CUDNN_VARIABLES if (root := os.environ.get(name))]
     for prefix in prefixes:
-        wheels = glob.glob(f"{glob.escape(prefix)}/lib/python3*/*-packages/nvidia/*")
-        roots += [prefix, *sorted(wheels)]
+        roots += [prefix, *_wheel_roots(prefix)]
     return roots
 
 

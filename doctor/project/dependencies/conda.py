@@ -10,7 +10,7 @@ from gpudoctor.core.specifiers import canonical
 from gpudoctor.facts.declarations import Declared
 from gpudoctor.project.dependencies.collector import Collector, Malformed
 from gpudoctor.project.dependencies.requirements import read_line
-from gpudoctor.project.source import Unparsable
+from gpudoctor.project.source import TooLarge, Unparsable
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -90,6 +90,8 @@ def read_environment(found: Collector) -> None:
     source = found.source
     try:
         document = _inner(source.tree)
+    except TooLarge as error:
+        raise Malformed(source, 0, str(error)) from None
     except Unparsable:
         raise Malformed(source, source.error_line, "it is not valid YAML") from None
     channels = tuple(source.span(*_bounds(each)).text for each in _items(document, b"channels"))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 from gpudoctor.core.archs import Code
@@ -176,6 +177,11 @@ def _spelling(source: Source, name: str, expanded: dict[str, ArchSpelling]) -> A
     return None
 
 
+@lru_cache(maxsize=1)
+def _filtered(source: Source) -> set[bytes]:
+    return set(re.findall(rb"(?:REMOVE_ITEM|FILTER)\s+(\w+)", source.code))
+
+
 def _is_set(source: Source, name: str, start: int) -> bool:
     """False where the name is only read, or its list is filtered later."""
     if source.language != "cmake":
@@ -183,7 +189,7 @@ def _is_set(source: Source, name: str, start: int) -> bool:
         is_spaced = re.compile(rb"\w+[ \t]+[\d\"']").match(source.code, start)
         return before == b"ENV " or not (is_spaced or before.endswith((b"$", b"$(")))
     statement = statement_at(source, start)
-    is_filtered = source.mentions(rb"(?:REMOVE_ITEM|FILTER)\s+" + name.encode() + rb"\b")
+    is_filtered = name.encode() in _filtered(source)
     before = source.code[max(statement.start, start - 200) : start]
     is_target = re.search(rb"(?i)(?:\bset\s*\(\s*(?:ENV\{)?|APPEND\s+|-D)$", before)
     return not is_filtered and bool(

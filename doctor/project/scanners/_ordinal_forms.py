@@ -109,6 +109,8 @@ def _through_variables(source: Source) -> Iterator[Found]:
 
 
 def expressions(source: Source) -> Iterator[Found]:
+    if source.language in ("python", "cpp"):
+        source.refuse_if_too_long()  # What is found here would have to be parsed.
     for word, (kind, form) in _FORMS.items():
         if word.encode() in source.code:
             yield from (Found(*match.span(1), kind, word) for match in re.finditer(form, source.code))

@@ -26,6 +26,8 @@ _BLOCK_LIST = re.compile(
     rb"[ \t]*\r?\n[ \t]*- +(?P<list>\d{1,2}(?:[ \t]*\r?\n[ \t]*- +\d{1,2}){0,63})" + _ENDS
 )
 ANNOTATION = rb"(?i:int|str|list|tuple|sequence|optional)\b(?:\[[\w\[\], .]{0,30}\]| \| None)?[ \t]*=[ \t]*"
+# In a trigger, which sees a file before YAML's anchors and tags are blanked out.
+ANCHORS = rb"""(?:(?<=[ \t])[&!][\w!/.:-]{1,60}+[\s"'\[-]{1,40}+){0,2}"""
 FIELD = rb"(?:field\(default(?:=|_factory=lambda: ?))?"
 _ASSIGNS = re.compile(
     rb"""(?:\\?["']\]?)?[ \t]*(?::[ \t]*""" + ANNOTATION + FIELD + rb"|[:?]?=(?!=)|:(?!-))[ \t]*"

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby, islice, pairwise
+from functools import lru_cache
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,7 +18,7 @@ from gpudoctor.project.scanners._arch_flags import command_at, flag_entries
 from gpudoctor.project.scanners._arch_values import GENERATION, value_lists
 from gpudoctor.project.scanners.images import cuda_at
 from gpudoctor.project.source import Source, limited
-from gpudoctor.project.statements import Statement, is_prose, runs_elsewhere, statement_at
+from gpudoctor.project.statements import Statement, is_prose, mentions_of, runs_elsewhere, statement_at
 
 _SEPARATOR = re.compile(rb"(?:[\s,;]|\\\r?\n)*")
 _COMPUTED = re.compile(rb"""(?:sm|compute)_(?:[${%]|["']\s*\+)|-arch[= ][${%]""")
@@ -36,23 +38,38 @@ _MAX_MENTIONS = 40
 _SHELL_LIKE = ("make", "shell", "cmake")
 
 
+class _Mentions(NamedTuple):
+    replacements: list[tuple[int, Guard]]
+    """Where a test of a version gives the variable another value, and that test."""
+    used_if: Guard | None
+    """Set if every use is under a test of a version."""
+
+
+@lru_cache(maxsize=16)
+def _mentions(source: Source, variable: str) -> _Mentions:
+    replacements, uses = [], []
+    for offset in mentions_of(source, variable)[:_MAX_MENTIONS]:
+        other, guard = statement_at(source, offset), guard_at(source, offset)
+        if other.variable != variable:
+            uses.append(Truth.YES if is_prose(source, offset) else guard)
+        elif _tests_version(guard) and _replaces(other):
+            replacements.append((other.start, guard))
+    is_tested = uses and all(map(_tests_version, uses))
+    return _Mentions(replacements, Not(AllOf(tuple(map(Not, uses)))) if is_tested else None)
+
+
 def _guard(source: Source, start: int, statement: Statement) -> Guard:
     """The list's guard. Includes version tests that replace its variable or guard every use of it."""
     if is_overwritten(source, statement):
         return Truth.NO
+    own = guard_at(source, start)
     if not statement.variable:
-        return guard_at(source, start)
-    parts, uses = [guard_at(source, start)], []
-    name = re.compile(rb"\b%s\b" % re.escape(statement.variable.encode()))
-    for mention in islice(name.finditer(source.code), _MAX_MENTIONS):
-        other, guard = statement_at(source, mention.start()), guard_at(source, mention.start())
-        if other.variable != statement.variable:
-            uses.append(Truth.YES if is_prose(source, mention.start()) else guard)
-        elif other.start > start and _tests_version(guard) and guard != parts[0] and _replaces(other):
-            parts.append(Not(guard))
-    if uses and not statement.appends and all(map(_tests_version, uses)):
-        parts.append(Not(AllOf(tuple(map(Not, uses)))))
-    return AllOf(tuple(parts)) if parts[1:] else parts[0]
+        return own
+    replacements, used_if = _mentions(source, statement.variable)
+    parts: list[Guard] = [Not(guard) for offset, guard in replacements if offset > start and guard != own]
+    if used_if is not None and not statement.appends:
+        parts.append(used_if)
+    return AllOf((own, *parts)) if parts else own
 
 
 def _tests_version(guard: Guard) -> bool:
@@ -134,5 +151,5 @@ def in_scripts_and_settings(source: Source) -> Iterator[Site]:
 @scanner("cmake", triggers=[b"CUDA_ARCHITECTURES"])
 def emptied(source: Source) -> Iterator[EmptyArchs]:
     for match in _EMPTY.finditer(source.code):
-        if b"CUDA_ARCHITECTURES" not in source.code[match.end() :]:
+        if source.code.find(b"CUDA_ARCHITECTURES", match.end()) < 0:
             yield EmptyArchs(source.span(*match.span(1)), guard_at(source, match.start(1)))

@@ -8,7 +8,8 @@ from typing import Literal
 from gpudoctor.facts.project import Site
 from gpudoctor.facts.sites import BatchSize, SolverSteps
 from gpudoctor.project.scanners import Trigger, scanner
-from gpudoctor.project.scanners._settings import Setting, is_test, literal_settings
+from gpudoctor.project.scanners._evaluation import is_for_evaluation
+from gpudoctor.project.scanners._settings import ANCHORS, Setting, is_test, literal_settings
 from gpudoctor.project.source import Source, limited
 from gpudoctor.project.statements import runs_elsewhere
 
@@ -32,7 +33,6 @@ _DIVIDED = re.compile(
 _MULTIPLIED = re.compile(_BATCH + rb"\s*\*\s*[\w.(]{0,30}?" + _GPUS + rb"|distributedsampler\(")
 _TIED = re.compile(rb"accum_batch_size['\"]?\s*[:=]\s*[$\w.{]{0,30}?batch_size")
 _NET = re.compile(rb"""\b(?:train_)?net:\s*["']([^"'\n]+)""")
-_PHASE = re.compile(rb"phase:\s*TEST")
 
 Role = Literal["total", "per-gpu", "unknown"]
 
@@ -55,17 +55,10 @@ def _role_of_plain(source: Source) -> Role:
     return "per-gpu" if multiplied else "unknown"
 
 
-def _is_for_testing(source: Source, offset: int) -> bool:
-    """Whether a prototxt's layer is for the TEST phase."""
-    start = source.code.rfind(b"layer", 0, offset)
-    following = re.compile(rb"\blayers?\s*\{").search(source.code, offset)
-    end = following.start() if following else len(source.code)
-    return _PHASE.search(source.code, max(start, 0), end) is not None
-
-
 def _batches(source: Source) -> Iterator[BatchSize]:
     settings = limited(literal_settings(source, _KEYWORD))
     found = [each for each in settings if not each.is_list and not each.is_parameter]
+    found = [each for each in found if not is_for_evaluation(source, each.start)]
     effectives = [each for each in found if each.name == "accum_batch_size"]
     counters = [each for each in found if _STEPS.fullmatch(each.name)]
     per_gpu = [each for each in found if _PER_GPU.fullmatch(each.name)]
@@ -76,8 +69,6 @@ def _batches(source: Source) -> Iterator[BatchSize]:
     plain_role = _role_of_plain(source) if batches else "unknown"
     is_tied = _TIED.search(source.code) is not None
     for batch in batches:
-        if source.language == "prototxt" and _is_for_testing(source, batch.start):
-            continue
         effective, steps = _nearest(source, batch, effectives), _nearest(source, batch, counters)
         if steps and _nearest(source, steps, batches) != batch:
             steps = None
@@ -93,7 +84,9 @@ def _batches(source: Source) -> Iterator[BatchSize]:
         )
 
 
-_SOME_NUMBER = rb"""(?:["'][^)]{0,400}?default\s*=)?[\]"'\s:=?{$,-]{1,40}+(?:\w{1,30}:-|int = )?[1-9]"""
+_SOME_NUMBER = (
+    rb"""(?:["'][^)]{0,400}?default\s*=)?[\]"'\s:=?{$,-]{1,40}+%s(?:\w{1,30}:-|int = )?[1-9]""" % ANCHORS
+)
 _TRIGGERS: list[Trigger] = [
     re.compile(rb"batch(?:.?size)?(?:_per_\w{3,6})?" + _SOME_NUMBER),
     re.compile(rb"s_per_gpu" + _SOME_NUMBER),

@@ -2,12 +2,20 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from gpudoctor.facts.sites import CudnnVersionRead, CxxStandard, ToolkitIncludeFlag
 from gpudoctor.project.guards import guard_at
 from gpudoctor.project.scanners import scanner
 from gpudoctor.project.source import Source
-from gpudoctor.project.statements import Statement, is_prose, refers_to, runs_elsewhere, statement_at
+from gpudoctor.project.statements import (
+    Statement,
+    is_prose,
+    runs_elsewhere,
+    statement_at,
+    statements_with,
+    variables_in,
+)
 
 _OLD_STANDARD = re.compile(rb"-std[= ](?:c|gnu)\+\+(98|03|0x|11|1y|14)\b")
 _CMAKE_STANDARD = re.compile(rb"(?:CMAKE_|\s)(CUDA|CXX)_STANDARD\s+\"?(98|03|11|14)\b")
@@ -19,13 +27,14 @@ _TOOLKIT_INCLUDE = re.compile(
 _READS_HEADER = re.compile(rb"(?i)file\s*\(\s*(?:READ|STRINGS)|\b(?:cat|grep|awk|sed)\s|\bopen\(")
 
 
+@lru_cache(maxsize=1)
+def _given_to_nvcc(source: Source) -> set[str]:
+    return {name for user in statements_with(source, _NVCC) for name in variables_in(user.text)}
+
+
+@lru_cache(maxsize=1)
 def _reaches_nvcc(source: Source, statement: Statement) -> bool:
-    if _NVCC.search(statement.text):
-        return True
-    if not statement.variable:
-        return False
-    users = (statement_at(source, match.start()) for match in _NVCC.finditer(source.code))
-    return any(refers_to(user.text, statement.variable) for user in users)
+    return bool(_NVCC.search(statement.text)) or statement.variable in _given_to_nvcc(source)
 
 
 @scanner("make", "cmake", "shell", triggers=[_OLD_STANDARD])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal
 
 from gpudoctor.facts.guards import Truth
@@ -34,12 +35,21 @@ _SWITCH = re.compile(
 )
 
 
-def _role(statement: Statement, rest: bytes) -> Literal["toolkit", "flag", "search"]:
+@lru_cache(maxsize=1)
+def _purpose(statement: Statement) -> Literal["looks", "search", "toolkit", "flag"]:
+    """What a statement does with its folders. It may hold thousands, so it is read once."""
+    if _SEARCHES.search(statement.text):
+        return "looks"
     if _SEARCH_PATH.search(statement.text):
         return "search"
-    is_root = not rest.strip(b"/") and _NAMES_TOOLKIT.search(
-        statement.variable or statement.text.decode("latin-1").partition("/")[0]
-    )
+    head = statement.variable or statement.text.decode("latin-1").partition("/")[0]
+    return "toolkit" if _NAMES_TOOLKIT.search(head) else "flag"
+
+
+def _role(statement: Statement, rest: bytes) -> Literal["toolkit", "flag", "search"]:
+    if (purpose := _purpose(statement)) == "search":
+        return "search"
+    is_root = not rest.strip(b"/") and purpose == "toolkit"
     return "toolkit" if is_root or rest == b"/bin/nvcc" else "flag"
 
 
@@ -54,7 +64,7 @@ def _folders(source: Source) -> Iterator[CudaFolder]:
     )
     for match in list(limited(_FOLDER.finditer(source.code))):
         statement = statement_at(source, match.start())
-        if _SEARCHES.search(statement.text) or is_prose(source, match.start()):
+        if _purpose(statement) == "looks" or is_prose(source, match.start()):
             continue
         if match["driver"] in tested or (statement.variable == "CUDA_TOOLKIT_ROOT_DIR" and not has_find_cuda):
             continue

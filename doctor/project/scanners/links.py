@@ -3,20 +3,23 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 from gpudoctor.facts.project import Site, Span
 from gpudoctor.facts.sites import LinkFlag, LinkFolders, OwnLibrary
 from gpudoctor.facts.toolchain import WATCHED_LIBRARIES
 from gpudoctor.project.guards import guard_at
 from gpudoctor.project.scanners import scanner
+from gpudoctor.project.scanners._retired_libraries import retirement
 from gpudoctor.project.source import Source, limited
 from gpudoctor.project.statements import (
     Statement,
     ancestors,
     is_prose,
-    refers_to,
     runs_elsewhere,
     statement_at,
+    statements_with,
+    variables_in,
 )
 
 _NAME = b"(" + b"|".join(re.escape(name.encode()) for name in WATCHED_LIBRARIES) + rb")(?![\w./:+$-])"
@@ -25,7 +28,9 @@ _BARE = re.compile(rb"""(?<=[\s"'=])""" + _NAME)
 _EXPANSION = re.compile(rb"\$\((?:addprefix -l ?,|foreach \w+, ?(?=\$\(\w+\), ?-l\$)) ?\$\((\w+)\)")
 _CMAKE_LINKS = re.compile(rb"(?i)\s*(?:target_)?link_libraries\s*\(\s*\S+")
 _OWN_LIBRARY = re.compile(rb"_(?<=(?i:add)_)(?i:library)\s*\(\s*" + _NAME)
-_CMAKE_CUDA = re.compile(rb"(?i:project|enable_language)\s*\([^()]{0,999}?\bCUDA\b|\.cu\b")
+_CMAKE_CUDA = rb"(?i:project|enable_language)\s*\([^()]{0,999}?\bCUDA\b|\.cu\b"
+_OUTPUT = re.compile(rb"\s-o\b")
+_NVCC_ALIAS = re.compile(rb"(?m)^[ \t]*(\w+)[ \t]*[:?]?=[^\n]*\bnvcc\b")
 _NVCC = re.compile(rb"(?<![\w-])(?:nvcc|NVCC|CUDA_?CC|CUDACXX|CU_?CC)(?![\w-])(?![ \t]*[:?+]?=)")
 _ABSOLUTE = re.compile(rb"(?:(?<![\w./~)}*-])|(?<=-[IL]))(?:/[\w.+-]+){2,20}+/?")
 _QUOTED_FOLDER = re.compile(rb"""-[IL][ ]?["'](/[^"'\n$]{1,500})["']""")
@@ -38,27 +43,46 @@ _COMPUTED = re.compile(
 _OWN_FOLDER = re.compile(rb"(?i)\$[({]?\w{0,40}(?:cudnn|nccl)\w{0,40}")
 
 
+class _Linkers(NamedTuple):
+    by_variable: dict[str, bool]
+    """For each variable that a link command expands, whether all such commands run nvcc."""
+    is_nvcc: set[bool]
+    """The answers for all link commands."""
+
+
+@lru_cache(maxsize=1)
+def _linkers(source: Source) -> _Linkers:
+    aliases = {name.decode() for name in _NVCC_ALIAS.findall(source.code)}
+    linkers = _Linkers({}, set())
+    for command in statements_with(source, _OUTPUT):
+        if not command.variable and not re.search(rb"\s-d?c\b", command.text):
+            program = next(iter(command.text.split()), b"")
+            is_nvcc = bool(_NVCC.search(command.text) or aliases & variables_in(program))
+            linkers.is_nvcc.add(is_nvcc)
+            for name in variables_in(command.text):
+                linkers.by_variable[name] = is_nvcc and linkers.by_variable.get(name, True)
+    return linkers
+
+
 @lru_cache(maxsize=1)
 def _nvcc_links(source: Source, statement: Statement) -> bool:
     """nvcc adds the toolkit's folders itself, and so does CMake for a target with CUDA sources."""
     if source.language == "cmake":
-        return _CMAKE_CUDA.search(source.code) is not None
+        return source.mentions(_CMAKE_CUDA)
     if not statement.variable:
         return _NVCC.search(statement.text) is not None
-    commands = {statement_at(source, match.start()) for match in re.finditer(rb"\s-o\b", source.code)}
-    links = [each for each in commands if not each.variable and not re.search(rb"\s-d?c\b", each.text)]
-    direct = [each for each in links if refers_to(each.text, statement.variable)]
-    aliases = re.findall(rb"(?m)^[ \t]*(\w+)[ \t]*[:?]?=[^\n]*\bnvcc\b", source.code)
+    by_variable, is_nvcc = _linkers(source)
+    if statement.variable in by_variable:
+        return by_variable[statement.variable]
+    if is_nvcc:
+        return True in is_nvcc
+    return bool(re.search(r"(?i)nv|cu", statement.variable)) and source.mentions(_NVCC.pattern)
 
-    def is_nvcc(command: Statement) -> bool:
-        program = next(iter(command.text.split()), b"")
-        return bool(_NVCC.search(command.text)) or any(refers_to(program, each.decode()) for each in aliases)
 
-    if direct:
-        return all(map(is_nvcc, direct))
-    return any(map(is_nvcc, links)) or (
-        not links and bool(re.search(r"(?i)nv|cu", statement.variable)) and bool(_NVCC.search(source.code))
-    )
+@lru_cache(maxsize=1)
+def _expansions(source: Source) -> dict[str, int]:
+    """Where each list of bare names first gets its `-l`."""
+    return {each[1].decode(): each.start() for each in reversed(list(_EXPANSION.finditer(source.code)))}
 
 
 def _before(source: Source, offset: int) -> Span:
@@ -80,8 +104,9 @@ def _flags(source: Source) -> Iterator[LinkFlag]:
             elif source.code[start - 2 : start - 1] != b"=" and source.language != "cmake":
                 slot = _before(source, start - 1)
         by_nvcc = _nvcc_links(source, statement_at(source, start))
-        at = source.span(start, end)
-        yield LinkFlag(at, guard_at(source, start), match[1].decode(), by_nvcc, slot, template)
+        at, name = source.span(start, end), match[1].decode()
+        retired = retirement(source, name, start, end, "-ldl")
+        yield LinkFlag(at, guard_at(source, start), name, by_nvcc, slot, template, retired=retired)
 
 
 def _python_slot(source: Source, offset: int) -> tuple[Span | None, str] | None:
@@ -107,10 +132,8 @@ def _bare_slot(source: Source, offset: int) -> tuple[Span | None, str] | None:
             return None
         is_quoted = source.code[offset - 1 : offset] == b'"'
         return _before(source, offset - 1 if is_quoted else offset), "-L%s "
-    for expansion in _EXPANSION.finditer(source.code):
-        if expansion[1].decode() == statement.variable:
-            return _before(source, expansion.start()), "-L%s "
-    return None
+    expansion = _expansions(source).get(statement.variable)
+    return None if expansion is None else (_before(source, expansion), "-L%s ")
 
 
 def _bare_names(source: Source) -> Iterator[LinkFlag]:
@@ -120,8 +143,9 @@ def _bare_names(source: Source) -> Iterator[LinkFlag]:
     for match in list(limited(_BARE.finditer(source.code))):
         if place := _bare_slot(source, match.start()):
             by_nvcc = _nvcc_links(source, statement_at(source, match.start()))
-            at = source.span(*match.span())
-            yield LinkFlag(at, guard_at(source, at.start), match[1].decode(), by_nvcc, *place)
+            at, name = source.span(*match.span()), match[1].decode()
+            retired = retirement(source, name, *match.span(), "dl")
+            yield LinkFlag(at, guard_at(source, at.start), name, by_nvcc, *place, retired=retired)
 
 
 def _folders(source: Source) -> Iterator[LinkFolders]:

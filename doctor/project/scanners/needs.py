@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from gpudoctor.facts.build_context import Need, NeedKind
+from gpudoctor.facts.build_context import ATEN_CONTEXT, Need, NeedKind
 from gpudoctor.facts.toolchain import WATCHED_HEADERS
 from gpudoctor.project.scanners import scanner
 from gpudoctor.project.source import Source
@@ -28,19 +28,21 @@ _BUILD_REQUIRES = re.compile(
 )
 _PLAIN_NVCC = re.compile(rb"(?m)^\r*(?:\t@?|NVCC[ \t]*[:?]?=[ \t]*)(nvcc)\b")
 # Every build needs the runtime's own headers, so there is no use in noting them.
-_NOTED = {*WATCHED_HEADERS, "cudnn.h", "ATen/cuda/CUDAContext.h"} - {"cuda_runtime.h", "cuda.h"}
+_NOTED = {*WATCHED_HEADERS, "cudnn.h", ATEN_CONTEXT} - {"cuda_runtime.h", "cuda.h"}
 _MAX_INCLUDES = 100
 _VARIABLE_USES: tuple[tuple[NeedKind, bytes], ...] = (
     ("variable", rb"\$[({]%s[)}]/bin/nvcc"),
     ("setting", rb"\b%s[ \t]*[:!]*="),
     ("default", rb"\b%s[ \t]*\?="),
 )
+_WITH_ATEN_CONTEXT = ("CUDAContextLight.h", "CUDABlas.h", "CUDAApplyUtils.cuh", "CUDAUtils.h")
 # A library's headers come together, so one of them stands for all.
 _FAMILIES = {
     "thrust": "thrust/version.h",
     "cub": "cub/cub.cuh",
     "cublas.h": "cublas_v2.h",
     "curand_kernel.h": "curand.h",
+    **{f"ATen/cuda/{name}": ATEN_CONTEXT for name in _WITH_ATEN_CONTEXT},
 }
 
 
@@ -53,7 +55,7 @@ def _unconditional(code: bytes, offset: int) -> bool:
 def headers(source: Source) -> Iterator[Need]:
     for match in itertools.islice(_INCLUDE.finditer(source.content), _MAX_INCLUDES):
         written = match[1].decode()
-        name = _FAMILIES.get(written.partition("/")[0], written)
+        name = _FAMILIES.get(written) or _FAMILIES.get(written.partition("/")[0], written)
         if name in _NOTED and source.code.startswith(b"include", match.start()):
             always = _unconditional(source.code, match.start())
             yield Need(source.span(*match.span(1)), "header" if always else "optional-header", name)

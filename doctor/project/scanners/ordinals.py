@@ -13,7 +13,14 @@ from gpudoctor.project.scanners import Trigger, scanner
 from gpudoctor.project.scanners._lookalikes import SETTINGS_FILES, is_lookalike
 from gpudoctor.project.scanners._loops import loop_choices
 from gpudoctor.project.scanners._ordinal_forms import Found, expressions
-from gpudoctor.project.scanners._settings import ANNOTATION, FIELD, Setting, is_test, literal_settings
+from gpudoctor.project.scanners._settings import (
+    ANCHORS,
+    ANNOTATION,
+    FIELD,
+    Setting,
+    is_test,
+    literal_settings,
+)
 from gpudoctor.project.source import Source, limited
 from gpudoctor.project.statements import is_prose, runs_elsewhere, statement_at
 
@@ -162,10 +169,10 @@ def _choices(source: Source) -> list[GpuChoice]:
 
 # After a name: a number other than a lone 0, in any of the ways that a setting is given one.
 _SOME_NUMBER = (
-    rb"""[\w-]{0,16}+(?:["'][^)]{0,400}?default\s*=)?[\]"'\s:=?({\[,$\\-]{1,40}+"""
+    rb"""[\w-]{0,16}+(?:["'][^)]{0,400}?default\s*=)?[\]"'\s:=?({\[,$\\-]{1,40}+%s"""
     rb"""(?:\w{1,30}+:?[-=]|%s%s["'\[(]*|(?:list\()?range\()?"""
     rb"""(?:0["']?[\s,]+[\s"'-]*)?[1-9]"""
-) % (ANNOTATION, FIELD)
+) % (ANCHORS, ANNOTATION, FIELD)
 _TRIGGERS: list[Trigger] = [
     *(
         re.compile(word + _SOME_NUMBER)

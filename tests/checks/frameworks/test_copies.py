@@ -136,3 +136,18 @@ def test_deep_shows_a_failed_trial_under_the_finding_that_predicted_it(venv):
 def test_deep_outlives_a_framework_that_crashes(venv):
     venv.write("torch/__init__.py", "import os; os.abort()")
     assert "the import: Python was killed by signal 6" in venv.check("--deep").json["findings"][0]["summary"]
+
+
+@pytest.mark.slow
+def test_deep_for_another_machine_judges_only_the_import_where_no_gpu_works(venv):
+    def failed():
+        flags = ("--python", venv.python, "--arch", "90", "--gpus", "1", "--deep", "--format", "json")
+        return gpudoctor("check", "--select", "frameworks", *flags, env={"CUDA_VISIBLE_DEVICES": ""}).ids(
+            "fail"
+        )
+
+    assert failed() == []
+    venv.write("torch/__init__.py", "raise ImportError('libcuda.so.1: cannot open shared object file')")
+    assert failed() == []
+    venv.write("torch/__init__.py", "import lost")
+    assert failed() == ["framework-trial-failed"]

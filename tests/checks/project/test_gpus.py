@@ -171,3 +171,34 @@ def test_fits_moves_a_caffe_nets_batch_into_its_solvers_iter_size(tmp_path):
         "models/train.prototxt": net.format(16).encode(),
         "solver.prototxt": solver.format(8).encode(),
     }
+
+
+@pytest.mark.parametrize(
+    ("text", "before", "after"),
+    [
+        ("gpu_ids: &g [{}]\nother: *g\n", "0, 1", "0"),
+        ("gpu_ids: !!python/tuple [{}]\n", "0, 1", "0"),
+        ("gpu_ids: &all-gpus\n  - {}\n", "0\n  - 1", "0"),
+        ("num_gpus: &n !!int {}\n", "4", "1"),
+    ],
+)
+def test_yaml_anchors_and_tags_hide_no_value(tmp_path, text, before, after):
+    assert_becomes(tmp_path, "a.yaml", text.format(before), text.format(after), ORDINALS, gpus=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "lines"),
+    [
+        ("a.yaml", "gpus: [0, 1]\ntrain:\n  batch_size: &b 8\ntest:\n  loader:\n    batch_size: 8\n", [3]),
+        ("a.yaml", "gpus: [0, 1]\nval: {batch_size: 8}\nbatch_size: 8\n", [3]),
+        ("a.yaml", "gpus: [0, 1]\nsamples_per_gpu: 1\n", []),
+        ("a.json", '{\n "gpus": [0, 1],\n "validation": {\n  "batch_size": 8\n }\n}\n', []),
+        ("a.toml", "gpus = [0, 1]\n[train]\nbatch_size = 8\n[eval]\nbatch_size = 8\n", [3]),
+        ("a.py", "gpus = [0, 1]\ntest_loader = DataLoader(\n    data,\n    batch_size=8)\n", []),
+        ("a.py", "gpus = [0, 1]\nc = dict(val_interval=2, batch_size=8)\ncfg.TEST.BATCH_SIZE = 8\n", [2]),
+        ("a.sh", "python train.py --val v --gpus 0,1 --batch_size 8\npython test.py --batch_size 8\n", [1]),
+    ],
+)
+def test_only_training_batches_above_one_are_too_large(tmp_path, name, text, lines):
+    found = findings(write(tmp_path, {name: text}), ["batch-too-large"], gpus=1)
+    assert [each.location.line for each in found] == lines
