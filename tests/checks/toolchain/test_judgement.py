@@ -3,6 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from gpudoctor.checks.project.compilers import (
+    host_clang_unsupported,
+    host_gcc_too_new,
+)
 from gpudoctor.checks.toolchain import (
     build_environment,
     host_compiler,
@@ -85,10 +89,10 @@ def test_a_wrapper_misleads_torch_alone():
 @pytest.mark.parametrize(
     ("check", "version", "host", "expected"),
     [
-        (host_compiler.host_clang_unsupported, (12, 4), ("clang", 18, 1), ["fail"]),
-        (host_compiler.host_clang_unsupported, (12, 4), ("clang", 17, 0), []),
-        (host_compiler.host_gcc_too_new, (12, 4), ("gcc", 13, 3), []),
-        (host_compiler.host_gcc_too_new, (19, 0), ("gcc", 25, 1), []),
+        (host_clang_unsupported, (12, 4), ("clang", 18, 1), ["fail"]),
+        (host_clang_unsupported, (12, 4), ("clang", 17, 0), []),
+        (host_gcc_too_new, (12, 4), ("gcc", 13, 3), []),
+        (host_gcc_too_new, (19, 0), ("gcc", 25, 1), []),
         (host_compiler.nvcc_gcc11_parameter_packs, (11, 5, 119), ("gcc", 11, 4), ["fail"]),
         (host_compiler.nvcc_gcc11_parameter_packs, (11, 7, 64), ("gcc", 11, 4), []),
         (host_compiler.nvcc_gcc11_parameter_packs, (11, 5, 119), ("gcc", 10, 5), []),
@@ -101,7 +105,7 @@ def test_host_compilers(check, version, host, expected):
 def test_a_forced_compiler_only_warns_and_the_fix_keeps_other_flags():
     compilers = (compiler("gcc", 14, 1), compiler("gcc", 12, via=()), compiler("gcc", 13, via=()))
     env = {"NVCC_PREPEND_FLAGS": "-ccbin=/bin/gcc -allow-unsupported-compiler"}
-    (found,) = run_check(host_compiler.host_gcc_too_new, machine(cuda(12, 4), compilers=compilers, env=env))
+    (found,) = run_check(host_gcc_too_new, machine(cuda(12, 4), compilers=compilers, env=env))
     assert found.status == "warn"
     assert variables(found)["NVCC_PREPEND_FLAGS"] == "-ccbin /bin/gcc++13 -allow-unsupported-compiler"
 
