@@ -66,6 +66,12 @@ SHAPES = {
     "ARCH +=": ("Makefile", "", "ARCH += -gencode arch=compute_35,code=sm_35\n", RULE),
     "ARCH += valid": ("Makefile", "", "ARCH += -gencode arch=compute_80,code=sm_80\n", RULE),
     "ARCH, continued": ("Makefile", "ARCH = ", "-gencode arch=compute_35,code=sm_35 \\\n", "\n" + RULE),
+    "ARCH, alternating": (
+        "Makefile",
+        "ARCH = ",
+        "-gencode arch=compute_35,code=sm_35 -DA# \\\n",
+        "\n" + RULE,
+    ),
     "ifeq blocks": ("Makefile", "", "ifeq ($(O#),1)\nO# = 1\nARCH += -arch=sm_35\nendif\n", RULE),
     "variables": ("Makefile", "", "ARCH# = -arch=sm_35\nL# = -lcublas\n", RULE),
     "-L and -l": ("Makefile", "LIBS = ", "-L/opt/a#/lib -lcuda ", "\n" + RULE),
@@ -79,9 +85,10 @@ SHAPES = {
     "CMake lists": (
         "CMakeLists.txt",
         "",
-        "if(O#)\nlist(APPEND CMAKE_CUDA_ARCHITECTURES 35)\nendif()\nset(CUDA_ARCH# 35)\n",
+        "if(O#)\nlist(APPEND CMAKE_CUDA_ARCHITECTURES 35)\nendif()\n",
         "",
     ),
+    "CMake variables": ("CMakeLists.txt", "", "set(CUDA_ARCH# 35)\n", ""),
     "CMake links": (
         "CMakeLists.txt",
         "project(a CXX)\n",
@@ -89,7 +96,8 @@ SHAPES = {
         "",
     ),
     "CMake, one command": ("CMakeLists.txt", "target_link_libraries(a ", "cuda -L/opt/a#/lib ", ")\n"),
-    "shell lists": ("build.sh", "", 'A="$A -arch=sm_35"\nB#="-arch=sm_35 -std=c++11"\n', "nvcc $A a.cu\n"),
+    "shell lists": ("build.sh", "", 'A="$A -arch=sm_35"\n', "nvcc $A a.cu\n"),
+    "shell variables": ("build.sh", "", 'B#="-arch=sm_35 -std=c++11"\n', "nvcc $B0 a.cu\n"),
     "shell links": (
         "build.sh",
         "",

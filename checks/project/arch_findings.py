@@ -24,6 +24,8 @@ from gpudoctor.facts.target import Target
 from gpudoctor.facts.toolchain import Toolkit
 
 TOO_OLD, TOO_NEW = "arch-too-old-for-toolkit", "arch-too-new-for-toolkit"
+# A fix with more edits than this is not repeated in the finding for each line of its list.
+_MOST_REPEATED_EDITS = 32
 _JETSON = {32, 53, 62, 72, 87, 101, 110}
 
 
@@ -173,6 +175,8 @@ def _refusals(checked: _CheckedList, id: str, fix: Fix) -> Iterator[Finding]:
             fixes=[fix],
             location=line[0].at.location,
         )
+        if len(fix.edits) > _MOST_REPEATED_EDITS:
+            fix = Fix("The fix for this list's first finding repairs this line too")
 
 
 def refused_findings(id: str, project: Project, build: ProjectBuild, target: Target) -> Iterator[Finding]:

@@ -25,7 +25,7 @@ _PYTHON_GIVEN = re.compile(
 )
 _SHARES = rb"(?m)^[ \t\r]*(?:-?include|source|\.)[ \t]|(?i:include|add_subdirectory)\s*\(|\$[({]MAKE"
 _OBJECT = re.compile(rb"(?<![\w-])([\w-]*+)\.o\b")
-_OWN_RULE = rb"(?m)^[^\t\n=:][^\n=:]*+:[^\n=]*?\.c(?:c|pp|xx)?\b[^\n]*+\n\t"
+_OWN_RULE = rb"(?m)^[^\t\n=:][^\n=:]*+:(?>[^\n=]*?\.c(?:c|pp|xx)?\b)[^\n]*+\n\t"
 
 
 class CompilerVariables(NamedTuple):

@@ -35,7 +35,14 @@ _VARIABLE_USES: tuple[tuple[NeedKind, bytes], ...] = (
     ("setting", rb"\b%s[ \t]*[:!]*="),
     ("default", rb"\b%s[ \t]*\?="),
 )
-_WITH_ATEN_CONTEXT = ("CUDAContextLight.h", "CUDABlas.h", "CUDAApplyUtils.cuh", "CUDAUtils.h")
+_WITH_ATEN_CONTEXT = (
+    "CUDAContextLight.h",
+    "CUDABlas.h",
+    "CUDAApplyUtils.cuh",
+    "CUDAUtils.h",
+    "CUDAEvent.h",
+    "Exceptions.h",
+)
 # A library's headers come together, so one of them stands for all.
 _FAMILIES = {
     "thrust": "thrust/version.h",

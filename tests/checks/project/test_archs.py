@@ -315,3 +315,11 @@ def test_base_image_against_the_gpu(tmp_path, image, sm, expected):
     found = findings(tmp_path, ARCH_IDS, arch=(sm,))
     assert [(each.id, each.status) for each in found] == expected
     assert all(each.location.line == 3 for each in found)
+
+
+def test_a_long_list_is_repaired_by_its_first_finding_alone(tmp_path):
+    lines = "-gencode arch=compute_35,code=sm_35 -DA \\\n" * 100
+    files = {"Makefile": f"A = {lines} -gencode arch=compute_90,code=sm_90\n"}
+    found = findings(write(tmp_path, files), ARCH_IDS, cuda=(13, 0), arch=(90,))
+    assert [bool(each.fixes[0].edits) for each in found] == [True] + [False] * 99
+    assert b"sm_35" not in fixed(tmp_path, files, ARCH_IDS, cuda=(13, 0), arch=(90,))["Makefile"]
