@@ -12,7 +12,6 @@ from gpudoctor.project.languages import Language, language_of
 from gpudoctor.project.source import Source
 from gpudoctor.project.walk import read_source
 
-COMPILED = (".cu", ".c", ".cc", ".cpp", ".cxx", ".c++")
 INCLUDE = re.compile(rb'#[ \t]*include[ \t]*[<"]([^<>"\r\n]+)[>"]')
 _FILES_KEPT = 64
 

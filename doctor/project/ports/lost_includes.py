@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 from gpudoctor.core.units import Version
 from gpudoctor.data import table
+from gpudoctor.facts.build_context import COMPILED
 from gpudoctor.facts.guards import GuardContext
 from gpudoctor.facts.ports import LostInclude
-from gpudoctor.project.c_files import COMPILED, CFiles, Included
+from gpudoctor.project.c_files import CFiles, Included
 from gpudoctor.project.guards import guard_at
 from gpudoctor.project.ports.names import is_definition
 from gpudoctor.project.ports.patterns import without_strings

@@ -4,7 +4,8 @@ import posixpath
 import re
 from functools import cached_property
 
-from gpudoctor.project.c_files import COMPILED, CFiles
+from gpudoctor.facts.build_context import COMPILED
+from gpudoctor.project.c_files import CFiles
 from gpudoctor.project.source import Source
 from gpudoctor.project.statements import ancestors, statement_at
 

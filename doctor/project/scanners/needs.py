@@ -9,7 +9,7 @@ from gpudoctor.facts.toolchain import WATCHED_HEADERS
 from gpudoctor.project.scanners import scanner
 from gpudoctor.project.source import Source
 
-_INCLUDE = re.compile(rb'include[ \t]*[<"]((?:cu|nv|nccl|npp|thrust/|ATen/cuda/)[\w./]*)[>"]')
+_INCLUDE = re.compile(rb'include[ \t]*[<"]((?:cu|nv|nccl|npp|thrust/|ATen/cuda/|THC/)[\w./]*)[>"]')
 _CONDITIONAL = re.compile(rb"#[ \t]*(if|endif)")
 _INCLUDE_GUARD = re.compile(
     rb"\s*(?:#[ \t]*pragma once\s*)?#[ \t]*ifndef[ \t]+(\w+)\s+#[ \t]*define[ \t]+\1\b"
@@ -49,6 +49,7 @@ _FAMILIES = {
     "cub": "cub/cub.cuh",
     "cublas.h": "cublas_v2.h",
     "curand_kernel.h": "curand.h",
+    "THC/THC.h": ATEN_CONTEXT,
     **{f"ATen/cuda/{name}": ATEN_CONTEXT for name in _WITH_ATEN_CONTEXT},
 }
 
