@@ -30,6 +30,8 @@ def advice(log):
 
 
 SURE = [
+    ("cuda-api-removed", 'a.cu(3): error: namespace "cub" has no member "Max"'),
+    ("std-header-not-included", 'a.cu(3): error: namespace "thrust" has no member "sort"'),
     ("image-wrong-architecture", "exec /bin/sh: exec format error"),
     ("wrong-package-same-name", frame("apex").replace("a.py", "interfaces.py")),
     ("cuda-major-mismatch", f"/env/site-packages/nvidia/cu13/lib\nOSError: libcublas.so.12{ABSENT}"),
@@ -124,7 +126,7 @@ def test_the_cause_and_how_sure_it_is(cause, log, code):
 def test_the_real_compiler_on_a_header_that_is_not_included(tmp_path):
     (tmp_path / "a.cpp").write_text("float most = FLT_MAX;\n")
     log = subprocess.run([program("g++"), "-c", "a.cpp"], cwd=tmp_path, capture_output=True).stderr
-    assert causes(log)[0] == "std-header-not-included" and "#include <cfloat>" in advice(log)
+    assert causes(log)[0] == "std-header-not-included" and "#include <float.h>" in advice(log)
 
 
 @pytest.mark.parametrize(

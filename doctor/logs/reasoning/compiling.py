@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from gpudoctor.core.units import format_version
-from gpudoctor.data import toolkits
-from gpudoctor.data.removed_apis import removed_apis
+from gpudoctor.data import rewrites, table, toolkits
+from gpudoctor.data.rewrites import Rewrite
 from gpudoctor.logs.reasoning.conclusion import Conclusion
 from gpudoctor.logs.structure import Structure
 from gpudoctor.logs.structure.diagnostics import Diagnostic
@@ -13,23 +13,6 @@ from gpudoctor.logs.structure.diagnostics import Diagnostic
 _TOO_OLD, _REMOVED, _TORCH = "toolkit-too-old-for-source", "cuda-api-removed", "torch-api-removed"
 _GCC, _GLIBC, _BUG = "host-gcc-too-new", "glibc-cuda-header-conflict", "source-bug"
 _FIRST_ERRORS = 5
-_HEADERS = {
-    "cstdint": r"u?int(?:_fast|_least)?(?:8|16|32|64|ptr|max)_t|U?INT(?:8|16|32|64)_(?:MAX|MIN)",
-    "cfloat": r"(?:FLT|DBL)_(?:MAX|MIN|EPSILON)",
-    "climits": r"U?(?:INT|LONG|LLONG)_(?:MAX|MIN)|CHAR_BIT",
-    "limits": r"numeric_limits",
-    "stdexcept": r"runtime_error|invalid_argument|out_of_range|logic_error",
-    "cstring": r"mem(?:cpy|set|cmp|move)|str(?:len|cmp|cpy|ncmp)",
-    "cstdio": r"f?printf|snprintf|stderr",
-    "cassert": r"assert",
-}
-_IN_STD = {
-    "memory": "unique_ptr shared_ptr make_unique make_shared", "functional": "function", "array": "array",
-    "algorithm": "sort find_if transform all_of any_of copy_n", "numeric": "accumulate iota",
-    "string": "string to_string", "vector": "vector", "mutex": "mutex lock_guard",
-    "thread": "thread this_thread",
-    "iostream": "cout cerr endl", "chrono": "chrono system_clock", "utility": "exchange", "tuple": "tuple",
-}  # fmt: skip
 _OF_A_LATER_STANDARD = re.compile(
     r"optional|nullopt|variant|string_view|filesystem|clamp|byte|\w+_[vt]|span|any|apply"
 )
@@ -48,40 +31,42 @@ _CCCL = re.compile(r"(?:thrust|cub|cuda)\b")
 _SYSTEM_HEADER = re.compile(r"include/(?:c\+\+/|g\+\+-v)|/lib/gcc/")
 
 
-def std_header(name: str, scope: str) -> str:
-    """The standard header that declares a name; empty if it is not known to be the standard library's."""
-    if scope not in ("", "std", "std::chrono"):
-        return ""
-    plain = (header for header, pattern in _HEADERS.items() if re.fullmatch(pattern, name))
-    qualified = (header for header, names in _IN_STD.items() if scope and name in names.split())
-    return next(plain, "") or next(qualified, "")
+def _header_of(name: str, scope: str) -> str:
+    """The header of the standard library or of Thrust that declares a name; empty if none is known to."""
+    rows: dict[str, str] = table("lost_includes").get(scope or "plain", {})
+    return next((header for header, pattern in rows.items() if re.fullmatch(pattern, name)), "")
 
 
-def _removed(log: Structure, error: Diagnostic) -> Conclusion | None:
-    removed = removed_apis().get(error.name)
-    if not removed or (removed.kind == "member") != ("cuda" in error.scope and not _CCCL.match(error.scope)):
+def _is_of(row: Rewrite, error: Diagnostic) -> bool:
+    if re.search(rf"(?:\.|->){re.escape(row.name)}\b", row.match):
+        return row.name == error.name and error.scope.startswith("cuda")
+    # A namespace may have a versioned one inside it.
+    outer = error.scope.partition("::")[0]
+    return row.name == (f"{outer}::{error.name}" if outer else error.name)
+
+
+def _removed(error: Diagnostic) -> Conclusion | None:
+    row = next((each for each in rewrites.load() if _is_of(each, error)), None) if error.name else None
+    if row is None:
         return None
-    torch = "torch-thc-headers-removed" if error.name.startswith("TH") else _TORCH
-    cause = {"cuda": _REMOVED, "cudnn": "cudnn-api-removed"}.get(removed.library, torch)
-    title = {"cuda": "CUDA", "cudnn": "cuDNN"}.get(removed.library, removed.library)
-    because = f"{title} {format_version(removed.since)} removed {error.name}"
-    return Conclusion(error.at, (cause,), because=because, names={"advice": removed.advice})
+    because = (
+        f"{row.library} {row.since} removed {row.name}" if row.since else f"{row.library} removed {row.name}"
+    )
+    is_renamed = row.replace and row.match == row.name and not rewrites.HOLE.search(row.replace)
+    advice = row.advice or (f"Write {row.replace}" if is_renamed else "")
+    return Conclusion(error.at, (row.id,), because=because, names={"advice": advice})
 
 
 def _by_name(log: Structure, error: Diagnostic) -> Conclusion | None:
     name, toolkit = error.name, log.setting.toolkit
     is_new = bool(toolkit and toolkit.value >= (13,))
-    if header := std_header(name, error.scope):
-        because = f"<{header}> declares {name}, and newer compilers no longer include it by the way"
-        return Conclusion(
-            error.at,
-            ("std-header-not-included",),
-            because=because,
-            names={"header": header, "header_line": f"<{header}>"},
-        )
-    if error.scope == "std" and _OF_A_LATER_STANDARD.fullmatch(name):
+    if error.scope == "std" and _OF_A_LATER_STANDARD.fullmatch(name) and "int" not in name:
         because = f"std::{name} came with a later C++ standard"
         return Conclusion(error.at, ("cxx-standard-too-old", "std-header-not-included"), "symptom", because)
+    if header := _header_of(name, error.scope):
+        because = f"<{header}> declares {name}, and newer headers no longer include it by the way"
+        names = {"header": header, "header_line": f"<{header}>"}
+        return Conclusion(error.at, ("std-header-not-included",), because=because, names=names)
     if error.scope == "thrust" and not is_new:
         because = "Thrust's headers include fewer of each other in later toolkits"
         return Conclusion(error.at, ("std-header-not-included", _REMOVED), "symptom", because)
@@ -125,7 +110,7 @@ def _by_file(log: Structure, error: Diagnostic) -> Conclusion | None:
 
 
 def _conclusion(log: Structure, error: Diagnostic) -> Conclusion | None:
-    if found := _removed(log, error):
+    if found := _removed(error):
         return found
     if "DeprecatedTypeProperties" in error.message or re.fullmatch(r"AT_[A-Z_]+", error.name):
         return Conclusion(error.at, (_TORCH,), because="the source is written for an older torch")
