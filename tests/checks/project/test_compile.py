@@ -86,12 +86,19 @@ def test_errors_nest_under_the_static_findings(machine):
     files = {
         "Makefile": "all: a.o b.o\n%.o: %.cu\n\tnvcc -arch=sm_35 -c $<\n",
         "a.cu": "\nvoid f() { cudaThreadSynchronize(); }\n",
-        "b.cu": "__global__ void k(int *p) {\n  p[1] = 2;\n  *p = __ballot(1);\n}\n",
+        "b.cu": KERNEL,
     }
     result = compiled(machine, files, select="project")
-    assert errors(result) == [("fail", "Makefile", 3), ("fail", "a.cu", 2), ("fail", "b.cu", 3)]
+    assert errors(result) == [("fail", "Makefile", 3), ("fail", "a.cu", 2)]
     causes = [each["caused_by"] for each in result.json["findings"] if each["id"] == ID]
-    assert causes == ["arch-too-old-for-toolkit", "cuda-api-removed", "cuda-api-removed"]
+    assert causes == ["arch-too-old-for-toolkit", "cuda-api-removed"]
+
+
+@pytest.mark.slow
+def test_an_error_in_ptx_is_put_at_its_source_line(machine):
+    source = "__global__ void k(int *p) {\n  p[1] = 2;\n  *p = __ballot(1);\n}\n"
+    result = compiled(machine, {"Makefile": "all: ; nvcc -c a.cu\n", "a.cu": source})
+    assert errors(result) == [("fail", "a.cu", 3)]
 
 
 @pytest.mark.parametrize("command", ["g++ -std=c++99", "nvcc -std=c++0x", "nvcc -fPIC"])
