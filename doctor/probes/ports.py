@@ -5,6 +5,7 @@ from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.settings import Settings
 from gpudoctor.data import build_plan as plan
 from gpudoctor.facts.build_context import BuildContext
+from gpudoctor.facts.compilation import Compilation
 from gpudoctor.facts.ports import LostIncludes, Ports, Standards
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import ProjectBuild
@@ -35,7 +36,11 @@ def standards(context: BuildContext, build: ProjectBuild, settings: Settings) ->
 
 @probe("the preprocessor, on the library headers that the project includes", reads="project")
 def lost_includes(
-    project: Project, context: BuildContext, build: ProjectBuild, settings: Settings
+    project: Project,
+    context: BuildContext,
+    build: ProjectBuild,
+    compiled: Compilation | None,
+    settings: Settings,
 ) -> LostIncludes:
     from gpudoctor.project.c_files import CFiles
     from gpudoctor.project.ports import lost_includes as lost
@@ -55,6 +60,6 @@ def lost_includes(
     preprocessor = lost.Preprocessor(
         [compiler.cxx, *flags], toolkit.version, Deadline.after(settings.timeout)
     )
-    return LostIncludes(
-        tuple(lost.lost_includes(files, build.guard_context(), preprocessor, context.host.cpus))
-    )
+    errors = compiled.errors if compiled else ()
+    found = lost.lost_includes(files, build.guard_context(), preprocessor, context.host.cpus, errors)
+    return LostIncludes(tuple(found))

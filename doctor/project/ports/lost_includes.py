@@ -8,6 +8,7 @@ import re
 import string
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import NamedTuple
 from gpudoctor.core.units import Version
 from gpudoctor.data import table
 from gpudoctor.facts.build_context import COMPILED
+from gpudoctor.facts.compilation import CompileError
 from gpudoctor.facts.guards import GuardContext
 from gpudoctor.facts.ports import LostInclude
 from gpudoctor.project.c_files import CFiles, Included
@@ -180,29 +182,33 @@ def _ask(suspects: _Suspects, preprocessor: Preprocessor, jobs: int) -> Iterator
             yield from (each for each in suspects.found[question] if text and is_open(question, each[1]))
 
 
+def _named_in(error: CompileError, files: CFiles) -> Iterator[tuple[str, _Name]]:
+    """The name on an error's line that the compiler does not know, if `explain` blames a lost include."""
+    if error.causes and error.causes[0].id == "std-header-not-included" and error.path in files.paths:
+        source, words = files.read(error.path), set(re.findall(r"\w+", error.message))
+        for name in _names(without_strings(source.code)):
+            if source.line_of(name.offset) == error.line and name.text.rpartition("::")[2] in words:
+                yield error.path, name
+
+
 def lost_includes(
-    files: CFiles, now: GuardContext, preprocessor: Preprocessor, jobs: int
-) -> list[LostInclude]:
+    files: CFiles, now: GuardContext, preprocessor: Preprocessor, jobs: int, errors: Sequence[CompileError]
+) -> Iterator[LostInclude]:
     suspects, reach = _Suspects(files, now), Reach(files)
     units = [path for path in files.paths if path.endswith(COMPILED) and not path.endswith(".c")]
     for unit in sorted(units, key=lambda path: not path.endswith(".cu"))[:MAX_SOURCES]:
-        try:
+        with suppress(Unparsable):
             suspects.follow(unit)
-        except Unparsable:
-            continue
-
-    lost = set(_ask(suspects, preprocessor, jobs))
-    return [
-        include_for(
-            files.read(path), name.offset, name.text, name.header, reach.doubt(files.read(path), name.offset)
-        )
-        for path, name in sorted(lost)
+    lost = [
+        *_ask(suspects, preprocessor, jobs),
+        *(each for error in errors for each in _named_in(error, files)),
     ]
-
-
-def include_for(source: Source, offset: int, name: str, header: str, doubt: str = "") -> LostInclude:
-    edits = Preamble(source, [offset], {}).includes([header])
-    return LostInclude(source.span(offset, offset + len(name)), header, tuple(edits), doubt)
+    first = {(path, name.header): (path, name) for path, name in sorted(lost, reverse=True)}
+    for path, name in sorted(first.values()):
+        source = files.read(path)
+        if edits := Preamble(source, [name.offset], {}).includes([name.header]):
+            at = source.span(name.offset, name.offset + len(name.text))
+            yield LostInclude(at, name.header, tuple(edits), reach.doubt(source, name.offset))
 
 
 def asks_for_cxx20(files: CFiles) -> bool:

@@ -3,7 +3,7 @@
 import pytest
 
 from support.edits import write
-from support.fixing import assert_fix_is_sound
+from support.fixing import assert_fix_is_sound, fix
 from support.toolchains import Machine, toolkit_without
 
 SETUP = """import torch
@@ -134,3 +134,22 @@ def test_a_lost_include_is_added(machine, files):
 def test_a_name_that_may_be_there_is_not_reported(machine, text):
     machine.write(a_cu=text)
     assert found(machine, "std-header-not-included") == []
+
+
+@pytest.mark.slow
+def test_the_compiler_finds_the_lost_includes_that_reading_cannot(machine):
+    machine.write(
+        a_cu="#ifdef OPTION\nuint32_t x;\n#endif\n", Makefile="a.o:\n\tnvcc -DOPTION -c a.cu -o ../a.o\n"
+    )
+    flags = (
+        "--for",
+        "build",
+        "--select",
+        "std-header-not-included",
+        "--compile",
+        "--apply",
+        "--format",
+        "json",
+    )
+    report = fix(machine.project, *flags, env=machine.env).json
+    assert (report["files"], report["remaining"], machine.run("make").returncode) == (["a.cu"], [], 0)
