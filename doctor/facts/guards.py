@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Subject = Literal["cuda", "cudnn", "gpus"]
+Subject = Literal["cuda", "cudnn", "gpus", "arch"]
 Concern = Literal["version", "gpus", "exists"]
 Numbers = tuple[int, ...]
 
@@ -28,7 +28,7 @@ class Truth(IntEnum):
 
 
 class Compare(Struct, frozen=True):
-    """A test of a version, or of the number of GPUs, on as many parts as `value` has."""
+    """A test of a version, the number of GPUs or `__CUDA_ARCH__`, on as many parts as `value` has."""
 
     subject: Subject
     operator: str

@@ -28,6 +28,7 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _NUMBER = re.compile(r"\s*(?:[\w.]*\()*(\d{1,6}(?:(?:\.|, ?)\d{1,4}){0,2})L?[)\s]*")
 _CUDNN_AT_LEAST = re.compile(r"CUDNN_VERSION_MIN\s*\(\s*(\d{1,2})\s*,\s*(\d{1,2})")
 _SUBJECTS: dict[Subject, re.Pattern[str]] = {
+    "arch": re.compile(r"__CUDA_ARCH__"),
     "cudnn": re.compile(r"(?i)cudnn_?(?:version|major)"),
     "cuda": re.compile(r"(?i)(?:cuda|nvcc|bare_metal)\w{0,40}?_(?:ver|major)|version\.cuda"),
     "gpus": re.compile(
@@ -72,7 +73,7 @@ def _is_bracketed(text: str) -> bool:
 def _value(subject: Subject, name: str, digits: str) -> Numbers | None:
     numbers = tuple(map(int, re.findall(r"\d+", digits)))
     first = numbers[0]
-    if subject == "gpus" or len(numbers) > 1:
+    if subject in ("gpus", "arch") or len(numbers) > 1:
         return numbers[:2]
     if first < 100:
         return numbers if re.search("(?i)major|split", name) else (first, 0)
@@ -130,6 +131,8 @@ def _test(text: str, aliases: Aliases) -> Guard:
         return Compare("cudnn", ">=", (int(match[1]), int(match[2])))
     if is_definition and re.fullmatch(r"\(?\s*(?:CUDA|CUDART|CUDNN|__CUDACC)_(?:VER|MAJOR)\w*\s*\)?", text):
         return Truth.YES
+    if text.strip("() ") == "__CUDA_ARCH__":
+        return Compare("arch", ">", (0,))
     if match := _RELATION.search(text):
         left, relation, right = text[: match.start()], _RELATIONS[match[1] or match[2]], text[match.end() :]
         if (guard := _comparison(left, relation, right.lstrip("=")) or concern_of(text)) is not None:

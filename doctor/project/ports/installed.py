@@ -14,6 +14,7 @@ from gpudoctor.system.text_files import read
 from gpudoctor.toolchain.dev_files import find_header
 
 _FIRST_FOR_VOLTA = (9, 0)
+_USUAL_ARCH = 75
 # From the headers of each release.
 _TORCH_STANDARDS: dict[Version, int] = {(2, 14): 20, (2, 1): 17, (1, 5): 14}
 _CCCL_STANDARDS: dict[Version, int] = {(13, 0): 17}
@@ -29,7 +30,9 @@ class Installed:
             "cuDNN": build.cudnn,
             "torch": torch.release if torch else (),
         }
-        self._archs = context.target.archs
+        self._gpus = context.target.archs
+        self.archs = self._gpus or (toolkit.sms[:1] if toolkit else ()) or (_USUAL_ARCH,)
+        """What the build is taken to be for."""
         self.torch_folders: list[str] = []
         self.folders: list[str] = []
         if (
@@ -68,7 +71,7 @@ class Installed:
 
     def is_gone_for_gpu(self, row: Rewrite) -> bool:
         """Whether this toolkit still has it, but not for the GPU's architecture."""
-        is_newer = bool(row.from_sm) and any(sm >= row.from_sm for sm in self._archs)
+        is_newer = bool(row.from_sm) and any(sm >= row.from_sm for sm in self._gpus)
         return is_newer and self.versions["CUDA"] >= _FIRST_FOR_VOLTA
 
     def _standard(self, library: str, header: str, folders: Sequence[str], known: dict[Version, int]) -> int:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from gpudoctor.data.rewrites import Rewrite
 from gpudoctor.facts.guards import GuardContext, Truth
 from gpudoctor.facts.ports import Port, Ports
@@ -64,18 +66,28 @@ class _Survey:
         live = [row for row in rows if row in self.gone or installed.is_gone_for_gpu(row)]
         self.index = Index([row for row in live if not _has_own_copy(row, files)])
 
+    def _truth(self, source: Source, use: Use) -> Truth:
+        """nvcc compiles a file for each GPU, and for the host, where `__CUDA_ARCH__` counts as 0."""
+        is_only_for_gpus = use.row.from_sm and not use.defines
+        passes = [10 * sm for sm in self.installed.archs] + ([] if is_only_for_gpus else [0])
+        guard = guard_at(source, use.name[0])
+        truths = (
+            replace(self.now, values={**self.now.values, "arch": (each,)}).truth(guard) for each in passes
+        )
+        return max((each for each in truths if each is not None), default=Truth.NO)
+
     def uses_in(self, source: Source) -> list[Use]:
         if not self.index.may_match(source.content):
             return []
         found = FileUses(source, self.index, self.files)
-        uses = [use for use in found.uses if self.now.can_reach(guard_at(source, use.name[0]))]
+        uses = [use for use in found.uses if self._truth(source, use) != Truth.NO]
         self.shims.add(source.path, found.defined.union(*(use.row.covers for use in uses)))
         return uses
 
     def _doubt(self, source: Source, use: Use) -> str:
         if use.row not in self.gone:
             return "the build may be for an older architecture"
-        if self.now.truth(guard_at(source, use.name[0])) == Truth.OFF:
+        if self._truth(source, use) == Truth.OFF:
             return "its build option is off"
         return use.row.doubt or self.reach.doubt(source, use.name[0])
 

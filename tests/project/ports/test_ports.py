@@ -121,7 +121,6 @@ def test_a_member_is_known_by_its_declaration_in_a_header(tmp_path):
         "void f() { cudaMemAdvise(p, 1, a, {cudaMemLocationTypeHost, 0}); }",
         "void f() { cudaStreamUpdateCaptureDependencies(s, n, nullptr, 1); }",
         "void f() { atomicAdd((double *)p, 1.0); mine.cudaThreadExit(); other::cudaThreadExit(); }",
-        "#if __CUDA_ARCH__ < 600\n__device__ double atomicAdd(double *a, double v) { return 0; }\n#endif",
         "int texture; bool b = texture < 3; GLuint surface;",
         "#ifndef AT_CHECK\n#define AT_CHECK TORCH_CHECK\n#endif\nvoid f() { AT_CHECK(x); }",
         "#if __has_include(<nvToolsExt.h>)\n#include <nvToolsExt.h>\n#endif",
@@ -129,6 +128,25 @@ def test_a_member_is_known_by_its_declaration_in_a_header(tmp_path):
 )
 def test_what_is_left_alone(tmp_path, text):
     assert_becomes(tmp_path, "a.cu", f"{text}\n", None, APIS, cuda=(13, 0))
+
+
+@pytest.mark.parametrize(
+    ("condition", "use_fails", "definition_fails"),
+    [
+        ("#if __CUDA_ARCH__ >= 300", True, True),
+        ("#ifdef __CUDA_ARCH__", True, True),
+        ("#if (__CUDA_ARCH__ < 600)", False, True),
+        ("#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600", False, False),
+        ("#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 600\n#else", False, False),
+    ],
+)
+def test_code_is_compiled_for_the_gpu_and_for_the_host(tmp_path, condition, use_fails, definition_fails):
+    texts = {
+        "use.cu": "int x = __shfl(1, 0);",
+        "own.cu": "__device__ double atomicAdd(double *a, double v) {}",
+    }
+    found = statuses(tmp_path, {name: f"{condition}\n{text}\n#endif\n" for name, text in texts.items()})
+    assert ("use.cu" in found, "own.cu" in found) == (use_fails, definition_fails)
 
 
 def test_a_state_that_is_still_passed_around_stays(tmp_path):
