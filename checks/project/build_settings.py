@@ -7,11 +7,13 @@ from gpudoctor.checks.project.sites import BUILD, by_line, is_safe_path, severit
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, fail, finding
+from gpudoctor.core.units import format_version
 from gpudoctor.data.build_plan import release
+from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.ports import Standards
 from gpudoctor.facts.project import Project
-from gpudoctor.facts.project_build import ProjectBuild
-from gpudoctor.facts.sites import CudnnVersionRead, CxxStandard, Include, ToolkitIncludeFlag
+from gpudoctor.facts.project_build import Cmake, ProjectBuild
+from gpudoctor.facts.sites import CudnnVersionRead, CxxStandard, Include, OldCmake, ToolkitIncludeFlag
 from gpudoctor.facts.toolchain import Toolkit
 
 _CCCL_3 = (13, 0)
@@ -108,5 +110,29 @@ def cudnn_version_header_moved(project: Project, build: ProjectBuild) -> Iterato
                 "CUDNN_MAJOR is read from cudnn.h, but cuDNN 8 moved it to cudnn_version.h",
                 evidence=[("result", "the version comes out empty")],
                 fixes=[Fix("Read cudnn_version.h", "safe", edits=(site.at.replaced("cudnn_version.h"),))],
+                location=site.at.location,
+            )
+
+
+@check("cmake-minimum-too-old", topic="project", scope=("build",), variables=["CMAKE_POLICY_VERSION_MINIMUM"])
+def cmake_minimum_too_old(
+    project: Project, context: BuildContext, build: ProjectBuild, cmake: Cmake
+) -> Iterator[Finding]:
+    """A CMake file asks for the behaviour of a version before 3.5, which CMake 4 no longer has.
+
+    CMake stops with "Compatibility with CMake < 3.5 has been removed". The fix writes a range, as
+    `2.8...3.5`, which older releases also take. A file below the top only warns, since it may not be read.
+    """
+    if cmake.version < (4,) or context.environment.variables.get("CMAKE_POLICY_VERSION_MINIMUM"):
+        return
+    depth = min((path.count("/") for path in project.sources if path.endswith("CMakeLists.txt")), default=0)
+    for site in project.all(OldCmake):
+        if build.guard_context().can_reach(site.guard):
+            yield finding(
+                "fail" if site.at.path.count("/") == depth else "warn",
+                f"CMake {format_version(cmake.version[:2])} no longer behaves as {site.at.text} did",
+                fixes=[
+                    Fix("Accept the policies of CMake 3.5", "safe", edits=(site.at.followed_by("...3.5"),))
+                ],
                 location=site.at.location,
             )

@@ -9,7 +9,7 @@ from gpudoctor.core.findings import EnvChange, Finding, Fix, finding, note
 from gpudoctor.data import build_plan as plan
 from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.project import Project
-from gpudoctor.facts.sites import GpuTest
+from gpudoctor.facts.sites import GpuQuestion, GpuTest
 
 
 @check("build-isolation-hides-torch", topic="project", scope=("build", "project"))
@@ -39,7 +39,16 @@ def setup_needs_visible_gpu(project: Project, context: BuildContext) -> Iterator
     the toolkit, so the fix also accepts a torch that was built for CUDA.
     """
     plan.machine(context)
-    for test in project.all(GpuTest) if not context.sees_gpu else ():
+    if context.sees_gpu:
+        return
+    for question in project.all(GpuQuestion):
+        yield finding(
+            severity(project, question.at.path),
+            f"setup.py calls {question.at.text}, and no GPU is visible",
+            fixes=[Fix("There is no mechanical port. Leave the architectures to TORCH_CUDA_ARCH_LIST")],
+            location=question.at.location,
+        )
+    for test in project.all(GpuTest):
         if test.forced_by and context.environment.variables.get(test.forced_by) == "1":
             continue
         edits = (test.at.replaced(f"({test.at.text} or torch.version.cuda is not None)"),)

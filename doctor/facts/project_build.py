@@ -38,3 +38,10 @@ class ProjectBuild(Fact, frozen=True, kw_only=True):
             cuda = self.toolkit.version if self.toolkit else ()
         values: dict[Subject, Numbers] = {"cuda": cuda, "cudnn": self.cudnn}
         return GuardContext(concern, values, self.switched_on)
+
+
+class Cmake(Fact, frozen=True):
+    """The cmake on PATH. It is asked only for a project that needs old policies."""
+
+    key: ClassVar[str] = "cmake"
+    version: tuple[int, ...]

@@ -134,6 +134,10 @@ class GpuTest(Site, frozen=True):
     forced_by: str = ""
 
 
+class GpuQuestion(Site, frozen=True):
+    """A setup.py asks for the GPU's properties, with no way round a machine that has none."""
+
+
 class FfiImport(Site, frozen=True):
     """A script builds an extension with torch.utils.ffi."""
 
@@ -152,6 +156,10 @@ class CxxStandard(Guarded, frozen=True):
     """The two characters of a standard before C++20 that CUDA sources, or a torch extension, get."""
 
     for_torch: bool = False
+
+
+class OldCmake(Guarded, frozen=True):
+    """A version before 3.5 whose policies a CMake file asks for."""
 
 
 class CudnnVersionRead(Guarded, frozen=True):

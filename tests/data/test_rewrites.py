@@ -14,7 +14,7 @@ from support.toolchains import Machine
 from support.tools import tool
 
 OWN_NAMES = re.compile(r"(?<![\w'])(f|k|F|PASS|POSITIVE|numbers|Either|state)\b")
-STILL_IN_TORCH = {"data": "T * data() const", "is_cuda": "DeprecatedTypeProperties & type() const"}
+STILL_IN_TORCH = ("T * data() const", "DeprecatedTypeProperties & type() const")
 
 
 def families(library):
@@ -30,7 +30,7 @@ def source_of(rows, first=0):
 
 
 def port(machine, *flags):
-    ids = "cuda-api-removed,torch-thc-headers-removed,torch-api-removed"
+    ids = "cuda-api-removed,torch-thc-headers-removed,torch-api-removed,library-api-removed"
     flags = (machine.project, "--for", "build", "--select", ids, "--format", "json", *flags)
     report = in_process("fix", *flags, "--apply", "--unsafe", env=machine.env).json
     assert {each["verdict"] for each in report["edits"]} == {"taken"}
@@ -75,11 +75,14 @@ def with_torch(tmp_path, empty):
 
 @pytest.mark.slow
 def test_torch_examples(with_torch):
-    """They are compiled together, since ATen's headers take a quarter of a minute."""
+    """They are compiled together, since ATen's headers take a quarter of a minute.
+
+    What torch still has is taken out of its headers until the examples are ported.
+    """
     machine, build, headers = with_torch
     tensor = headers / "ATen/core/TensorBody.h"
-    text = tensor.read_text()
-    for declaration in STILL_IN_TORCH.values():
+    text = real = tensor.read_text()
+    for declaration in STILL_IN_TORCH:
         assert declaration in text
         text = text.replace(declaration, declaration.replace("() const", "_gone() const"))
     tensor.write_text(text.replace("type().", "type_gone()."))
@@ -101,6 +104,7 @@ def test_torch_examples(with_torch):
         uses
     )
     assert set(port(machine)["files"]) == set(files)
+    tensor.write_text(real)
     device_only = [name for name in files if re.search(r"\.cuh>", (machine.project / name).read_text())]
     for name in device_only:
         assert (headers / re.search("<(.*)>", (machine.project / name).read_text())[1]).exists()
@@ -127,3 +131,15 @@ def test_a_row_that_could_do_nothing_is_refused(tmp_path, row, message):
     write(tmp_path, {"r.toml": f"[[rewrite]]\n{row}\n"})
     with pytest.raises(ValueError, match=f"rewrite 1: .*{message}"):
         rewrites.read(tmp_path / "r.toml")
+
+
+@pytest.mark.slow
+def test_opencv_examples(tmp_path):
+    machine, headers = Machine(tmp_path), tool("opencv-headers") / "include"
+    machine.env["CPATH"] = f"{headers}:{headers}/opencv4"
+    (rows,) = families("OpenCV").values()
+    machine.write(a_cpp=source_of(rows))
+    said = machine.run("g++ -fsyntax-only a.cpp").stdout
+    assert [row.name for row in rows if row.name not in said] == []
+    port(machine)
+    assert machine.run("g++ -fsyntax-only a.cpp").stdout == ""

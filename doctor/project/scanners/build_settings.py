@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from gpudoctor.facts.sites import CudnnVersionRead, CxxStandard, ToolkitIncludeFlag
+from gpudoctor.facts.sites import CudnnVersionRead, CxxStandard, OldCmake, ToolkitIncludeFlag
 from gpudoctor.project.guards import guard_at
 from gpudoctor.project.scanners import scanner
 from gpudoctor.project.source import Source
@@ -24,6 +24,10 @@ _HOST_COMPILES = re.compile(rb"(?:\$[({](?:CXX|CPP|CC)[)}]|\b[gc]\+\+|\bg?cc|cla
 _TOOLKIT_INCLUDE = re.compile(
     rb"(?i)-I[ ]?[^\s\"']{0,200}?cuda[^\s\"']{0,200}?(?:/include/?|_inc\w*[)}])(?![^\s\"'])"
 )
+_FIND_CUDA = rb"(?i:find_package)\s*\(\s*CUDA\b"
+_CMAKE_MINIMUM = re.compile(
+    rb"(?i:cmake_minimum_required|cmake_policy)\s*\(\s*VERSION\s+\"?((?:2\.\d+|3\.[0-4])(?:\.\d+){0,2})(?![\d.])"
+)
 _READS_HEADER = re.compile(rb"(?i)file\s*\(\s*(?:READ|STRINGS)|\b(?:cat|grep|awk|sed)\s|\bopen\(")
 
 
@@ -34,6 +38,8 @@ def _given_to_nvcc(source: Source) -> set[str]:
 
 @lru_cache(maxsize=1)
 def _reaches_nvcc(source: Source, statement: Statement) -> bool:
+    if statement.variable == "CMAKE_CXX_FLAGS" and source.mentions(_FIND_CUDA):
+        return not source.mentions(rb"(?i)CUDA_PROPAGATE_HOST_FLAGS\s+(?:off|false|0)")
     return bool(_NVCC.search(statement.text)) or statement.variable in _given_to_nvcc(source)
 
 
@@ -83,3 +89,9 @@ def cudnn_version_reads(source: Source) -> Iterator[CudnnVersionRead]:
     for match in re.finditer(rb"\bcudnn\.h\b", source.code):
         if _READS_HEADER.search(statement_at(source, match.start()).text):
             yield CudnnVersionRead(source.span(*match.span()), guard_at(source, match.start()))
+
+
+@scanner("cmake", triggers=[b"VERSION"])
+def cmake_minimums(source: Source) -> Iterator[OldCmake]:
+    for match in _CMAKE_MINIMUM.finditer(source.code):
+        yield OldCmake(source.span(*match.span(1)), guard_at(source, match.start()))

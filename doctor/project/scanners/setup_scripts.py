@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gpudoctor.facts.sites import FfiImport, GpuTest
+from gpudoctor.facts.sites import FfiImport, GpuQuestion, GpuTest
 from gpudoctor.project.scanners import scanner
 from gpudoctor.project.source import Source, limited
 from gpudoctor.project.statements import statement_at
@@ -28,6 +28,13 @@ def gpu_tests(source: Source) -> Iterator[GpuTest]:
         ):
             forced = _FORCED_BY.search(condition)
             yield GpuTest(source.span(*match.span()), forced[1].decode() if forced else "")
+
+
+@scanner("python", triggers=[b"CUDAExtension"])
+def gpu_questions(source: Source) -> Iterator[GpuQuestion]:
+    if b"setup(" in source.code and not source.mentions(rb"is_available|device_count|\btry:|environ|getenv"):
+        for match in limited(re.finditer(rb"torch\.cuda\.get_device_\w+", source.code)):
+            yield GpuQuestion(source.span(*match.span()))
 
 
 @scanner("python", triggers=[b"torch.utils.ffi"])

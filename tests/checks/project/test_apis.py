@@ -97,6 +97,7 @@ def test_table_agrees_with_the_real_headers():
     [
         ("Makefile", "NVCCFLAGS = -O2 -std=c++{}\nCXXFLAGS = -std=c++11\n"),
         ("Makefile", "COMMON = --std=c++{}\na:\n\t$(NVCC) $(COMMON) a.cu\n"),
+        ("CMakeLists.txt", 'find_package(CUDA)\nset(CMAKE_CXX_FLAGS "-O2 -std=c++{}")\n'),
         ("CMakeLists.txt", "set(CMAKE_CUDA_STANDARD {})\nset(CMAKE_CXX_STANDARD 11)\n"),
     ],
 )

@@ -241,3 +241,14 @@ def test_toolkit_that_the_makefile_names_is_the_one_judged(machine):
     write(machine.project, {"Makefile": f"a.o:\n\t{named}/bin/nvcc -arch=sm_52 -c a.cu\n", "a.cu": KERNEL})
     assert machine.run(MAKE).returncode == 0
     assert failures(machine) == []
+
+
+@pytest.mark.slow
+def test_cmake_4_takes_an_old_project_once_fixed(tmp_path):
+    machine, flags = Machine(tmp_path), ("--for", "build", "--select", "cmake-minimum-too-old")
+    machine.write(CMakeLists_txt="CMAKE_MINIMUM_REQUIRED(VERSION 2.8.12 FATAL_ERROR)\nproject(a NONE)\n")
+    machine.env["PATH"] = f"{tool('cmake-4')}/bin:{machine.bin}"
+    assert "has been removed" in machine.run(CMAKE).stdout
+    assert in_process("check", machine.project, *flags, env=machine.env).code == 1
+    assert_fix_is_sound(machine.project, *flags, env=machine.env)
+    assert machine.run(CMAKE).returncode == 0

@@ -93,6 +93,12 @@ def test_a_setup_that_needs_to_see_a_gpu(machine, test, fails):
         assert b"(torch.cuda.is_available() or torch.version.cuda is not None)" in script
 
 
+def test_a_setup_that_asks_the_gpu_gets_advice(machine):
+    machine.write(setup_py=SETUP.format("arch = torch.cuda.get_device_capability()"), a_cu="")
+    summary = "setup.py calls torch.cuda.get_device_capability, and no GPU is visible"
+    assert found(machine, "setup-needs-visible-gpu") == [("fail", summary)]
+
+
 def test_force_cuda_is_honoured(machine):
     test = 'if torch.cuda.is_available() or os.getenv("FORCE_CUDA") == "1":\n    extension = CUDAExtension'
     machine.write(setup_py=SETUP.format(test), a_cu="")
