@@ -46,6 +46,7 @@ class Rewrite(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, eq=
     from_sm: int = 0
 
     match: str = "$name"
+    in_strings: bool = False
     when: dict[str, str] = {}
     unless: dict[str, str] = {}
     after: str = ""

@@ -11,6 +11,9 @@ from gpudoctor.project.builds.units import UNKNOWN
 _MARK = re.compile(r"\\.|\$(?:ENV|CACHE)?\{|\}", re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", ";": "\\;", "\n": ""}
 
+# A package's variables need not bear its name: PythonLibs sets PYTHON_INCLUDE_DIRS.
+_FOUND = re.compile(r"_INCLUDE(?:S|_DIRS?|_PATH)\Z")
+
 
 class Values:
     """`saw_guess` is set whenever a variable is read that a guessed condition may have changed."""
@@ -34,7 +37,8 @@ class Values:
         if value is not None:
             return self.reading.paid(value)
         prefixes = (name[: mark.start()].upper() for mark in re.finditer("_", name[:100]))
-        return UNKNOWN if UNKNOWN in name or not self.packages.isdisjoint(prefixes) else None
+        is_of_a_package = not self.packages.isdisjoint(prefixes) or (self.packages and _FOUND.search(name))
+        return UNKNOWN if UNKNOWN in name or is_of_a_package else None
 
     def text(self, name: str) -> str:
         return self.get(name) or ""

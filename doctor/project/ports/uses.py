@@ -16,6 +16,7 @@ from gpudoctor.project.source import Source, limited
 
 _QUALIFIED = re.compile(rb"(?:\.|->|\w::|>::|##)\s*\Z")
 _HAS_INCLUDE = re.compile(rb'__has_include\s*\(\s*[<"]([^<>"]+)')
+_CALL = re.compile(rb"\s*\(")
 _IN_LOOP_HEAD = re.compile(rb"\b(?:for|while)\s*\([^{}]*\)[\s\w(]*\Z")
 
 
@@ -66,7 +67,7 @@ class FileUses:
         self._end_of_advised = 0
         self.defined: set[str] = set()
         found = sorted(
-            (each for search in index.searches for each in search.finditer(self._code)), key=self._turn
+            (each for search in index.searches for each in search.finditer(source.code)), key=self._turn
         )
         uses = (use for each in found if (use := self._use(each)))
         self.uses = sorted([*limited(uses), *limited(self._headers())], key=lambda use: use.name)
@@ -101,16 +102,19 @@ class FileUses:
 
     def _use(self, found: re.Match[bytes]) -> Use | None:
         start, end = found.span()
-        is_qualified = bool(_QUALIFIED.search(self._code, max(start - 20, 0), start))
-        defines = not is_qualified and is_definition(self._code, start, end)
+        in_string = not self._code.startswith(found[0], start)
+        code = self.source.code if in_string else self._code
+        is_qualified = bool(_QUALIFIED.search(code, max(start - 20, 0), start))
+        defines = not (is_qualified or in_string) and is_definition(code, start, end)
         for row in self._rows(found[0]):
-            link = parse(row.match).link
-            if is_qualified != (link in (b".", b"->")) or (defines and not row.match.endswith(("{", "}"))):
+            pattern = parse(row.match)
+            fits = (in_string, is_qualified) == (row.in_strings, pattern.link in (b".", b"->"))
+            if not fits or (defines and not row.match.endswith(("{", "}"))):
                 continue
-            if (match := match_at(parse(row.match), self._code, start)) and self._holds(row, match):
+            if (match := match_at(pattern, code, start)) and self._holds(row, match):
                 if self._is_removed(start) or (row.replace is None and start < self._end_of_advised):
                     return None
-                if row.replace is None and self._code[end:].lstrip()[:1] == b"(":
+                if row.replace is None and _CALL.match(code, end):
                     self._end_of_advised = self._code.find(
                         b";", end, end + MAX_LENGTH
                     )  # Its arguments go with it.

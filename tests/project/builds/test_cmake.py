@@ -113,6 +113,7 @@ endif()
     [
         ("find_package(OpenCV REQUIRED)", False),
         ("find_package(OpenCV)\ninclude_directories(${OpenCV_INCLUDE_DIRS})", True),
+        ("find_package(PythonLibs REQUIRED)\ninclude_directories(${PYTHON_INCLUDE_DIRS})", True),
         ("find_package(Boost)\ntarget_link_libraries(a Boost::headers)", True),
         ("find_package(CUDAToolkit)\ntarget_link_libraries(a CUDA::cublas Threads::Threads m)", False),
         ("check_include_file(x.h HAVE_X)\nif(NOT HAVE_X)\nadd_definitions(-DNO_X)\nendif()", True),

@@ -27,6 +27,13 @@ __global__ void scan_and_swap(int *out) {
   out[threadIdx.x] = __shfl_xor(sum, 1, 8);
 }
 
+__global__ void in_ptx(int *out) {
+  int before, odd;
+  asm volatile("shfl.up.b32 %0, %1, 1, 0;" : "=r"(before) : "r"(threadIdx.x));
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; vote.ballot.b32 %0, p;}" : "=r"(odd) : "r"(threadIdx.x % 2));
+  out[threadIdx.x] = before + (odd & 0xFF);
+}
+
 int main() {
   int *out, total = 0;
   cudaMallocHost(&out, 1024);
@@ -40,5 +47,7 @@ int main() {
   expect("votes", out[3], 0xAAAAA + 2);
   scan_and_swap<<<1, 32>>>(out); cudaThreadSynchronize();
   for (int i = 0; i < 32; i++) expect("scan", out[i], (i ^ 1) * ((i ^ 1) + 1) / 2);
+  in_ptx<<<1, 32>>>(out); cudaThreadSynchronize();
+  for (int i = 1; i < 32; i++) expect("PTX", out[i], i - 1 + 0xAA);
   return finish();
 }
