@@ -69,7 +69,8 @@ def _check_list(
             refused[index] = id
     now = build.guard_context(cuda=archs.cuda)
     is_optional = replace(defaults, values=now.values).truth(archs.guard) == Truth.OFF
-    is_aside = is_optional or (archs.cuda is not None and has_own_build)
+    is_overridden = archs.yields_to_cudaarchs and build.has_cudaarchs
+    is_aside = is_optional or is_overridden or (archs.cuda is not None and has_own_build)
     status = "warn" if is_aside else severity(project, archs.at.path)
     return _CheckedList(archs, toolkit, now.truth(archs.guard), refused, is_optional, status)
 

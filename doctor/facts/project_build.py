@@ -19,6 +19,7 @@ class ProjectBuild(Fact, frozen=True, kw_only=True):
     cudnn: tuple[int, ...] = ()
     """The version of the headers, or else the oldest that exists for the toolkit."""
     switched_on: frozenset[str] = frozenset()
+    has_cudaarchs: bool = False
     clashing: dict[str, tuple[int, ...]] = {}
     """The roots, with their versions, of other toolkits whose folders cannot be mixed with this one."""
     absent: dict[str, str | None] = {}

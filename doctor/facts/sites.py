@@ -38,6 +38,7 @@ class ArchList(Guarded, frozen=True):
     variable: str = ""
     appends: bool = False
     may_be_empty: bool = False
+    yields_to_cudaarchs: bool = False
     cuda: tuple[int, ...] | None = None
     """In a Dockerfile, the base image's CUDA: empty if it has none that we know."""
 

@@ -186,7 +186,8 @@ def _unresolved(
 def look_up(project: Project, context: BuildContext, from_snapshot: bool) -> ProjectBuild:
     toolchain = context.toolchain
     switched_on = frozenset(each.name for each in project.all(SwitchedOn))
-    build = ProjectBuild(toolkit=context.toolkit, switched_on=switched_on)
+    has_cudaarchs = bool(context.environment.variables.get("CUDAARCHS"))
+    build = ProjectBuild(toolkit=context.toolkit, switched_on=switched_on, has_cudaarchs=has_cudaarchs)
     roots = _named_roots(project, context, build)
     pinned = _toolkit_at(min(roots), toolchain) if toolchain and len(roots) == 1 else None
     if pinned and not pinned.problem:

@@ -21,7 +21,8 @@ TOKEN = re.compile(rb"(?:\s|\\\r?\n)*+(\w+|::|->|==|\S)")
 _PART = re.compile(rf"(\w+)\$([a-z]\w*)(?![\w.])(?=\()|{HOLE.pattern}|(\w+|::|->|==|\S)")
 _OPENING = re.compile(r"\$([a-z]\w*)(\.\.\.|\.|->)")
 _STRING = re.compile(rb'"(?:[^"\\\n]++|\\\r\n|\\.)*+"|\'(?:[^\'\\\n]|\\.)\'', re.DOTALL)
-_DIRECTIVE = re.compile(rb"(?m)^[ \t\r]*#[ \t]*(?:define[ \t]+\w+(?:\([^()]*\))?|[^\n]*)")
+# A whole directive, or else the head of the macro that the search ends in.
+_DIRECTIVE = re.compile(rb"#(?:[^\n\\]++|\\\r?\n|\\)*+\n|#[ \t]*(?:define[ \t]+\w+(?:\([^()]*\))?|\w*)")
 _CLOSES = {b"(": b")", b"[": b"]", b"{": b"}"}
 # These two read backwards.
 _WORDS_BEFORE = re.compile(rb"(?:\s*+\w++)*+")

@@ -34,6 +34,7 @@ _TRIGGERS = [
 # Every architecture is written with a number, or as the name of its generation.
 _SOME_ARCH = re.compile(rb"\d\.?\d|" + GENERATION)
 _ABOUT_VERSION = re.compile("'(?:cuda|version)'")
+_ENABLES_CUDA = re.compile(rb"(?i:project|enable_language)\s*\([^()]{0,999}?\bCUDA\b")
 _MAX_MENTIONS = 40
 _SHELL_LIKE = ("make", "shell", "cmake")
 
@@ -82,6 +83,15 @@ def _replaces(statement: Statement) -> bool:
     return not statement.appends and b"?=" not in statement.text and b"CACHE" not in statement.text
 
 
+def _yields_to_cudaarchs(source: Source, offset: int) -> bool:
+    """CMake reads CUDAARCHS as it enables CUDA. Before policy CMP0126, that replaces an earlier value."""
+    if _ENABLES_CUDA.search(source.code, 0, offset):
+        return "'CMAKE_CUDA_ARCHITECTURES'" in repr(guard_at(source, offset))
+    return source.mentions(
+        rb"(?i:cmake_minimum_required)\s*\(\s*VERSION\s+3\.(?:1[89]|20|\d)\b(?![.\d]*\.\.\.)"
+    )
+
+
 def _list(source: Source, entries: list[ArchEntry], variable: str | None = None) -> ArchList:
     start = entries[0].at.start
     statement = statement_at(source, start)
@@ -95,6 +105,7 @@ def _list(source: Source, entries: list[ArchEntry], variable: str | None = None)
         variable=variable,
         appends=appends,
         may_be_empty=(appends and source.language in _SHELL_LIKE) or (is_flags and bool(variable)),
+        yields_to_cudaarchs=variable == "CMAKE_CUDA_ARCHITECTURES" and _yields_to_cudaarchs(source, start),
         cuda=cuda_at(source, start) if source.language == "docker" else None,
     )
 

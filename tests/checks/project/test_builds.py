@@ -252,3 +252,26 @@ def test_cmake_4_takes_an_old_project_once_fixed(tmp_path):
     assert in_process("check", machine.project, *flags, env=machine.env).code == 1
     assert_fix_is_sound(machine.project, *flags, env=machine.env)
     assert machine.run(CMAKE).returncode == 0
+
+
+UNLESS_SET = "if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)\nset(CMAKE_CUDA_ARCHITECTURES 52)\nendif()"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("minimum", "before", "after", "builds"),
+    [
+        ("3.18", UNLESS_SET, "", True),
+        ("3.21", UNLESS_SET, "", False),
+        ("3.21", "", UNLESS_SET, True),
+        ("3.18", "", "set(CMAKE_CUDA_ARCHITECTURES 52)", False),
+    ],
+)
+def test_a_list_that_cudaarchs_replaces_only_warns(tmp_path, minimum, before, after, builds):
+    machine = Machine(tmp_path)
+    machine.use(CUDA_13)
+    machine.env["CUDAARCHS"] = "90"
+    lists = CUDA_PROJECT.replace("3.18", minimum).format(before, f"{after}\nadd_library(a OBJECT a.cu)")
+    machine.write(CMakeLists_txt=lists, a_cu=KERNEL)
+    (found,) = machine.check(machine.project, select=OLD).json["findings"]
+    assert (machine.run(CMAKE).returncode == 0, found["status"] == "warn") == (builds, builds)

@@ -149,6 +149,14 @@ def test_code_is_compiled_for_the_gpu_and_for_the_host(tmp_path, condition, use_
     assert ("use.cu" in found, "own.cu" in found) == (use_fails, definition_fails)
 
 
+@pytest.mark.parametrize(
+    "before", ["#define N 16\n", "#define N \\\n 16\r\n\r\n", "#pragma unroll\n", "#else\n"]
+)
+def test_a_directive_is_no_part_of_what_follows(tmp_path, before):
+    text = ported(tmp_path, f"{before}texture<float> t;\nvoid f() {{\n{before}cudaThreadExit(); }}\n")
+    assert "COMPAT_REFERENCE texture<float> t;" in text and "cudaDeviceReset(); }" in text
+
+
 def test_a_state_that_is_still_passed_around_stays(tmp_path):
     text = ported(tmp_path, "extern THCState *state;\nvoid g(THCState *s);\nvoid f() { g(state); }\n")
     assert "struct THCState;" in text and "\nstatic THCState *state;\n" in text
