@@ -40,8 +40,8 @@ def _fixes(line: list[Port]) -> Iterator[Fix]:
             "unsafe" if risks else "safe",
             edits=tuple(dict.fromkeys(edit for use in uses for edit in use.edits)),
         )
-    for advice in dict.fromkeys(use.advice for use in line if not use.edits):
-        yield Fix(f"There is no mechanical port. {advice}")
+    for advice, has_port in dict.fromkeys((use.advice, use.has_port) for use in line if not use.edits):
+        yield Fix(advice if has_port else f"There is no mechanical port. {advice}")
 
 
 def _result(doubt: str) -> tuple[Status, list[tuple[str, str]]]:

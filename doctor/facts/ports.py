@@ -23,6 +23,8 @@ class Port(Site, frozen=True, kw_only=True):
     unsafe: str
     """How the ported program may differ."""
     edits: tuple[Edit, ...]
+    has_port: bool
+    """True even without `edits`, where they could break a build that leaves the use out."""
     doubt: str
     """Why the build may still pass."""
 

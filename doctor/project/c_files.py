@@ -1,5 +1,6 @@
 """A project's C, C++ and CUDA files, read again on demand, and which of them include which."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from gpudoctor.project.source import Source
 from gpudoctor.project.walk import read_source
 
 INCLUDE = re.compile(rb'#[ \t]*include[ \t]*[<"]([^<>"\r\n]+)[>"]')
+_INCLUDED_SOURCE = re.compile(rb'include[ \t]*[<"](?:[^">\n]*/)?([^">\n/]+\.(?:cu|cc?|cpp|cxx))[">]')
 _FILES_KEPT = 64
 
 
@@ -72,6 +74,14 @@ class CFiles:
             names = ((each.start(), each[1].decode(errors="surrogateescape")) for each in found)
             self._includes[path] = [Included(at, name, self.resolve(path, name)) for at, name in names]
         return self._includes[path]
+
+    @cached_property
+    def _included_sources(self) -> set[bytes]:
+        return {name for path in self.paths for name in _INCLUDED_SOURCE.findall(self.read(path).content)}
+
+    def is_fragment(self, path: str) -> bool:
+        """Whether a source file is included by another, and so may not compile by itself."""
+        return os.fsencode(posixpath.basename(path)) in self._included_sources
 
     def closure(self, paths: Iterable[str]) -> Iterator[str]:
         """These files, and then all that they include."""

@@ -12,6 +12,7 @@ from gpudoctor.project.builds.extensions import NO_TORCH, torch_flags
 from gpudoctor.project.builds.flags import allowed
 from gpudoctor.project.builds.reading import MAX_STEPS, Reading
 from gpudoctor.project.builds.units import Machine, Unit, driver_for
+from gpudoctor.project.c_files import CFiles
 from gpudoctor.system.text_files import names, read
 
 READERS: dict[str, Callable[[Reading], object]] = {
@@ -21,7 +22,6 @@ READERS: dict[str, Callable[[Reading], object]] = {
     database.NAME: database.read_database,
 }
 _STEPS_IN_ALL = 5 * MAX_STEPS
-_INCLUDED_SOURCE = re.compile(r'include[ \t]*[<"](?:[^">\n]*/)?([^">\n/]+\.cu)[">]')
 _USES_TORCH = re.compile(r'include[ \t]*[<"](?:torch|ATen|c10|THC)/')
 
 
@@ -111,15 +111,6 @@ def _rank(unit: Unit) -> tuple[bool, bool]:
     return unit.optional, bool(unit.doubt or allowed(unit.flags, unit.driver == "nvcc").doubt)
 
 
-def _included_sources(project: Project) -> set[str]:
-    code = (
-        path for path in project.sources if driver_for(path) or path.endswith((".h", ".hpp", ".cuh", ".inl"))
-    )
-    return {
-        name for path in code for name in _INCLUDED_SOURCE.findall(read(os.path.join(project.root, path)))
-    }
-
-
 def survey_builds(project: Project, machine: Machine, is_one_file: bool) -> Survey:
     survey, root = Survey(), os.path.join(project.root, "")
     paths = [*([] if is_one_file else _databases(project.root)), *build_files(project)]
@@ -139,8 +130,8 @@ def survey_builds(project: Project, machine: Machine, is_one_file: bool) -> Surv
             absent.add(path)
     survey.absent = sorted(absent)
     left = sorted(path for path in project.sources - chosen.keys() if path.endswith(".cu") or is_one_file)
-    included = _included_sources(project) if left else set()
-    survey.unbuilt = [path for path in left if os.path.basename(path) not in included and driver_for(path)]
+    files = CFiles(project)
+    survey.unbuilt = [path for path in left if driver_for(path) and not files.is_fragment(path)]
     survey.units = [chosen[path] for path in sorted(chosen)]
     if not _has_cuda(survey.units):
         survey.units += [_by_default_flags(project, machine, path) for path in survey.unbuilt]

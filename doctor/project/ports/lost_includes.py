@@ -38,6 +38,9 @@ _IN_NAMES = frozenset(f"{string.ascii_letters}{string.digits}_:".encode())
 _LONGEST_START = 20
 # These bring most of the standard library, and are slow to preprocess.
 _BRING_STANDARD = ("torch/", "ATen/", "c10/", "THC/", "TH/", "pybind11/")
+_FORCES_HEADERS = re.compile(
+    rb"-include[ \t=,\"']+(?![\s$])\S+\.(?:h|hpp|cuh)\b|pre-include|precompile_headers"
+)
 _HEADER_NAME = re.compile(r"\w[\w/+-]*(?:\.\w+)?", re.ASCII)
 
 
@@ -76,7 +79,7 @@ def _first_names(source: Source, now: GuardContext) -> tuple[list[_Name], set[st
     defined = set()
     code = without_strings(source.code)
     for name in _names(code):
-        if name.header in first:
+        if name.header in first or name.text in defined:
             continue
         if "::" not in name.text and is_definition(code, name.offset, name.offset + len(name.text)):
             defined.add(name.text)
@@ -191,12 +194,22 @@ def _named_in(error: CompileError, files: CFiles) -> Iterator[tuple[str, _Name]]
                 yield error.path, name
 
 
+def _has_plain_build(files: CFiles, reach: Reach) -> bool:
+    """False if the build forces headers on its sources, or if Python may compile them as it runs."""
+    if not reach.build_files:
+        return not files.in_language("python")
+    return not any(_FORCES_HEADERS.search(code) for code in reach.build_files)
+
+
 def lost_includes(
     files: CFiles, now: GuardContext, preprocessor: Preprocessor, jobs: int, errors: Sequence[CompileError]
 ) -> Iterator[LostInclude]:
     suspects, reach = _Suspects(files, now), Reach(files)
     units = [path for path in files.paths if path.endswith(COMPILED) and not path.endswith(".c")]
-    for unit in sorted(units, key=lambda path: not path.endswith(".cu"))[:MAX_SOURCES]:
+    units.sort(key=lambda path: not path.endswith(".cu"))
+    for unit in units[:MAX_SOURCES] if _has_plain_build(files, reach) else ():
+        if files.is_fragment(unit):
+            continue
         with suppress(Unparsable):
             suspects.follow(unit)
     lost = [

@@ -2,11 +2,12 @@
 
 import posixpath
 import re
+from contextlib import suppress
 from functools import cached_property
 
 from gpudoctor.facts.build_context import COMPILED
 from gpudoctor.project.c_files import CFiles
-from gpudoctor.project.source import Source
+from gpudoctor.project.source import Source, Unparsable
 from gpudoctor.project.statements import ancestors, statement_at
 
 _LISTS_FILES = re.compile(
@@ -56,12 +57,19 @@ class Reach:
             self._used[name] = mentions > 1
         return self._used.get(name, True)
 
+    def unused_owner(self, source: Source, offset: int) -> str:
+        """The macro, template or device function around a place, if nothing uses it."""
+        with suppress(Unparsable):
+            if (name := _lazy_owner(source, offset)) and not self._is_used(name):
+                return name.decode()
+        return ""
+
     def doubt(self, source: Source, offset: int) -> str:
         """Why the code at `offset` may never be compiled; empty if there is no such reason."""
         if self._built is not None and source.path not in self._built:
             return "no build file names this file, or one that includes it"
-        name = _lazy_owner(source, offset)
-        return f"nothing uses {name.decode()}" if name and not self._is_used(name) else ""
+        name = self.unused_owner(source, offset)
+        return name and f"nothing uses {name}"
 
 
 def _lazy_owner(source: Source, offset: int) -> bytes | None:

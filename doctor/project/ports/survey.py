@@ -10,7 +10,7 @@ from gpudoctor.facts.guards import GuardContext, Truth
 from gpudoctor.facts.ports import Port, Ports
 from gpudoctor.facts.project import Skipped
 from gpudoctor.project.c_files import CFiles
-from gpudoctor.project.guards import guard_at
+from gpudoctor.project.guards import blocks_at, guard_at
 from gpudoctor.project.ports.installed import Installed
 from gpudoctor.project.ports.preamble import Preamble
 from gpudoctor.project.ports.reach import Reach
@@ -91,16 +91,26 @@ class _Survey:
             return "its build option is off"
         return use.row.doubt or self.reach.doubt(source, use.name[0])
 
+    def _may_harm(self, source: Source, use: Use) -> bool:
+        """Whether the use may not be compiled, while the includes and helpers of its port would be."""
+        offset = use.name[0]
+        if self._truth(source, use) == Truth.OFF:
+            return blocks_at(source, Preamble(source, [offset], {}).offset) != blocks_at(source, offset)
+        return bool(self.reach.unused_owner(source, offset))
+
     def ports_in(self, source: Source, found: list[Use]) -> Iterator[Port]:
         def is_shimmed(use: Use) -> bool:
             return self.shims.cover(source.path, source.code[slice(*use.name)].decode())
 
         uses = [use for use in found if use.defines or use.row.header or not is_shimmed(use)]
-        needy = [use.name[0] for use in uses if use.row.needs_preamble]
+        held = [use for use in uses if use.row.needs_preamble and self._may_harm(source, use)]
+        needy = [use.name[0] for use in uses if use.row.needs_preamble and use not in held]
         renamed = {use.name[0]: use.row.replace for use in uses if use.row.header and use.row.replace}
         preamble = Preamble(source, needy, renamed) if needy else None
         for use in uses:
             row, edits = use.row, [source.edit(*each) for each in use.changes]
+            if row.needs_preamble:
+                edits = [*preamble.edits(row), *edits] if preamble and use not in held else []
             is_by_table = row.since and (*self.installed.versions.get(row.library, ()), 0) >= row.version
             yield Port(
                 at=source.span(*use.name),
@@ -112,7 +122,8 @@ class _Survey:
                 is_clash=use.defines,
                 advice=row.advice or f"Use {row.replace}",
                 unsafe=row.unsafe,
-                edits=(*(preamble.edits(row) if preamble and row.needs_preamble else ()), *edits),
+                edits=tuple(edits),
+                has_port=row.replace is not None,
                 doubt=self._doubt(source, use),
             )
 

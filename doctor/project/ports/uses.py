@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from gpudoctor.project.guards import Blocks, blocks_at
 from gpudoctor.project.ports.edits import Change, changes, include_changes
 from gpudoctor.project.ports.names import Declarations, is_definition
 from gpudoctor.project.ports.patterns import MAX_LENGTH, Match, Range, match_at, parse, without_strings
-from gpudoctor.project.source import Source, limited
+from gpudoctor.project.source import Source, Unparsable, limited
 
+MAX_SECONDS = 2
 _QUALIFIED = re.compile(rb"(?:\.|->|\w::|>::|##)\s*\Z")
 _HAS_INCLUDE = re.compile(rb'__has_include\s*\(\s*[<"]([^<>"]+)')
 _CALL = re.compile(rb"\s*\(")
@@ -56,6 +58,15 @@ def _search(names: dict[bytes, bytes]) -> re.Pattern[bytes]:
     return re.compile(rb"%s(?<!\w%s)(?:%s)" % (start, start, b"|".join(rests)))
 
 
+def _in_time(places: Iterable[re.Match[bytes]]) -> Iterator[re.Match[bytes]]:
+    """Holes backtrack, which can take long on text that is not code."""
+    deadline = time.thread_time() + MAX_SECONDS
+    for each in places:
+        if time.thread_time() > deadline:
+            raise Unparsable(f"it takes more than {MAX_SECONDS} s to search for removed names")
+        yield each
+
+
 class FileUses:
     """`uses` are in the order of the file. `defined` are the names that it supplies itself."""
 
@@ -69,7 +80,7 @@ class FileUses:
         found = sorted(
             (each for search in index.searches for each in search.finditer(source.code)), key=self._turn
         )
-        uses = (use for each in found if (use := self._use(each)))
+        uses = (use for each in _in_time(found) if (use := self._use(each)))
         self.uses = sorted([*limited(uses), *limited(self._headers())], key=lambda use: use.name)
 
     def _rows(self, name: bytes) -> list[Rewrite]:

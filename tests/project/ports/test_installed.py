@@ -142,6 +142,19 @@ def test_a_name_that_may_be_there_is_not_reported(machine, text):
     assert found(machine, "std-header-not-included") == []
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"main_cu": '#include <stdint.h>\n#include "a.cu"\n'},
+        {"Makefile": "a.o:\n\tnvcc -include common.h -c a.cu\n"},
+        {"run_py": "cupy.RawModule(code=PRELUDE + open('a.cu').read())\n"},
+    ],
+)
+def test_a_source_that_gets_its_headers_from_elsewhere_is_not_reported(machine, other):
+    machine.write(a_cu="uint32_t x;\n", **other)
+    assert found(machine, "std-header-not-included") == []
+
+
 @pytest.mark.slow
 def test_the_compiler_finds_the_lost_includes_that_reading_cannot(machine):
     machine.write(

@@ -194,6 +194,22 @@ def test_code_that_nothing_uses_only_warns(tmp_path, owner):
     assert statuses(tmp_path, {"b.cu": "__global__ void k() { vote(true); }\n"}) == {"a.cu": "fail"}
 
 
+@pytest.mark.parametrize(
+    "text", ["#define UNUSED(x) THCudaCheck(x)\n", "void f() {\n#ifdef OPTION\nTHCudaCheck(e);\n#endif\n}\n"]
+)
+def test_no_include_is_added_for_code_that_may_not_be_compiled(tmp_path, text):
+    (found,) = findings(write(tmp_path, {"a.cpp": text}), APIS, cuda=(13, 0))
+    assert (found.status, [(each.summary, each.edits) for each in found.fixes]) == (
+        "warn",
+        [("Use AT_CUDA_CHECK", ())],
+    )
+
+
+@pytest.mark.slow
+def test_text_that_only_looks_like_code_is_given_up_on(tmp_path):
+    assert statuses(tmp_path, {"a.cu": "texture<>" * 500_000}) == {"a.cu": "note"}
+
+
 def test_warp_intrinsics_go_with_the_gpu_before_cuda_13(tmp_path):
     write(tmp_path, {"a.cu": "__global__ void k() { __shfl(1, 0); }\n"})
     assert findings(tmp_path, APIS, cuda=(12, 4), arch=(61,)) == []
