@@ -55,8 +55,10 @@ def major_mismatch(job: Job, framework: Framework) -> Iterator[Finding]:
         missing = [each for each in framework.faults if each.kind == "missing"]
         fixes = library.install_wheels(job, framework, missing)
         other = suitable(job, framework.name)
+        same = f"Install {framework.name}=={framework.version}" if fixes else ""
+        others = [each for each in other if each.summary != same]
         # TensorFlow's extra brings its compiler too.
-        fixes = other if framework.name == "tensorflow" else [*fixes, *other]
+        fixes = other if framework.name == "tensorflow" else [*fixes, *others]
         yield library.report(job, framework, faults, text, *fixes)
 
 

@@ -12,8 +12,9 @@ import selectors
 import signal
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,12 @@ _END = "end-of-records"
 _POLL_SECONDS = 0.05
 _REAP_SECONDS = 2.0
 _children: set["subprocess.Popen[bytes]"] = set()
+_OWN_FILES, _FILES_PER_CHILD = 16, 12
+_OPEN_FILES = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+_turns = threading.Semaphore(
+    max(1, (_OPEN_FILES - _OWN_FILES) // _FILES_PER_CHILD) if _OPEN_FILES > 0 else sys.maxsize
+)
+"""Under a low `ulimit -n` children take turns. Raising it would hide from them what the job meets."""
 
 Record = dict[str, Any]
 
@@ -85,7 +92,8 @@ def run_command(
 
     A program that cannot be started has status 127, as in a shell.
     """
-    return _run([os.fspath(word) for word in argv], deadline, env, cwd, None, None)
+    with _turn(deadline):
+        return _run([os.fspath(word) for word in argv], deadline, env, cwd, None, None)
 
 
 def run_worker(
@@ -108,7 +116,19 @@ def run_worker(
     """
     argv = [os.fspath(python or sys.executable), *([] if site else ["-I", "-S"])]
     argv += [os.fspath(WORKERS / "boot.py"), name]
-    return _run(argv, deadline, env, None, request, on_record)
+    with _turn(deadline):
+        return _run(argv, deadline, env, None, request, on_record)
+
+
+@contextlib.contextmanager
+def _turn(deadline: Deadline) -> Iterator[None]:
+    """Waits for room to start a child, but not past the deadline."""
+    is_taken = _turns.acquire(timeout=min(deadline.remaining, threading.TIMEOUT_MAX))
+    try:
+        yield
+    finally:
+        if is_taken:
+            _turns.release()
 
 
 def _run(
