@@ -19,6 +19,10 @@ from gpudoctor.logs.catalog import Catalog, Cause
 from gpudoctor.logs.rank import Message
 
 _CURED_BY_ANOTHER_BUILD = ("cpu-only-build", "gpu-arch-not-in-build", "driver-too-old")
+_REPLACE_A_FRAMEWORK = (
+    *_CURED_BY_ANOTHER_BUILD, "torch-torchvision-mismatch", "torch-cuda-version-mismatch",
+    "framework-damaged",
+)  # fmt: skip
 _PLACEHOLDER = re.compile(r"<([a-z_]+)>")
 _ASKED_ARCH = re.compile(r"(?:compute|sm)_(\d{2,3})")
 
@@ -94,8 +98,10 @@ def _another_build(message: Message) -> list[Fix]:
 
 
 def fixes(message: Message, id: str, cause: Cause) -> tuple[Fix, ...]:
-    builds = _another_build(message) if id in _CURED_BY_ANOTHER_BUILD and id == message.ids[0] else []
     text = _worded(message, cause)
+    if message.hit.signature.kind == "guess" and id in _REPLACE_A_FRAMEWORK:
+        return (Fix(f"Change nothing until `gpudoctor check` confirms this. Then: {text}"),)
+    builds = _another_build(message) if id in _CURED_BY_ANOTHER_BUILD and id == message.ids[0] else []
     return (*builds, *([Fix(text)] if text else []))
 
 

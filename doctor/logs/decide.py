@@ -105,11 +105,24 @@ def _findings(message: Message, catalog: Catalog, report: Report | None) -> Iter
     yield from findings
 
 
+def _is_proved(finding: LogFinding) -> bool:
+    return (finding.verdict, finding.status) == ("confirmed", "fail")
+
+
 def decide(messages: Sequence[Message], catalog: Catalog, report: Report | None) -> LogReport:
     """The diagnosis, given what the machine answered, or None for the log alone."""
     groups = [list(_findings(message, catalog, report)) for message in messages]
-    groups.sort(key=lambda group: (group[0].verdict, group[0].status) != ("confirmed", "fail"))
+    groups.sort(key=lambda group: not _is_proved(group[0]))
     findings = tuple(each for group in groups for each in group)
+    if findings and _is_proved(findings[0]):
+        # Another error with several possible causes most likely follows from the proved one.
+        errors = {each.hit.line for each in messages if each.hit.signature.kind in FAILURES}
+        findings = tuple(
+            replace(each, status="note")
+            if (each.verdict, each.status) == ("open", "warn") and each.line in errors
+            else each
+            for each in findings
+        )
     checks = list(report.checks if report else ())
     checks += [CheckResult(path, "signatures", "error", reason) for path, reason in catalog.broken.items()]
     code = exit_code(findings, errors=errors_among(checks))

@@ -1,5 +1,6 @@
 """Streams a log as overlapping windows, without the decoration that terminals and launchers add."""
 
+import codecs
 import io
 import re
 from collections.abc import Iterator
@@ -33,6 +34,7 @@ _PLAIN = {
     **dict.fromkeys("\ufeff\ufffd", ""),
     "：": ":",
 }
+_MARKED = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _PACKED = {
     b"\x1f\x8b\x08": ("gzip", "gzip -dc"), b"\xfd7zXZ\0": ("xz", "xz -dc"),
     b"BZh91AY": ("bzip2", "bzip2 -dc"), b"\x28\xb5\x2f\xfd": ("zstd", "zstd -dc"),
@@ -64,19 +66,29 @@ def _clean(block: str) -> bytes:
     return _PREFIX.sub(b"\n", b"\n" + text)[1:]
 
 
+def _with_appended_utf_8(block: str, encoding: str) -> str:
+    """Another program may go on in UTF-8, which as UTF-16 is one line with no ASCII."""
+    lines, end, last = block.rpartition("\n")
+    raw = last.encode(encoding)
+    is_utf_8 = b" " in raw and not re.search("[ -~]", last)
+    return lines + end + raw.decode(errors="ignore") if is_utf_8 else block
+
+
 def _blocks(stream: BinaryIO) -> Iterator[bytes]:
     buffered = io.BufferedReader(stream)  # type: ignore[type-var]  # Any binary stream will do.
     start = buffered.peek(8)
     for magic, (kind, unpack) in _PACKED.items():
         if start.startswith(magic):
             raise InputError(f"the log is compressed with {kind}; run: {unpack} FILE | gpudoctor explain -")
-    reader = io.TextIOWrapper(buffered, "utf-8", errors="replace", newline="\n")
+    encoding = _MARKED.get(start[:2], "utf-8")
+    reader = io.TextIOWrapper(buffered, encoding, errors="replace", newline="\n")
     block = reader.read(BLOCK)
     # Beside line feeds, a lone CR redraws a progress bar. In a log without them, it ends a line.
     line_end = "\n" if "\n" in block.rstrip() else "\r"
     while block:
-        # Without its NULs, the ASCII in UTF-16 reads the same, even where a log changes its encoding.
-        block = (block + reader.readline(BLOCK)).replace("\0", "")
+        block += reader.readline(BLOCK)
+        # Without its NULs, the ASCII in UTF-16 that has no mark reads the same.
+        block = (block if encoding == "utf-8" else _with_appended_utf_8(block, encoding)).replace("\0", "")
         yield _clean(block if line_end == "\n" else block.replace("\r\n", "\n").replace("\r", "\n"))
         block = reader.read(BLOCK)
 

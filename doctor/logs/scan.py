@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import BinaryIO, NamedTuple
 
@@ -11,6 +11,8 @@ from gpudoctor.logs.catalog import Catalog, Rule, Signature
 from gpudoctor.logs.excerpts import LANDMARKS, Excerpts, Line
 from gpudoctor.logs.phrases import fold, squeeze
 from gpudoctor.logs.reading import MARGIN, Window, count_rows, windows
+from gpudoctor.logs.reasoning import concepts
+from gpudoctor.logs.reasoning.conclusion import Conclusion
 from gpudoctor.logs.structure import Structure
 
 _BEFORE, _AFTER = 160, 240
@@ -148,14 +150,20 @@ class _Scan:
                 return
 
 
-def _concluded(structure: Structure, matched: list[Hit]) -> Iterator[Hit]:
+def _hit(found: Conclusion) -> Hit:
+    signature, at = Signature(found.causes, kind=found.kind, sure=found.sure), found.at
+    order = -1 if found.overrules else sys.maxsize
+    return Hit(signature, at.number, at.row, order, quoted(at), "", None, found.because, found.names)
+
+
+def _concluded(structure: Structure, matched: Iterable[Hit]) -> list[Hit]:
     known = {hit.row for hit in matched if hit.signature.kind in ("error", "symptom", "warning")}
-    for each in reasoning.conclusions(structure):
-        if each.overrules or each.at.row not in known:
-            signature = Signature(each.causes, kind=each.kind, sure=each.sure)
-            order = -1 if each.overrules else sys.maxsize
-            text = quoted(each.at)
-            yield Hit(signature, each.at.number, each.at.row, order, text, "", None, each.because, each.names)
+    found = reasoning.conclusions(structure)
+    return [_hit(each) for each in found if each.overrules or each.at.row not in known]
+
+
+def _says_nothing(hits: Iterable[Hit]) -> bool:
+    return all(hit.signature.kind in ("harmless", "hint") for hit in hits)
 
 
 def scan(stream: BinaryIO, catalog: Catalog) -> Log:
@@ -163,8 +171,10 @@ def scan(stream: BinaryIO, catalog: Catalog) -> Log:
     for window in windows(stream):
         state.read(window)
     structure = state.structure()
-    concluded = list(_concluded(structure, list(state.hits.values())))
-    if not concluded and all(hit.signature.kind in ("harmless", "hint") for hit in state.hits.values()):
+    concluded = _concluded(structure, state.hits.values())
+    if not concluded and _says_nothing(state.hits.values()):
         state.guess(window)
+        if _says_nothing(state.hits.values()) and (guessed := concepts.guess(structure)):
+            concluded = [_hit(guessed)]
     hits = sorted((*state.hits.values(), *concluded), key=lambda hit: (hit.row, hit.order))
     return Log(hits, structure, catalog)

@@ -1,6 +1,8 @@
 """What a log names is looked up on the machine. Each log is a real program's own."""
 
+import json
 import subprocess
+import sys
 
 import pytest
 
@@ -145,3 +147,23 @@ def test_a_snapshot_answers_too(empty, tmp_path):
 def test_a_guess_in_a_job_that_went_well_does_not_fail(empty):
     result = explain(empty, b"acme: no usable GPUs\ndone\n", env={"CUDA_VISIBLE_DEVICES": ""})
     assert first_of(result) == ("cuda-visible-devices-hides-gpus", "confirmed", 0)
+
+
+def test_too_few_open_files_do_not_stop_the_checks_that_find_them(venv):
+    log = b"RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable"
+    words = [sys.executable, "-m", "gpudoctor", "explain", "-", "--format", "json", "--python", venv.python]
+    done = subprocess.run(
+        ["bash", "-c", 'ulimit -S -n 24; exec "$@"', "bash", *words],
+        input=log,
+        env=environment(machine({"FAKE_cuInit": "46"})),
+        capture_output=True,
+    )
+    first, *others = json.loads(done.stdout)["findings"]
+    assert (first["id"], first["verdict"], done.returncode) == ("open-files-limit-low", "confirmed", 1)
+    assert b"Too many open files" not in done.stdout and {each["status"] for each in others} == {"note"}
+
+
+def test_an_error_after_a_confirmed_one_only_adds_notes(venv):
+    log = b"cudaErrorNoDevice\nCUDA error: all CUDA-capable devices are busy or unavailable\n"
+    first, *others = explain(venv, log, env={"CUDA_VISIBLE_DEVICES": ""}).json["findings"]
+    assert first["verdict"] == "confirmed" and {each["status"] for each in others} == {"note"}

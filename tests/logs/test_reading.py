@@ -131,3 +131,23 @@ def test_a_log_that_starts_in_utf_16_and_goes_on_in_utf_8():
 def test_a_compressed_log_is_refused_with_the_command_that_unpacks_it(packer):
     with pytest.raises(InputError, match=r"is compressed with (\w+); run: \1 -dc"):
         diagnose(packer.compress(ERROR.encode()))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "log",
+    [
+        "开始\r\na.c:1:1: 致命错误： cudnn.h：没有那个文件或目录\r\n",
+        "a.h:4:1: error: ‘FLT_MAX’ was not declared",
+    ],
+)
+def test_powershells_utf_16_reads_as_utf_8_does(encoding, log):
+    assert diagnose(f"\ufeff{log}".encode(encoding)).findings == diagnose(log).findings != ()
+
+
+def test_a_librarys_name_that_a_terminal_broke():
+    folder = "/home/someone/projects/speech/.venv/lib/python3.11/site-packages/acme"
+    log = f"OSError: {folder}/libcudnn.so.8: cannot open shared object file: No such file or directory"
+    # A line that starts with `8: ` is taken for Slurm's.
+    for width in set(range(60, len(log))) - {log.index("8: ")}:
+        assert causes(f"{log[:width]}\n{log[width:]}")[0] == "cudnn-major-missing", width

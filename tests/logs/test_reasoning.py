@@ -30,6 +30,20 @@ def advice(log):
 
 
 SURE = [
+    *(
+        (
+            "cuda-api-removed",
+            f"ptxas a.ptx, line 9; error : Instruction '{name}' without '.sync' is not supported on "
+            ".target sm_70 and higher from PTX ISA version 6.4",
+        )
+        for name in ("vote", "shfl")
+    ),
+    (
+        "torch-api-removed",
+        'a.cu(9): error: no suitable conversion function from "const at::DeprecatedTypeProperties" to '
+        '"c10::ScalarType" exists',
+    ),
+    ("gpu-hardware-fault", "NVRM: Xid (PCI:0000:01:00): 149, NETIR_LINK_EVT Fatal XC0 i0 Link 00"),
     ("cuda-api-removed", 'a.cu(3): error: namespace "cub" has no member "Max"'),
     ("std-header-not-included", 'a.cu(3): error: namespace "thrust" has no member "sort"'),
     ("image-wrong-architecture", "exec /bin/sh: exec format error"),
@@ -67,6 +81,16 @@ SURE = [
     ("nccl-interface-missing", "ncclInvalidUsage\nNCCL WARN Bootstrap : no socket interface found"),
 ]
 LIKELY = [
+    ("gpu-hardware-fault", "NVRM: Xid (PCI:0000:01:00): 144, SAW_MVB Nonfatal XC0 i0 Link 0"),
+    ("host-gcc-too-old", "a.cpp:1:10: fatal error: filesystem: No such file or directory"),
+    (
+        "wheel-for-other-python",
+        "ERROR: a-1-cp38-cp38-win_amd64.whl is not a supported wheel on this platform",
+    ),
+    ("toolkit-too-old-for-source", "Building wheel for acme\nk.cu(3): error: too many arguments in call"),
+    ("jit-needs-c-compiler", "/tmp/tmpab12cd34/main.c:5:1: error: 'for' loop initial declarations"),
+    ("framework-shadowed", "ImportError: cannot import name '_C' from 'acme' (/src/acme/acme/__init__.py)"),
+    ("cxx-abi-mismatch", 'ImportError: generic_type: type "A" referenced unknown base type "torch::B"'),
     ("cpu-only-build", "acme is compiled to only use the CPU. GPU is disabled."),
     ("cpu-only-build", "NameError: name 'GpuIndex' is not defined"),
     ("extension-built-without-cuda", "OSError: /a/libacme.so: undefined symbol: acme_cuda_start"),
@@ -135,6 +159,9 @@ def test_the_real_compiler_on_a_header_that_is_not_included(tmp_path):
         ("error: #error C++20 or later compatible compiler is required to use PyTorch", "c++20", "17"),
         ("ValueError: No available memory for the cache blocks", "context length", "gradients"),
         ("larger than the available KV cache memory. The maximum model length is 5000", "5000", "gradients"),
+        ('a.cu(3): error: identifier "cudaThreadSynchronize" is undefined', "--apply --unsafe", "older"),
+        ('a.cu(3): error: identifier "__shfl" is undefined', "--apply --unsafe", "aside"),
+        ('a.cu(3): error: identifier "cudnnGetConvolutionForwardAlgorithm" is undefined', "cuDNN", "--apply"),
         ("loss.backward()\nCUDA out of memory", "gradients", "context"),
         ("podman: Error: unresolvable CDI devices nvidia.com/gpu=all", "cdi generate", "Docker"),
         ('nerdctl: exec: "nvidia-container-cli": executable file not found', "=containerd", "Docker"),

@@ -12,6 +12,7 @@ from gpudoctor.logs.structure.diagnostics import Diagnostic
 
 _TOO_OLD, _REMOVED, _TORCH = "toolkit-too-old-for-source", "cuda-api-removed", "torch-api-removed"
 _GCC, _GLIBC, _BUG = "host-gcc-too-new", "glibc-cuda-header-conflict", "source-bug"
+_REWRITE = "gpudoctor fix PATH --apply --unsafe"
 _FIRST_ERRORS = 5
 _OF_A_LATER_STANDARD = re.compile(
     r"optional|nullopt|variant|string_view|filesystem|clamp|byte|\w+_[vt]|span|any|apply"
@@ -46,7 +47,9 @@ def _is_of(row: Rewrite, error: Diagnostic) -> bool:
 
 
 def _removed(error: Diagnostic) -> Conclusion | None:
-    row = next((each for each in rewrites.load() if _is_of(each, error)), None) if error.name else None
+    rows = [each for each in rewrites.load() if _is_of(each, error)] if error.name else []
+    # Other rows are about a program's own definition of the name.
+    row = min(rows, key=lambda each: each.match.startswith("$head"), default=None)
     if row is None:
         return None
     because = (
@@ -54,7 +57,8 @@ def _removed(error: Diagnostic) -> Conclusion | None:
     )
     is_renamed = row.replace and row.match == row.name and not rewrites.HOLE.search(row.replace)
     advice = row.advice or (f"Write {row.replace}" if is_renamed else "")
-    return Conclusion(error.at, (row.id,), because=because, names={"advice": advice})
+    names = {"advice": advice, "rewrite": _REWRITE if any(each.replace for each in rows) else ""}
+    return Conclusion(error.at, (row.id,), because=because, names=names)
 
 
 def _by_name(log: Structure, error: Diagnostic) -> Conclusion | None:
@@ -125,6 +129,13 @@ def _conclusion(log: Structure, error: Diagnostic) -> Conclusion | None:
     if re.search(r"atomicAdd|__half|nv_bfloat16|\bhalf2?\b", error.message):
         because = "the operation is declared only for newer GPUs, or only by newer toolkits"
         return Conclusion(error.at, (_TOO_OLD, "gpu-lacks-feature", _BUG), "generic", because)
+    if log.has("jit") and error.path.endswith(".c"):
+        because = "a guess: the file is Triton's own, and compiles wherever the C compiler is sound"
+        return Conclusion(error.at, ("jit-needs-c-compiler", "jit-needs-python-headers"), "generic", because)
+    if log.has("install") and error.by_nvcc and "No such file" not in error.message:
+        because = "a guess: a package that is being installed did compile with its makers' toolkit"
+        causes = ("host-msvc-unsupported", _TOO_OLD) if log.has("windows") else (_TOO_OLD, _GCC)
+        return Conclusion(error.at, (*causes, _TORCH, _BUG), "generic", because)
     return None
 
 

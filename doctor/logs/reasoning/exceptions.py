@@ -44,6 +44,7 @@ _COMPILED = re.compile(
     r"(?:^|\.)(?:_C|_C_\w+|_?ext|_?backend|csrc|\w+_(?:cuda|CUDA|gpu|ext|C|cpp)|\w+_kernels?|"
     r"_?(?:cuda|CUDA)_?\w*ext\w*|MultiScaleDeformableAttention|\w*cuda\w*_ops?)$"
 )
+_CHECKOUT = re.compile(r"[/\\](\w{1,60}+)[/\\]\1[/\\]__init__\.py")
 _GPU_PART = re.compile(r"Gpu|GPU|(?:^|_)gpus?(?:_|$)|^cuda(?:_|$)")
 _BUILD_TOOLS = {
     "wheel", "packaging", "setuptools", "pkg_resources", "distutils", "Cython", "cython", "ninja", "psutil",
@@ -97,7 +98,8 @@ def _without_its_gpu_part(raised: Raised, name: str) -> Conclusion:
 def _no_name(log: Structure, raised: Raised, module: str, name: str) -> Conclusion | None:
     top = module.partition(".")[0]
     is_compiled = _COMPILED.search(name) or re.search(r"cuda|_ops$", name)
-    if is_compiled and "partially initialized" in raised.message and "-packages" not in raised.message:
+    is_a_checkout = _CHECKOUT.search(raised.message) or (is_compiled and "partially init" in raised.message)
+    if is_a_checkout and (is_compiled or name.startswith(top)) and "-packages" not in raised.message:
         because = f"{top} was imported from a source folder, where {name} is not built"
         return Conclusion(raised.at, ("framework-shadowed", _UNBUILT), "symptom", because, overrules=False)
     if _GPU_PART.search(name) and top not in (*FRAMEWORKS, *_SHARED) and not _COMPILED.search(name):
@@ -150,6 +152,9 @@ def _conclusion(log: Structure, raised: Raised) -> Conclusion | None:
         return Conclusion(raised.at, (_UNBUILT, _ABI), "symptom", because)
     if match and _GPU_PART.search(match[1]):
         return _without_its_gpu_part(raised, match[1])
+    if "referenced unknown base type" in message:
+        because = "a compiled module names a C++ type that the installed framework does not have"
+        return Conclusion(raised.at, (_ABI, _CONFLICT), "symptom", because, overrules=False)
     if "_OpNamespace" in message:
         because = "the library that registers this operator was not built, or did not load"
         return Conclusion(raised.at, (_UNBUILT, _ABI, _CONFLICT), "symptom", because, overrules=False)

@@ -1,5 +1,6 @@
 """Reads what a loader or a linker did not find: a library, or a symbol."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -33,6 +34,8 @@ _SYMBOL = re.compile(
     r"undefined symbol:? ['\"`]?([\w.$]{2,600})|: symbol ([\w.$]{2,600}),? version|"
     r"undefined reference to ['\"`]([^'\"\n]{2,600})|(?<=\.so): [^:\x00-\x7f][^:]{0,30}: (_Z\w{2,600})"
 )
+_ABSENT = re.compile(r"(?:\.so[.\d]{0,20}|\.dll)['\":]{0,2} (?:cannot open shared|(?:is |was )?not found)")
+_NARROWEST = 60
 _PART = re.compile(r"(\d{1,3})|St|[CD]\d")
 
 
@@ -94,8 +97,18 @@ def _unloaded(line: Line) -> Unloaded | None:
     return Unloaded(line, match[0], "" if user.endswith(match[0]) else user)
 
 
+def _wrapped(line: Line, following: Line) -> Unloaded | None:
+    """A terminal breaks a long line anywhere, and a space at the break is lost."""
+    if len(line.text) < _NARROWEST or following.row != line.row + 1 or following.harmless:
+        return None
+    joined = (line._replace(text=line.text + gap + following.text) for gap in ("", " "))
+    found = next(filter(None, (_unloaded(each) for each in joined if _ABSENT.search(each.text))), None)
+    return None if found is None or _unloaded(following) else found
+
+
 def libraries(lines: Sequence[Line]) -> list[Unloaded]:
-    return [each for line in lines if not line.harmless and (each := _unloaded(line))]
+    pairs = (pair for pair in itertools.pairwise((*lines, Line(0, 0, ""))) if not pair[0].harmless)
+    return [each for line, following in pairs if (each := _unloaded(line) or _wrapped(line, following))]
 
 
 def symbols(lines: Sequence[Line]) -> list[Undefined]:
