@@ -42,6 +42,7 @@ GUESSES = [
     ("library-missing", "acme failed to load its audio library"),
     ("gpu-arch-not-in-build", "acme: the launch failed on the GPU"),
     ("cpu-only-build", "acme: CUDA happens to be unavailable"),
+    ("driver-not-loaded", "acme failed to initialise the GPU"),
     ("host-out-of-memory", "loading\nKilled"),
 ]
 
