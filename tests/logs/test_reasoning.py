@@ -81,6 +81,9 @@ SURE = [
     ("nccl-interface-missing", "ncclInvalidUsage\nNCCL WARN Bootstrap : no socket interface found"),
 ]
 LIKELY = [
+    ("gpu-arch-not-in-build", "Using an RTX 5080\nCUDA runtime error: invalid argument"),
+    ("gpu-error-code", "Using an RTX 4080\nCUDA runtime error: invalid argument"),
+    ("gpu-oom-workload", "CUDA error: out of memory\nCUDA kernel errors might be asynchronously reported"),
     ("gpu-hardware-fault", "NVRM: Xid (PCI:0000:01:00): 144, SAW_MVB Nonfatal XC0 i0 Link 0"),
     ("host-gcc-too-old", "a.cpp:1:10: fatal error: filesystem: No such file or directory"),
     (

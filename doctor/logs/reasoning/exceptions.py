@@ -25,8 +25,9 @@ _NO_DLL = re.compile(r"DLL load failed while importing (\w{1,200})")
 _OTHER_API = re.compile(
     r"(?:object|class) ['\"\w. ]{0,80}has no attribute|required (?:positional|keyword-only) arg|"
     r"unexpected keyword argument|positional arguments? but|incompatible function arguments|"
-    r"values to unpack|already (?:defined|registered)|must be called with a dataclass"
+    r"multiple values for|values to unpack|already (?:defined|registered)|must be called with a dataclass"
 )
+_OF_A_BUILT_IN = re.compile(r"NoneType|'(?:list|dict|str|int|float|tuple|numpy\.ndarray)' object")
 _ASKS_FOR_A_VERSION = re.compile(
     r"(?:requires?|needs?|install|upgrade|expected|only supports?|must be)\b[^\n]{0,80}?"
     r"(?:[<>=]=? ?v?\d+\.\d|version (?:of )?\d+\.\d|\d\.\d+(?:\.\d+)?\+? or (?:higher|later|newer|above))|"
@@ -172,10 +173,12 @@ def _guess(log: Structure, raised: Raised) -> Conclusion | None:
             return Conclusion(raised.at, (_MISSING, _CONFLICT), "guess", because, overrules=False)
         if raised.type == "ImportError" and not re.search(r"\.so|DLL|already", message):
             return Conclusion(raised.at, (_MISSING, _CONFLICT), "guess", overrules=False)
-    is_of_a_call = (
-        raised.type in ("AttributeError", "TypeError", "ValueError", "ImportError")
-        and "NoneType" not in message
-    )
+    is_of_a_call = raised.type in (
+        "AttributeError",
+        "TypeError",
+        "ValueError",
+        "ImportError",
+    ) and not _OF_A_BUILT_IN.search(message)
     if is_of_a_call and _OTHER_API.search(message):
         because = "one package calls another in a way that the installed release does not know"
         return Conclusion(raised.at, (_CONFLICT, "user-code-bug"), "guess", because, overrules=False)
