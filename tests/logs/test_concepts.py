@@ -26,7 +26,7 @@ GUESSES = [
     ("cuda-home-not-set", raised("CUDA_HOME + 'x'", "TypeError: bad operand: 'NoneType'", "setup.py")),
     ("extension-built-without-cuda", raised("_C.go(x)", "AttributeError: 'NoneType' has nothing")),
     ("cpu-only-build", "acme: unknown backend type: 'cuda'"),
-    ("driver-not-loaded", "acme could not find the NVIDIA driver"),
+    ("no-gpu", "acme could not find the NVIDIA driver"),
     ("device-index-out-of-range", "ValueError: 4 shards, but found 2 GPUs"),
     ("no-gpu", "AssertionError: acme needs at least one GPU"),
     ("cpu-only-build", "C:\\acme\\run.exe\nAssertionError: acme needs at least one GPU"),
@@ -43,7 +43,7 @@ GUESSES = [
     ("library-missing", "acme failed to load its audio library"),
     ("gpu-arch-not-in-build", "acme: the launch failed on the GPU"),
     ("cpu-only-build", "acme: CUDA happens to be unavailable"),
-    ("driver-not-loaded", "acme failed to initialise the GPU"),
+    ("no-gpu", "acme failed to initialise the GPU"),
     ("host-out-of-memory", "loading\nKilled"),
 ]
 

@@ -30,6 +30,7 @@ def advice(log):
 
 
 SURE = [
+    ("framework-variable-invalid", "ValueError: Unrecognized key 'expandable' in CUDA allocator config."),
     *(
         (
             "cuda-api-removed",
@@ -81,6 +82,7 @@ SURE = [
     ("nccl-interface-missing", "ncclInvalidUsage\nNCCL WARN Bootstrap : no socket interface found"),
 ]
 LIKELY = [
+    ("libstdcxx-too-old", "ImportError: /a/acme.so: undefined symbol: _ZNSt6thread4joinEv"),
     ("gpu-arch-not-in-build", "Using an RTX 5080\nCUDA runtime error: invalid argument"),
     ("gpu-error-code", "Using an RTX 4080\nCUDA runtime error: invalid argument"),
     ("gpu-oom-workload", "CUDA error: out of memory\nCUDA kernel errors might be asynchronously reported"),

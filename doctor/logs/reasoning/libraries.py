@@ -158,11 +158,20 @@ def _undefined(log: Structure, each: Undefined) -> Conclusion | None:
         return Conclusion(
             each.at, ("extension-built-without-cuda", _ABI), "symptom", because, overrules=False
         )
+    return _of_another_library(each)
+
+
+def _of_another_library(each: Undefined) -> Conclusion:
+    readable = each.readable
+    names = {"symbol": readable}
     if readable.startswith("iJIT_"):
         because = "MKL 2024.1 and later lack this function, which conda's torch calls"
         return Conclusion(
             each.at, ("package-version-conflict",), because=because, names={**names, "pin": "mkl<2024.1"}
         )
+    if re.match(r"_Z(?:T[IVST])?(?:NK?)?St", each.symbol):
+        because = f"{readable} is the C++ library's, and the copy that was loaded lacks it"
+        return Conclusion(each.at, ("libstdcxx-too-old", _ABI), "symptom", because, overrules=False)
     if re.match(r"_?Py[A-Z_]", readable):
         because = f"{readable} is Python's, so that the file was built for another version of it"
         return Conclusion(each.at, (_ABI, "package-damaged"), "symptom", because, names=names)
