@@ -3,7 +3,7 @@
 import pytest
 
 from support.edits import write
-from support.fixing import assert_fix_is_sound
+from support.fixing import assert_fix_is_sound, fix
 from support.toolchains import Machine, toolkit_without
 
 SETUP = """import torch
@@ -93,6 +93,12 @@ def test_a_setup_that_needs_to_see_a_gpu(machine, test, fails):
         assert b"(torch.cuda.is_available() or torch.version.cuda is not None)" in script
 
 
+def test_a_setup_that_asks_the_gpu_gets_advice(machine):
+    machine.write(setup_py=SETUP.format("arch = torch.cuda.get_device_capability()"), a_cu="")
+    summary = "setup.py calls torch.cuda.get_device_capability, and no GPU is visible"
+    assert found(machine, "setup-needs-visible-gpu") == [("fail", summary)]
+
+
 def test_force_cuda_is_honoured(machine):
     test = 'if torch.cuda.is_available() or os.getenv("FORCE_CUDA") == "1":\n    extension = CUDAExtension'
     machine.write(setup_py=SETUP.format(test), a_cu="")
@@ -134,3 +140,22 @@ def test_a_lost_include_is_added(machine, files):
 def test_a_name_that_may_be_there_is_not_reported(machine, text):
     machine.write(a_cu=text)
     assert found(machine, "std-header-not-included") == []
+
+
+@pytest.mark.slow
+def test_the_compiler_finds_the_lost_includes_that_reading_cannot(machine):
+    machine.write(
+        a_cu="#ifdef OPTION\nuint32_t x;\n#endif\n", Makefile="a.o:\n\tnvcc -DOPTION -c a.cu -o ../a.o\n"
+    )
+    flags = (
+        "--for",
+        "build",
+        "--select",
+        "std-header-not-included",
+        "--compile",
+        "--apply",
+        "--format",
+        "json",
+    )
+    report = fix(machine.project, *flags, env=machine.env).json
+    assert (report["files"], report["remaining"], machine.run("make").returncode) == (["a.cu"], [], 0)
