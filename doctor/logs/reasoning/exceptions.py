@@ -25,8 +25,9 @@ _NO_DLL = re.compile(r"DLL load failed while importing (\w{1,200})")
 _OTHER_API = re.compile(
     r"(?:object|class) ['\"\w. ]{0,80}has no attribute|required (?:positional|keyword-only) arg|"
     r"unexpected keyword argument|positional arguments? but|incompatible function arguments|"
-    r"values to unpack|already (?:defined|registered)|must be called with a dataclass"
+    r"multiple values for|values to unpack|already (?:defined|registered)|must be called with a dataclass"
 )
+_OF_A_BUILT_IN = re.compile(r"NoneType|'(?:list|dict|str|int|float|tuple|numpy\.ndarray)' object")
 _ASKS_FOR_A_VERSION = re.compile(
     r"(?:requires?|needs?|install|upgrade|expected|only supports?|must be)\b[^\n]{0,80}?"
     r"(?:[<>=]=? ?v?\d+\.\d|version (?:of )?\d+\.\d|\d\.\d+(?:\.\d+)?\+? or (?:higher|later|newer|above))|"
@@ -44,6 +45,7 @@ _COMPILED = re.compile(
     r"(?:^|\.)(?:_C|_C_\w+|_?ext|_?backend|csrc|\w+_(?:cuda|CUDA|gpu|ext|C|cpp)|\w+_kernels?|"
     r"_?(?:cuda|CUDA)_?\w*ext\w*|MultiScaleDeformableAttention|\w*cuda\w*_ops?)$"
 )
+_CHECKOUT = re.compile(r"[/\\](\w{1,60}+)[/\\]\1[/\\]__init__\.py")
 _GPU_PART = re.compile(r"Gpu|GPU|(?:^|_)gpus?(?:_|$)|^cuda(?:_|$)")
 _BUILD_TOOLS = {
     "wheel", "packaging", "setuptools", "pkg_resources", "distutils", "Cython", "cython", "ninja", "psutil",
@@ -97,7 +99,8 @@ def _without_its_gpu_part(raised: Raised, name: str) -> Conclusion:
 def _no_name(log: Structure, raised: Raised, module: str, name: str) -> Conclusion | None:
     top = module.partition(".")[0]
     is_compiled = _COMPILED.search(name) or re.search(r"cuda|_ops$", name)
-    if is_compiled and "partially initialized" in raised.message and "-packages" not in raised.message:
+    is_a_checkout = _CHECKOUT.search(raised.message) or (is_compiled and "partially init" in raised.message)
+    if is_a_checkout and (is_compiled or name.startswith(top)) and "-packages" not in raised.message:
         because = f"{top} was imported from a source folder, where {name} is not built"
         return Conclusion(raised.at, ("framework-shadowed", _UNBUILT), "symptom", because, overrules=False)
     if _GPU_PART.search(name) and top not in (*FRAMEWORKS, *_SHARED) and not _COMPILED.search(name):
@@ -150,6 +153,9 @@ def _conclusion(log: Structure, raised: Raised) -> Conclusion | None:
         return Conclusion(raised.at, (_UNBUILT, _ABI), "symptom", because)
     if match and _GPU_PART.search(match[1]):
         return _without_its_gpu_part(raised, match[1])
+    if "referenced unknown base type" in message:
+        because = "a compiled module names a C++ type that the installed framework does not have"
+        return Conclusion(raised.at, (_ABI, _CONFLICT), "symptom", because, overrules=False)
     if "_OpNamespace" in message:
         because = "the library that registers this operator was not built, or did not load"
         return Conclusion(raised.at, (_UNBUILT, _ABI, _CONFLICT), "symptom", because, overrules=False)
@@ -167,10 +173,12 @@ def _guess(log: Structure, raised: Raised) -> Conclusion | None:
             return Conclusion(raised.at, (_MISSING, _CONFLICT), "guess", because, overrules=False)
         if raised.type == "ImportError" and not re.search(r"\.so|DLL|already", message):
             return Conclusion(raised.at, (_MISSING, _CONFLICT), "guess", overrules=False)
-    is_of_a_call = (
-        raised.type in ("AttributeError", "TypeError", "ValueError", "ImportError")
-        and "NoneType" not in message
-    )
+    is_of_a_call = raised.type in (
+        "AttributeError",
+        "TypeError",
+        "ValueError",
+        "ImportError",
+    ) and not _OF_A_BUILT_IN.search(message)
     if is_of_a_call and _OTHER_API.search(message):
         because = "one package calls another in a way that the installed release does not know"
         return Conclusion(raised.at, (_CONFLICT, "user-code-bug"), "guess", because, overrules=False)
