@@ -1,7 +1,9 @@
 """Settings in build files that a newer CUDA, cuDNN or torch has made wrong."""
 
 import posixpath
+import re
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 from gpudoctor.checks.project.sites import BUILD, by_line, is_safe_path, severity
 from gpudoctor.core.declare import check
@@ -16,6 +18,7 @@ from gpudoctor.facts.project_build import Cmake, ProjectBuild
 from gpudoctor.facts.sites import CudnnVersionRead, CxxStandard, Include, OldCmake, ToolkitIncludeFlag
 from gpudoctor.facts.toolchain import Toolkit
 
+_BUILD_FILE = re.compile(r"(?:[Mm]akefile|CMakeLists\.txt|setup\.py)\Z")
 _CCCL_3 = (13, 0)
 _CUDNN_VERSION_HEADER = (8, 0)
 
@@ -33,6 +36,12 @@ def _uses_cccl(project: Project, build: ProjectBuild) -> list[Include]:
     return [site for site in project.all(Include) if site.library == "cccl" and now.can_reach(site.guard)]
 
 
+def _builds(build_file: str, path: str, folders: set[str]) -> bool:
+    """A source belongs to the builds above it. With none there, it belongs to the project's only build."""
+    is_shared = len(folders) <= 1 and folders.isdisjoint(map(str, PurePosixPath(path).parents))
+    return is_shared or _is_under(path, build_file)
+
+
 def _is_under(path: str, build_file: str) -> bool:
     folder = posixpath.dirname(build_file).removesuffix("cmake").rstrip("/")
     return not folder or path.startswith(f"{folder}/")
@@ -46,15 +55,17 @@ def _year(standard: str) -> int:
 def cxx_standard_too_old(project: Project, build: ProjectBuild, needs: Standards) -> Iterator[Finding]:
     """The build selects an older C++ standard than the headers need.
 
-    Thrust, CUB and libcu++ need C++17 from CUDA 13. torch's headers need C++17 from torch 2.1, and C++20
-    from 2.14. The standard is read from the installed headers. A project that uses none of them may keep
-    its older one, and is not reported. The fix asks for the oldest standard that they take.
+    Thrust, CUB, libcu++ and cooperative groups need C++17 from CUDA 13. torch's headers need C++17 from
+    torch 2.1, and C++20 from 2.14. The standard is read from the installed headers. A project that uses
+    none of them may keep its older one, and is not reported. The fix asks for the oldest standard that they
+    take.
     """
     includes = _uses_cccl(project, build)
+    folders = {posixpath.dirname(path) or "." for path in project.sources if _BUILD_FILE.search(path)}
     sites = [site for site in project.all(CxxStandard) if build.guard_context().can_reach(site.guard)]
     for line in by_line(sites):
         at, reasons = line[0].at, {}
-        if user := next((each.at for each in includes if _is_under(each.at.path, at.path)), None):
+        if user := next((each.at for each in includes if _builds(at.path, each.at.path, folders)), None):
             reasons[needs.cccl] = f"{user.path}:{user.line} has {user.text}, which needs C++{needs.cccl}"
         if line[0].for_torch:
             reasons[needs.torch] = f"torch's headers need C++{needs.torch}"

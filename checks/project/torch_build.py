@@ -9,6 +9,7 @@ from gpudoctor.core.findings import EnvChange, Finding, Fix, finding, note
 from gpudoctor.data import build_plan as plan
 from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.project import Project
+from gpudoctor.facts.relative_includes import RelativeIncludes
 from gpudoctor.facts.sites import GpuQuestion, GpuTest
 
 
@@ -62,4 +63,25 @@ def setup_needs_visible_gpu(project: Project, context: BuildContext) -> Iterator
                 Fix("Build them whenever torch is built for CUDA", "unsafe", edits=edits),
             ],
             location=test.at.location,
+        )
+
+
+@check("setup-relative-include", topic="project", scope=("build",))
+def setup_relative_include(project: Project, includes: RelativeIncludes) -> Iterator[Finding]:
+    """setup.py names an include folder by a relative path, which ninja will not find.
+
+    Where ninja is installed, torch has it run the compiler in the build folder, so a path that was relative
+    to setup.py gives "No such file or directory". The fix builds without ninja, as torch did before 1.5.
+    Making the path absolute keeps the build parallel.
+    """
+    for each in includes.found:
+        at = each.command.at
+        yield finding(
+            severity(project, at.path),
+            f"Under ninja the compiler will not find {each.header}, since {each.folder} is a relative path",
+            fixes=[
+                Fix("Build without ninja", "safe", edits=(at.followed_by(".with_options(use_ninja=False)"),)),
+                Fix("Make the path absolute, with os.path.abspath"),
+            ],
+            location=at.location,
         )

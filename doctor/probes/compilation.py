@@ -1,4 +1,4 @@
-"""Under `--compile`, has the compilers try the project's sources. Always, looks at its device links."""
+"""Under `--compile`, has the compilers try the project's sources. Always, reads what its builds run."""
 
 from gpudoctor.core.declare import probe
 from gpudoctor.core.errors import Unavailable
@@ -9,6 +9,7 @@ from gpudoctor.facts.compilation import CompilerRuns
 from gpudoctor.facts.device_links import DeviceLinks, RelocatableFlag
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import ProjectBuild
+from gpudoctor.facts.relative_includes import BuildCommand, RelativeIncludes
 
 _LEAST_SECONDS_PER_FILE = 600
 
@@ -53,3 +54,15 @@ def device_links(project: Project, context: BuildContext) -> DeviceLinks:
     from gpudoctor.project.builds.machine import machine_of
 
     return DeviceLinks(tuple(device_links.device_links(project, machine_of(context))))
+
+
+@probe("the project's setup.py", reads="project")
+def relative_includes(project: Project, context: BuildContext, settings: Settings) -> RelativeIncludes:
+    if settings.stored or not context.toolchain:
+        raise Unavailable("whether ninja builds is known only for this machine")
+    if not project.all(BuildCommand):
+        return RelativeIncludes()
+    from gpudoctor.project.builds import relative_includes
+    from gpudoctor.project.builds.machine import machine_of
+
+    return RelativeIncludes(tuple(relative_includes.relative_includes(project, machine_of(context))))

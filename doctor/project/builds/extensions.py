@@ -15,6 +15,8 @@ from gpudoctor.project.builds.units import UNKNOWN, Machine, Torch, Unit, driver
 from gpudoctor.system.text_files import read
 
 KINDS = ("Extension", "CppExtension", "CUDAExtension")
+NINJA_FOLDER = "build/temp"
+"""Where torch has ninja run the compiler, from the folder of setup.py."""
 NO_TORCH = "torch is not installed"
 NO_PYTHON_HEADERS = "Python's headers were not found"
 
@@ -106,9 +108,10 @@ def _flags(extension: Extension, reading: Reading, variables: dict[str, Value], 
 
 
 def units_of(
-    extension: Extension, reading: Reading, variables: dict[str, Value], doubt: str
+    extension: Extension, reading: Reading, variables: dict[str, Value], doubt: str, by_ninja: bool
 ) -> Iterator[Unit]:
     folder, machine = os.path.dirname(reading.path), reading.machine
+    working = os.path.join(folder, NINJA_FOLDER) if by_ninja and extension.kind != "Extension" else folder
     flags = {each: tuple(_flags(extension, reading, variables, each)) for each in (True, False)}
     if extension.kind != "Extension" and not machine.torch:
         doubt = NO_TORCH
@@ -122,4 +125,4 @@ def units_of(
             own = flags[driver == "nvcc"]
             driver = "c++" if driver == "c" and extension.kind != "Extension" else driver
             path, guessed = joined(folder, source), is_custom or UNKNOWN in own
-            yield Unit(path, driver, own, folder, extension.origin, why, guessed, extension.optional)
+            yield Unit(path, driver, own, working, extension.origin, why, guessed, extension.optional)

@@ -1,5 +1,7 @@
 """What the readers of build files are told of this machine."""
 
+import shutil
+
 from gpudoctor.data.build_plan import best_compiler
 from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.project.builds.extensions import installed_torch, python_includes
@@ -20,4 +22,7 @@ def machine_of(context: BuildContext) -> Machine:
         python=context.python.version if context.python else (),
         python_includes=python_includes(context.python),
         torch=installed_torch(context.python),
+        has_ninja=bool(
+            shutil.which("ninja") or (context.python and shutil.which(f"{context.python.prefix}/bin/ninja"))
+        ),
     )

@@ -212,5 +212,7 @@ def read_setup(reading: Reading) -> None:
     script = _Script(reading)
     with suppress(_Jump):
         script.run(tree.body)
+    # A class of the script's own may do anything.
+    by_ninja = reading.machine.has_ninja and not re.search(r"use_ninja|(?m:^\s*class .*BuildExtension)", text)
     for extension in script.extensions:
-        reading.units += units_of(extension, reading, script.library.environment, script.doubt)
+        reading.units += units_of(extension, reading, script.library.environment, script.doubt, by_ninja)

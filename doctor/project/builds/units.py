@@ -63,6 +63,7 @@ class Machine(NamedTuple):
     python: Version = ()
     python_includes: tuple[str, ...] = ()
     torch: Torch | None = None
+    has_ninja: bool = False
 
     @property
     def nvcc(self) -> str:

@@ -8,7 +8,10 @@ from gpudoctor.project.guards import guard_at
 from gpudoctor.project.scanners import scanner
 from gpudoctor.project.source import Source
 
-_INCLUDE = re.compile(rb'include[ \t]*[<"](?:(?P<cccl>thrust/|cub/|cuda/std/)|cudnn\.h)')
+# Cooperative groups include libcu++, whose headers have no suffix, unlike those in a project's cuda folder.
+_INCLUDE = re.compile(
+    rb'include[ \t]*[<"](?:(?P<cccl>thrust/|cub/|cuda/std/|cuda/\w+[>"]|cooperative_groups[./])|cudnn\.h)'
+)
 
 
 @scanner("cpp", triggers=[_INCLUDE])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from gpudoctor.facts.relative_includes import BuildCommand
 from gpudoctor.facts.sites import FfiImport, GpuQuestion, GpuTest
 from gpudoctor.project.scanners import scanner
 from gpudoctor.project.source import Source, limited
@@ -41,3 +42,10 @@ def gpu_questions(source: Source) -> Iterator[GpuQuestion]:
 def ffi_imports(source: Source) -> Iterator[FfiImport]:
     for match in re.finditer(rb"(?m)^(?:from|import) (torch\.utils\.ffi) .*create_extension", source.code):
         yield FfiImport(source.span(*match.span(1)))
+
+
+@scanner("python", triggers=[b"BuildExtension"])
+def build_commands(source: Source) -> Iterator[BuildCommand]:
+    command = re.search(rb"""build_ext["']?\]?\s*[:=]\s*[\w.]*?(BuildExtension)\b""", source.code)
+    if command and source.mentions(rb"-I|include_dirs"):
+        yield BuildCommand(source.span(*command.span(1)))

@@ -108,6 +108,20 @@ def test_standard_is_raised_only_for_thrust_on_cuda_13(tmp_path, name, text):
     assert fixed(tmp_path, {name: text.format(14)}, select, cuda=CUDA_13)[name] == text.format(17).encode()
 
 
+@pytest.mark.parametrize(
+    ("header", "other", "fails"),
+    [
+        ("cooperative_groups.h", {}, True),
+        ("cuda/atomic", {}, True),
+        ("cuda/mine.h", {}, False),
+        ("cuda/atomic", {"src/Makefile": ""}, False),
+    ],
+)
+def test_what_reaches_libcudacxx_needs_its_standard(tmp_path, header, other, fails):
+    files = {"linux/Makefile": "NVCCFLAGS = -std=c++11\n", "src/a.cu": f"#include <{header}>\n"}
+    assert len(findings(write(tmp_path, files | other), ["cxx-standard-too-old"], cuda=CUDA_13)) == fails
+
+
 def test_cudnn_version_is_read_from_its_new_header(tmp_path):
     text = "find_path(D cudnn.h)\nfile(READ ${{D}}/{} T)\n"
     text += 'string(REGEX MATCH "CUDNN_MAJOR ([0-9]+)" M "${{T}}")\n'

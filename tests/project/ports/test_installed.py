@@ -4,7 +4,7 @@ import pytest
 
 from support.edits import write
 from support.fixing import assert_fix_is_sound, fix
-from support.toolchains import Machine, toolkit_without
+from support.toolchains import Machine, script, toolkit_without
 
 SETUP = """import torch
 from torch.utils.cpp_extension import CUDAExtension
@@ -172,3 +172,31 @@ def test_the_compiler_finds_the_lost_includes_that_reading_cannot(machine):
     )
     report = fix(machine.project, *flags, env=machine.env).json
     assert (report["files"], report["remaining"], machine.run("make").returncode) == (["a.cu"], [], 0)
+
+
+EXTENSION = """import os
+from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+setup(ext_modules=[CUDAExtension("a", ["src/a.cu"], {})], cmdclass={{"build_ext": BuildExtension}})
+"""
+
+
+@pytest.mark.parametrize(
+    ("folders", "has_ninja", "fails"),
+    [
+        ('include_dirs=["include"]', True, True),
+        ('extra_compile_args={"nvcc": ["-I{}".format("include")]}', True, True),
+        ('include_dirs=["include"]', False, False),
+        ('include_dirs=["include", os.path.abspath("include")]', True, False),
+        ('include_dirs=["src"]', True, False),
+    ],
+)
+def test_a_relative_include_folder_under_ninja(machine, folders, has_ninja, fails):
+    files = {"src/a.cu": '#include "b.h"\n', "src/b.h": '#include "c.h"\n', "include/c.h": ""}
+    write(machine.project, files | {"setup.py": EXTENSION.format(folders)})
+    if has_ninja:
+        script(machine.bin / "ninja", "")
+    assert [status for status, _ in found(machine, "setup-relative-include")] == ["fail"] * fails
+    if fails:
+        flags = ("--for", "build", "--select", "setup-relative-include")
+        changed = assert_fix_is_sound(machine.project, *flags, env=machine.env)
+        assert b": BuildExtension.with_options(use_ninja=False)}" in changed["setup.py"]
