@@ -139,6 +139,9 @@ def _repair(checked: _CheckedList, others: list[Code], target: Target) -> tuple[
     if not wanted and not checked.kept and not (others and checked.archs.may_be_empty):
         wanted = _for_gpus(target.archs, toolkit, had_ptx) or [_nearest(refused[0], toolkit, ptx=True)]
 
+    if len(entries) == 1 and entries[0].spelling == "number" and entries[0].at.raw.startswith(b"compute_"):
+        wanted = [_nearest(entries[0], toolkit, ptx=False)]  # Other variables may make machine code from it.
+
     changes, to_remove = [], set()
     added: list[Wanted] = []
     for index, entry in zip(checked.refused, refused, strict=True):

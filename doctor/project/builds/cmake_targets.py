@@ -138,7 +138,8 @@ class Targets:
             "-I", here + words(INCLUDES)
         )
         if language == "CUDA" and target.old_nvcc_flags is not None:
-            return [*flags, *target.old_nvcc_flags]
+            # FindCUDA passes on no options, but a library that is not known may also bring include folders.
+            return [*flags, *target.old_nvcc_flags, *(each for each in words(OPTIONS) if each == UNKNOWN)]
         flags += self._variable_flags(folder, f"CMAKE_{language}_FLAGS")
         if language == "CUDA":
             flags += _arch_flags(words("CUDA_ARCHITECTURES"))

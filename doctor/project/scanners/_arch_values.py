@@ -30,6 +30,7 @@ _NOT_A_REQUEST = re.compile(
 _KEYWORD = re.compile(rb"(?i)arch|sms?\b|compute_?cap")
 _WORD = re.compile(rb"\w+")
 _EXPANDED = re.compile(rb"(?:sm_|compute_|,code=|-arch[= ])\$(?:\(subst [^$]{1,9}\$)?[({]?(\w+)")
+_WHOLE_NAME = re.compile(rb"(?:-architecture[= ]|-(?:gpu-)?code[= ]|code[= ]arch=)\$[({]?(\w+)")
 _FORMATTED = re.compile(rb"""sm_(?:\{(?=\w)|(?:%[ds]|\{\d?\})["']\s*(?:%\s*\(?|\.format\())([a-zA-Z_]\w*)""")
 _PASSED_ON = re.compile(
     rb"""(?:(%s)(?:["']\]\s*=\s*|[= ]\s*"?\$[({]?))([a-zA-Z_]\w*)(?![\w.(:\[])""" % _STANDARD
@@ -149,6 +150,8 @@ def _expanded(source: Source) -> dict[str, ArchSpelling]:
         is_flag = b"-arch" in (before[:5], match[0][:5])
         if is_flag or match[0].startswith((b"sm_", b",code=")):
             names.setdefault(match[1].decode(), "flag" if is_flag else "number")
+    for name in _WHOLE_NAME.findall(source.code):
+        names.setdefault(name.decode(), "number")
     if source.language == "python" and _is_plain_python(source):
         names.update((name.decode(), "number") for name in _FORMATTED.findall(source.code))
     for standard, name in _PASSED_ON.findall(source.code):

@@ -61,6 +61,18 @@ CASES = {
         MAKE,
         compiles("$(foreach s,$(SMS),-gencode arch=compute_$(s),code=sm_$(s))", "SMS ?= 35 37"),
     ),
+    "virtual-variable": Case(
+        CUDA_13,
+        OLD,
+        "compute_35",
+        MAKE,
+        compiles(
+            "--gpu-code=$(REAL),$(PTX) --gpu-architecture=$(PTX)", "PTX := compute_35\nREAL = sm_61,sm_80"
+        ),
+    ),
+    "gencode-variables": Case(
+        CUDA_13, OLD, GPU, MAKE, compiles("-gencode arch=$(A),code=$(B)", "A = compute_52\nB = sm_52")
+    ),
     "cmake-variable": Case(CUDA_13, OLD, GPU, CMAKE, cmake("set(CMAKE_CUDA_ARCHITECTURES 52 61)")),
     "cmake-property": Case(
         CUDA_12,

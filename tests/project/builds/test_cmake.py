@@ -108,6 +108,12 @@ endif()
     assert meaning(units["h.cpp"])[1] == {"/cuda/include"}
 
 
+def test_find_cuda_gets_include_folders_from_libraries_too(tmp_path):
+    text = "project(p)\nfind_package(CUDA)\nfind_package(OpenCV REQUIRED)\ncuda_add_executable(k k.cu)\n"
+    (unit,) = read(tmp_path, {"CMakeLists.txt": f"{text}target_link_libraries(k ${{OpenCV_LIBS}})\n"}).units
+    assert doubt(unit)
+
+
 @pytest.mark.parametrize(
     ("text", "has_doubt"),
     [
