@@ -15,7 +15,14 @@ from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.ports import Standards
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import Cmake, ProjectBuild
-from gpudoctor.facts.sites import CudnnVersionRead, CxxStandard, Include, OldCmake, ToolkitIncludeFlag
+from gpudoctor.facts.sites import (
+    BuildModule,
+    CudnnVersionRead,
+    CxxStandard,
+    Include,
+    OldCmake,
+    ToolkitIncludeFlag,
+)
 from gpudoctor.facts.toolchain import Toolkit
 
 _BUILD_FILE = re.compile(r"(?:[Mm]akefile|CMakeLists\.txt|setup\.py)\Z")
@@ -63,11 +70,15 @@ def cxx_standard_too_old(project: Project, build: ProjectBuild, needs: Standards
     includes = _uses_cccl(project, build)
     folders = {posixpath.dirname(path) or "." for path in project.sources if _BUILD_FILE.search(path)}
     sites = [site for site in project.all(CxxStandard) if build.guard_context().can_reach(site.guard)]
+    modules = {f"{each.at.text}.py" for each in project.all(BuildModule)} - {"setup.py"}
     for line in by_line(sites):
         at, reasons = line[0].at, {}
+        for_torch = line[0].for_torch or posixpath.basename(at.path) in modules
+        if not (for_torch or line[0].for_nvcc):
+            continue
         if user := next((each.at for each in includes if _builds(at.path, each.at.path, folders)), None):
             reasons[needs.cccl] = f"{user.path}:{user.line} has {user.text}, which needs C++{needs.cccl}"
-        if line[0].for_torch:
+        if for_torch:
             reasons[needs.torch] = f"torch's headers need C++{needs.torch}"
         least = max(reasons, default=0)
         if old := [site.at for site in line if least and _year(site.at.text) < _year(str(least))]:

@@ -157,6 +157,11 @@ class CxxStandard(Guarded, frozen=True):
     """The two characters of a standard before C++20 that CUDA sources, or a torch extension, get."""
 
     for_torch: bool = False
+    for_nvcc: bool = True
+
+
+class BuildModule(Site, frozen=True):
+    """The name of a module that the script of a torch extension imports, and may take its flags from."""
 
 
 class OldCmake(Guarded, frozen=True):

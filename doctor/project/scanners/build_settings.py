@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from gpudoctor.facts.sites import CudnnVersionRead, CxxStandard, OldCmake, ToolkitIncludeFlag
+from gpudoctor.facts.sites import BuildModule, CudnnVersionRead, CxxStandard, OldCmake, ToolkitIncludeFlag
 from gpudoctor.project.guards import guard_at
 from gpudoctor.project.scanners import scanner
-from gpudoctor.project.source import Source
+from gpudoctor.project.source import Source, limited
 from gpudoctor.project.statements import (
     Statement,
     is_prose,
@@ -56,10 +56,18 @@ def standard_flags(source: Source) -> Iterator[CxxStandard]:
 @scanner("python", triggers=[_OLD_STANDARD])
 def standard_in_setup(source: Source) -> Iterator[CxxStandard]:
     for_torch = b"cpp_extension" in source.code
-    for match in _OLD_STANDARD.finditer(source.code):
-        is_for_gpu = for_torch or _NVCC.search(statement_at(source, match.start()).text)
-        if is_for_gpu and not is_prose(source, match.start()):
-            yield CxxStandard(source.span(*match.span(1)), guard_at(source, match.start()), for_torch)
+    for match in limited(_OLD_STANDARD.finditer(source.code)):
+        if not is_prose(source, match.start()):
+            for_nvcc = bool(_NVCC.search(statement_at(source, match.start()).text))
+            yield CxxStandard(
+                source.span(*match.span(1)), guard_at(source, match.start()), for_torch, for_nvcc
+            )
+
+
+@scanner("python", triggers=[b"cpp_extension"])
+def modules_of_builds(source: Source) -> Iterator[BuildModule]:
+    for match in limited(re.finditer(rb"(?m)^[ \t]*(?:from|import) +[\w.]*?(\w+)\s", source.code)):
+        yield BuildModule(source.span(*match.span(1)))
 
 
 @scanner("cmake", triggers=[b"_STANDARD"])

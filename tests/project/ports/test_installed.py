@@ -73,6 +73,13 @@ def test_the_standard_is_the_one_that_torch_asks_for(machine, empty, version, le
     assert found(machine, "cxx-standard-too-old") == expected
 
 
+def test_the_standard_may_stand_in_a_module_that_setup_imports(machine, empty):
+    install_torch(machine, empty, "2.13.0", {})
+    flags = "cxx = ['-std=c++11']\n"
+    machine.write(setup_py=SETUP.format("from flags import cxx"), flags_py=flags, other_py=flags, a_cu="")
+    assert found(machine, "cxx-standard-too-old") == [("fail", "The build asks for C++11, but needs C++17")]
+
+
 @pytest.mark.parametrize(
     ("test", "fails"),
     [
