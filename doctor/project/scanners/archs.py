@@ -83,9 +83,14 @@ def _replaces(statement: Statement) -> bool:
     return not statement.appends and b"?=" not in statement.text and b"CACHE" not in statement.text
 
 
+@lru_cache(maxsize=1)
+def _enables_cuda(source: Source) -> re.Match[bytes] | None:
+    return _ENABLES_CUDA.search(source.code)
+
+
 def _yields_to_cudaarchs(source: Source, offset: int) -> bool:
     """CMake reads CUDAARCHS as it enables CUDA. Before policy CMP0126, that replaces an earlier value."""
-    if _ENABLES_CUDA.search(source.code, 0, offset):
+    if (enabled := _enables_cuda(source)) and enabled.start() < offset:
         return "'CMAKE_CUDA_ARCHITECTURES'" in repr(guard_at(source, offset))
     return source.mentions(
         rb"(?i:cmake_minimum_required)\s*\(\s*VERSION\s+3\.(?:1[89]|20|\d)\b(?![.\d]*\.\.\.)"
