@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -17,6 +18,8 @@ from gpudoctor.project.ports.reach import Reach
 from gpudoctor.project.ports.uses import FileUses, Index, Use
 from gpudoctor.project.source import Source, Unparsable
 
+_LUA = re.compile(rb"lua(?:T\.h|_State)")
+_PYTORCH = rb"\b(?:ATen|c10|torch)/|\b(?:at|torch)::"
 _FORCED = re.compile(rb"""(?:-include|--pre-include)[\s=,"']+[^\s"']*?([\w.+-]+)(?![^\s"')])""")
 
 
@@ -76,11 +79,22 @@ class _Survey:
         )
         return max((each for each in truths if each is not None), default=Truth.NO)
 
+    @cached_property
+    def _has_lua(self) -> bool:
+        """Lua's Torch still has the TH and THC that PyTorch took from it."""
+        return any(_LUA.search(self.files.read(path).content) for path in self.files.paths)
+
     def uses_in(self, source: Source) -> list[Use]:
         if not self.index.may_match(source.content):
             return []
         found = FileUses(source, self.index, self.files)
         uses = [use for use in found.uses if self._truth(source, use) != Truth.NO]
+        if (
+            any(use.row.library == "torch" for use in uses)
+            and not source.mentions(_PYTORCH)
+            and self._has_lua
+        ):
+            uses = [use for use in uses if use.row.library != "torch"]
         self.shims.add(source.path, found.defined.union(*(use.row.covers for use in uses)))
         return uses
 

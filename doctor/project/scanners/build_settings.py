@@ -76,7 +76,7 @@ def standard_properties(source: Source) -> Iterator[CxxStandard]:
     inherits = b"CUDA_STANDARD" not in source.code and source.mentions(
         rb"(?i:project|enable_language)\s*\([^()]{0,999}?\bCUDA\b"
     )
-    for_torch = source.mentions(rb"(?i:find_package)\s*\(\s*Torch\b")
+    for_torch = b"TORCH_LIBRARIES" in source.code  # Lua's Torch is also found as `Torch`.
     for match in _CMAKE_STANDARD.finditer(source.code):
         if for_torch or ((match[1] == b"CUDA" or inherits) and not source.mentions(rb"cuda_std_(?:17|2\d)")):
             yield CxxStandard(source.span(*match.span(2)), guard_at(source, match.start(2)), for_torch)

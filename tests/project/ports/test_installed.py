@@ -73,6 +73,14 @@ def test_the_standard_is_the_one_that_torch_asks_for(machine, empty, version, le
     assert found(machine, "cxx-standard-too-old") == expected
 
 
+@pytest.mark.parametrize(("libraries", "count"), [("${TORCH_LIBRARIES}", 1), ("TH luaT", 0)])
+def test_cmake_needs_torchs_standard_only_for_libtorch(machine, empty, libraries, count):
+    install_torch(machine, empty, "2.14.0", {})
+    lists = f"set(CMAKE_CXX_STANDARD 14)\nfind_package(Torch)\ntarget_link_libraries(a {libraries})\n"
+    machine.write(CMakeLists_txt=lists)
+    assert len(found(machine, "cxx-standard-too-old")) == count
+
+
 def test_the_standard_may_stand_in_a_module_that_setup_imports(machine, empty):
     install_torch(machine, empty, "2.13.0", {})
     flags = "cxx = ['-std=c++11']\n"

@@ -210,6 +210,12 @@ def test_text_that_only_looks_like_code_is_given_up_on(tmp_path):
     assert statuses(tmp_path, {"a.cu": "texture<>" * 500_000}) == {"a.cu": "note"}
 
 
+def test_code_for_luas_torch_is_left_alone(tmp_path):
+    use = "void f(THCState *state) { THCudaCheck(e); }\n"
+    files = {"init.cpp": "#include <luaT.h>\n", "lua.cu": use, "python.cu": f"#include <ATen/ATen.h>\n{use}"}
+    assert statuses(tmp_path, files) == {"python.cu": "fail"}
+
+
 def test_warp_intrinsics_go_with_the_gpu_before_cuda_13(tmp_path):
     write(tmp_path, {"a.cu": "__global__ void k() { __shfl(1, 0); }\n"})
     assert findings(tmp_path, APIS, cuda=(12, 4), arch=(61,)) == []
