@@ -10,14 +10,18 @@ from itertools import islice
 import msgspec
 
 from gpudoctor.core.specifiers import canonical
+from gpudoctor.core.units import KIB
 from gpudoctor.facts.python import Distribution, PythonEnvironment
 from gpudoctor.packages import installed
 from gpudoctor.system import text_files
 
 FOLDERS_WALKED = 2000
 """For a distribution that does not list its files, such as an editable one."""
+_EDITABLE_ROWS = 16 * KIB
+"""An editable install's RECORD lists little but its metadata."""
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 _LIBRARY_ROW = re.compile(r'\.so[.\d]*"?,')
+_PACKAGE_FOLDER = re.compile(r"[\w/]+")
 _REQUIRES = re.compile(r"\nRequires-Dist: *(([\w.-]+) *(?:\[([^\]\n]*)\])?.*)")
 _NOT_THE_PACKAGE = {"test", "tests", "example", "examples", "benchmark", "benchmarks", "docs", "build"}
 
@@ -113,7 +117,8 @@ class Listing:
             each.removeprefix(location)[1:] + "/" for each in self._python.path if f"{location}/" in each
         ]
         names = set()
-        for path in re.findall(r"\n([\w/]+)/__init__\.py,", rows):
+        starts = (each[each.rfind("\n") + 1 :] for each in rows.split("/__init__.py,")[:-1])
+        for path in filter(_PACKAGE_FOLDER.fullmatch, starts):
             path = next((path.removeprefix(each) for each in inner if path.startswith(each)), path)
             names.add(path.replace("/", "."))
         names.discard("nvidia")  # Some of NVIDIA's wheels share an empty one.
@@ -162,11 +167,6 @@ def _places(listing: Listing, python: PythonEnvironment, rows: str) -> Iterator[
                 yield from ((top, f"{root}/{name}") for name in files if name.endswith(".so"))
 
 
-def _is_editable(distribution: Distribution, rows: str) -> bool:
-    origin = "direct_url.json," in rows and text_files.read(f"{distribution.info}/direct_url.json")
-    return "__editable__" in rows or bool(origin and re.search(r'"editable": *true', origin))
-
-
 def _of_python(distribution: Distribution, python: PythonEnvironment) -> Listing:
     listing = Listing(distribution, python)
     rows = listing.rows()
@@ -174,10 +174,11 @@ def _of_python(distribution: Distribution, python: PythonEnvironment) -> Listing
     is_listed = "," in rows and "\0" not in rows
     listing.record_is_damaged = is_wheel and not is_listed
     listing.has_cuda_source = ".cu," in rows
-    listing.is_from_source = not is_listed or "direct_url.json," in rows
+    origin = text_files.read(f"{distribution.info}/direct_url.json")
+    listing.is_from_source = not is_listed or bool(origin)
     for path, size in _libraries_in(rows):
         listing.libraries[os.path.normpath(f"{distribution.location}/{path}")] = size
-    if not is_listed or _is_editable(distribution, rows):
+    if not is_listed or re.search(r'"editable": *true', origin) or "__editable__" in rows[:_EDITABLE_ROWS]:
         listing.folders = dict(reversed(list(_places(listing, python, rows))))
         for folder in listing.folders.values():
             listing.libraries |= dict.fromkeys(libraries_below(folder), "")

@@ -75,7 +75,9 @@ class Selection:
         for each in self._compilers.values() if candidate.is_required else declared:
             if each is candidate or each.record.name in candidate.record.needs:
                 continue
-            may_be_under_if = each in declared and not candidate.is_only_a_dependency
+            may_be_under_if = each in declared and not (
+                candidate.has_record or candidate.is_only_a_dependency
+            )
             if candidate.imports.modules.keys() & each.modules or (
                 may_be_under_if and candidate.conditional_imports.modules.keys() & each.modules
             ):
