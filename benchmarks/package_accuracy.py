@@ -49,8 +49,9 @@ def roots(case: dict[str, Any], flags: list[str]) -> list[dict[str, Any]]:
 def is_hit(case: dict[str, Any], failures: list[dict[str, Any]]) -> bool:
     if "causes" not in case:
         return not failures
-    # A framework is named as it is imported: cupy for cupy-cuda12x.
-    names = [re.sub(r"-(cuda\d+x|gpu)$", "", name.lower().replace("_", "-")) for name in case["packages"]]
+    # A framework is named as it is imported: cupy for cupy-cuda12x, and paddle for paddlepaddle-gpu.
+    plain = (name.lower().replace("_", "-") for name in case["packages"])
+    names = [re.sub(r"-(cuda\d+x|gpu)$|(?<=^paddle)paddle", "", name) for name in plain]
     return any(
         {each["id"], WIDER.get(each["id"])} & {*case["causes"]}
         and (

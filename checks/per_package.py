@@ -13,7 +13,7 @@ from gpudoctor.core.findings import SEVERITY, EnvChange, Evidence, Finding, Fix,
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.wording import listed, upper_first
 from gpudoctor.facts.frameworks import Framework
-from gpudoctor.facts.job import Job
+from gpudoctor.facts.job import IMPORT, Job
 from gpudoctor.facts.packages import Package, Packages, Problem
 
 Rule = Callable[[Job, Framework], Iterable[Finding]]
@@ -97,8 +97,13 @@ def _failed_beneath(job: Job, framework: Framework) -> Framework | None:
             isinstance(each, Package) and (each.optional or each.tries_a_feature),
         )
         is_needed = isinstance(framework, Package) and each.name in framework.needs
-        is_same = isinstance(framework, Package) and own and trial and own.error == trial.error
-        if each.name in needed and trial and trial.error and (is_needed or is_same or not is_optional):
+        if each.name not in needed or not trial or not trial.error:
+            continue
+        if isinstance(framework, Package) and own and own.error == trial.error:
+            return each
+        # What fails only in its operations has not stopped an import.
+        is_later = own and own.stage == IMPORT and trial.stage != IMPORT
+        if (is_needed or not is_optional) and not is_later:
             return each
     return None
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gpudoctor.checks.per_package import findings, problem_rule
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.core.declare import check
+from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, fail
 from gpudoctor.core.settings import Settings
 from gpudoctor.facts.extensions import Extensions
@@ -47,6 +48,20 @@ def _lacks_symbols(job: Job, package: Package, problem: Problem) -> Finding:
     return replace(found, fixes=(*wheels.upgrade(package, job.python), *found.fixes))
 
 
+@problem_rule("cxx-abi-mismatch", "framework-symbols", topic="frameworks")
+@problem_rule("package-version-conflict", "package-symbols")
+def _for_other_release(job: Job, package: Package, problem: Problem) -> Finding:
+    other, _, version = problem.found.partition(" ")
+    return fail(
+        f"{package} was built for another release of {other} than {version}",
+        evidence=[("file", problem.subject), ("lacks", problem.wanted)],
+        fixes=[
+            Fix(f"Install releases of {package.name} and {other} that were made for each other"),
+            *wheels.upgrade(package, job.python),
+        ],
+    )
+
+
 def _recorded(extensions: Extensions, python: PythonEnvironment) -> Iterator[Finding]:
     """Snapshots that hold no packages list the broken extensions."""
     torch = python.distribution("torch", "pytorch") or "the installed torch"
@@ -59,7 +74,7 @@ def _recorded(extensions: Extensions, python: PythonEnvironment) -> Iterator[Fin
 
 
 @check("cxx-abi-mismatch", topic="frameworks", scope=("run", "build"))
-def cxx_abi_mismatch(job: Job, extensions: Extensions, settings: Settings) -> Iterator[Finding]:
+def cxx_abi_mismatch(job: Job, extensions: Extensions | None, settings: Settings) -> Iterator[Finding]:
     """The extension was compiled for another build of the framework.
 
     A compiled extension was built for another torch, and fails to import with `undefined symbol`. torch's
@@ -67,9 +82,12 @@ def cxx_abi_mismatch(job: Job, extensions: Extensions, settings: Settings) -> It
     the old, and `__cxx11` the new. A wheel of flash-attn, xformers and the like fits one.
 
     Every C and C++ symbol that a package takes from torch is looked up in the installed torch. It only warns
-    under `--for build`. Rebuild the extension, or take a matching wheel.
+    under `--for build`. Rebuild the extension, or take a matching wheel. The add-ons of other frameworks are
+    judged alike.
     """
+    if extensions is None and not job.packages.installed:
+        raise Unavailable("neither torch nor a GPU package is installed")
     for each in findings(job, "cxx-abi-mismatch"):
         yield replace(each, status="warn") if settings.purpose == "build" and not settings.require else each
-    for each in _recorded(extensions, job.python):
+    for each in _recorded(extensions or Extensions(), job.python):
         yield replace(each, status="warn") if settings.purpose == "build" or settings.require else each

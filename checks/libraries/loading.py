@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpudoctor.checks.libraries import library_faults as library
 from gpudoctor.checks.libraries.old_libstdcxx import old_libstdcxx
-from gpudoctor.checks.per_package import findings, framework_check, framework_rule
+from gpudoctor.checks.per_package import findings, framework_check, framework_rule, predicted_by
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.checks.remedies.system_packages import install_library, update_libstdcxx
@@ -15,7 +15,7 @@ from gpudoctor.core.declare import check, summary
 from gpudoctor.core.findings import Evidence, Finding, Fix, finding
 from gpudoctor.core.units import format_version, parse_version
 from gpudoctor.core.wording import listed
-from gpudoctor.data import builds, cuda
+from gpudoctor.data import builds, cuda, table
 from gpudoctor.facts.extensions import Extensions
 from gpudoctor.facts.frameworks import CudaLibraries, Framework
 from gpudoctor.facts.job import Job
@@ -235,7 +235,7 @@ def unusable(job: Job, framework: Framework) -> Iterator[Finding]:
         yield library.report(job, framework, faults, text, *library.restore(job, framework, faults))
 
 
-@framework_check("library-missing", topic="libraries", follows=_ABSENT)
+@framework_check("library-missing", topic="libraries")
 def missing(job: Job, framework: Framework) -> Iterator[Finding]:
     """A library that a framework needs, other than CUDA's core and cuDNN, is not installed.
 
@@ -247,7 +247,12 @@ def missing(job: Job, framework: Framework) -> Iterator[Finding]:
         text = f"{framework} needs {library.names(faults)}, which {verb} not installed"
         fixes = library.install_wheels(job, framework, faults)
         advice = install_library(job.host, faults[0].library)
-        yield library.report(job, framework, faults, text, *(fixes or [advice]))
+        found = library.report(job, framework, faults, text, *(fixes or [advice]))
+        # Installing CUDA's libraries does not bring the system's.
+        follows = (
+            _ABSENT if any(cuda.library_of(each.library) in table("cuda")["wheel"] for each in faults) else ()
+        )
+        yield replace(found, caused_by=found.caused_by or predicted_by(job, framework, follows))
 
 
 @framework_check("nvidia-wheels-overwrite-each-other", topic="libraries")

@@ -14,6 +14,7 @@ from gpudoctor.checks.per_package import (
 from gpudoctor.checks.project.pins import with_pins
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.checks.remedies.frameworks import suitable
+from gpudoctor.checks.remedies.system_packages import install_library
 from gpudoctor.core.declare import TopicLine, check, summary
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Command, EnvChange, Finding, Fix, fail
@@ -125,6 +126,25 @@ def _named_for_cpu(_: Job, package: Package, problem: Problem) -> Finding:
     return fail(
         f"{package} is built for the CPU alone",
         fixes=[Fix(f"Uninstall {problem.subject}, and install its build for CUDA")],
+    )
+
+
+@problem_rule("library-missing", "unnumbered-library", topic="libraries")
+def _unnumbered(job: Job, package: Package, problem: Problem) -> Finding:
+    name, folder = problem.subject, posixpath.dirname(problem.found)
+    text = f"{package} opens {name}, a name that the loader does not find"
+    if not problem.found:
+        return fail(text, fixes=[install_library(job.host, name)])
+    link = Command(
+        ("ln", "-s", posixpath.basename(problem.found), f"{folder}/{name}"),
+        root=not folder.startswith(f"{job.python.prefix}/"),
+    )
+    return fail(
+        text,
+        evidence=[("found", problem.found)],
+        fixes=[
+            Fix(f"Give the library that name too, and keep {folder} on the loader's path", commands=(link,))
+        ],
     )
 
 

@@ -52,7 +52,7 @@ def examine(paddle: Framework, python: PythonEnvironment) -> Framework:
 
 def simulate(paddle: Framework, python: PythonEnvironment, session: Session) -> None:
     caller = _library(paddle.location)
-    package.load_present(session, f"{paddle.location}/base/libpaddle.so")
+    package.load_present(session, *(f"{paddle.location}/{part}/libpaddle.so" for part in ("base", "fluid")))
     if not paddle.cuda:
         return
     sonames = {"cublas": cuda.soname("cublas", paddle.cuda[0])}

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import islice
@@ -50,7 +51,14 @@ class Candidate:
         self.listing, self.site = listing, site
         self.has_record, self.record = record is not None, record or Record()
         self.is_required = listing.name in site.required
+        self.entries: tuple[str, ...] = ()
+        """Those of its modules that a required package imports."""
         self._closures: dict[Binary, list[Binary]] = {}
+
+    def imported_as(self, modules: Sequence[str]) -> "Candidate":
+        other = Candidate(self.listing, self.record if self.has_record else None, self.site)
+        other.entries = tuple(modules)
+        return other
 
     def matches(self, path: str, patterns: tuple[str, ...]) -> bool:
         return any(fnmatchcase(self.listing.relative(path), each) for each in patterns)
@@ -176,12 +184,12 @@ class Candidate:
 
     @cached_property
     def imports(self) -> Imports:
-        return Imports(self.site.finder, self.modules, self.effort.sources)
+        return Imports(self.site.finder, (*self.modules, *self.entries), self.effort.sources)
 
     @cached_property
     def all_imports(self) -> Imports:
         """Slow, so only for a package that already shows a fault."""
-        return Imports(self.site.finder, self.modules, _MOST_SOURCES)
+        return Imports(self.site.finder, (*self.modules, *self.entries), _MOST_SOURCES)
 
     @cached_property
     def conditional_imports(self) -> Imports:
@@ -207,7 +215,7 @@ class Candidate:
 
     @property
     def is_only_a_dependency(self) -> bool:
-        return self.listing.name in self.site.dependencies and not self.is_required
+        return self.listing.name in self.site.dependencies and not (self.is_required or self.entries)
 
     @property
     def effort(self) -> Effort:
@@ -219,6 +227,17 @@ class Candidate:
     def is_loaded(self, group: Group) -> bool:
         """Whether it is known to load one of these files."""
         return group in self.named_main or any(self.imports.loads(each.path) for each in group)
+
+    def picks_among(self, group: Group) -> bool:
+        """Whether its import builds the name of one of these alternatives, and insists on that file."""
+        start = re.split(r"\d", group[0].name)[0]
+        if not group[1:] or len(start) <= len("lib") or self.is_only_a_dependency:
+            return False
+        return self._possible_imports.names_file(start)
+
+    @cached_property
+    def _possible_imports(self) -> Imports:
+        return Imports(self.site.finder, self.modules, _MOST_SOURCES, under_if=True)
 
     @cached_property
     def may_be_for_numpy_1(self) -> bool:

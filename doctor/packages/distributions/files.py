@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpudoctor.core.archs import Code
 from gpudoctor.core.findings import EnvChange
-from gpudoctor.core.specifiers import release_of
+from gpudoctor.core.specifiers import canonical, release_of
 from gpudoctor.core.units import Version, format_version
 from gpudoctor.data import cuda
 from gpudoctor.facts.frameworks import Fault, Picked
@@ -26,6 +26,10 @@ _FOR_CPU = re.compile(r"-cpu |\+(?:\w*\d)?cpu$")
 _OTHER_BUILD = (
     "Install a build of {} for CUDA, which may have another name, or build it from source with CUDA"
 )
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"^(lib|py-?)|-python$", "", canonical(name))
 
 
 def _cuda_of(digits: str) -> Version:
@@ -115,7 +119,7 @@ class Files:
 
     def _is_vital(self, group: Group) -> bool:
         """Whether the package loads one of these files, or can do nothing on the GPU without one."""
-        if self._candidate.is_loaded(group):
+        if self._candidate.is_loaded(group) or self._candidate.picks_among(group):
             return True
         others = (
             self._linked[each].loads or self._candidate.is_loaded(each)
@@ -182,6 +186,16 @@ class Files:
                 kind="other-python", subject=path, wanted=format_version(version), found=format_version(own)
             )
 
+    def _named_for_cpu(self) -> str:
+        """Itself, or the conda package that holds its libraries, as llama.cpp does for llama-cpp-python."""
+        candidate, name = self._candidate, self._candidate.listing.name
+        if candidate.is_required and not candidate.has_record and _FOR_CPU.search(str(candidate.listing)):
+            return name
+        if not (candidate.is_required or self._record.cpu_build) or candidate.gpu_groups:
+            return ""
+        alike = (each for each in candidate.site.conda_for_cpu if _bare(each) == _bare(name))
+        return next(alike, "")
+
     def _without_cuda(self) -> Iterator[Problem]:
         candidate, name = self._candidate, self._candidate.listing.name
         stems = [re.split(r"[.*?]", os.path.basename(each))[0] for each in self._record.main]
@@ -191,8 +205,8 @@ class Files:
             yield Problem(kind="not-built", subject="that its setup.py builds", feature=name)
         elif not candidate.has_record and self._torch and candidate.unbuilt_module:
             yield Problem(kind="not-built", subject=candidate.unbuilt_module, feature=name)
-        if candidate.is_required and not candidate.has_record and _FOR_CPU.search(str(candidate.listing)):
-            yield Problem(kind="for-cpu", subject=name, feature=name)
+        if for_cpu := self._named_for_cpu():
+            yield Problem(kind="for-cpu", subject=for_cpu, feature=name)
             return
         if not candidate.binaries or any(
             each.has_kernels or each.needs_cuda or each.problem for each in candidate.binaries

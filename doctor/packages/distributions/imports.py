@@ -1,6 +1,7 @@
 """Follows a package's imports through its own source, as far as they are certain to be made.
 
 Only statements at the left margin count: those under `try`, `if` or `def` may never run or be forgiven.
+The exception is an `if` that only asks whether something is installed.
 """
 
 import ast
@@ -20,8 +21,13 @@ from gpudoctor.system import text_files
 
 SOURCE_LIMIT = 2 * MIB
 _STATEMENT = re.compile(r"\n(?:from +([\w.]+) +import +(\([^)]*\)|[^\n#;]*)|import +([^\n#;]*))")
-_CDLL = re.compile(r"""\n(?:\w+ *= *)?(?:ctypes\.)?CDLL\(["'](lib[\w+-]+\.so[.\d]+)["']""")
+_CDLL = re.compile(
+    r"""\n(?:\w+ *= *)?(?:ctypes\.)?(?:CDLL|cdll\.LoadLibrary)\(["'](lib[\w+-]+\.so[.\d]*)["']"""
+)
 _UNDER_IF = re.compile(r"(?m)^if (?!.*(?:TYPE_CHECKING|__name__)).*:\n((?: .*\n?|\n)+)")
+_BLOCK = r".*\n((?: .*\n|\n)+)"
+_IS_INSTALLED = r"""(?:\w+\.)*(?:_?is_(\w+)_available\(\)|find_spec\(["'](\w+)["']\)(?: is not None)?)"""
+_IF_INSTALLED = re.compile(rf"\nif (not )?{_IS_INSTALLED}:{_BLOCK}(?:else:{_BLOCK})?")
 _NOT_A_NAME = re.compile(r"#.*|[()\\]")
 _SUPPLIES_SUBMODULES = ("meta_path", "__path__", "sys.modules")
 _DEFINES_UNSEEN = ("import *", "def __getattr__", "globals()", "locals()", "vars()", "sys.modules", "exec(")
@@ -134,6 +140,19 @@ def _top_level(source: str) -> list[ast.stmt]:
     return []
 
 
+def _unforgiven(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """A module's plain statements, and those outside `try` in a function that they call and that raises."""
+    plain = [each for each in body if isinstance(each, ast.Expr | ast.Assign)]
+    calls = (each.value.func for each in plain if isinstance(each.value, ast.Call))
+    called = {each.id for each in calls if isinstance(each, ast.Name)}
+    yield from plain
+    for each in body:
+        if isinstance(each, ast.FunctionDef) and each.name in called:
+            untried = [one for one in each.body if not isinstance(one, ast.Try)]
+            if any(isinstance(node, ast.Raise) for one in untried for node in ast.walk(one)):
+                yield from untried
+
+
 class Imports:
     """What importing `entries` brings in. Other distributions' source is not followed.
 
@@ -151,6 +170,7 @@ class Imports:
         """The compiled modules, each without its ending."""
         self.modules: dict[str, str] = {}
         """Each module that is imported, and the first file that imports it."""
+        self._asked_for: set[str] = set()
         self._mentions: dict[tuple[str, ...], bool] = {}
         self._taken: dict[tuple[str, str], str] = {}
         queue = deque((each, "") for each in entries)
@@ -170,7 +190,8 @@ class Imports:
             self.compiled.add(stem(module.path))
         elif module.path.endswith(".py") and f"{name}.".startswith(self._own):
             package = self._packages[module.path] = name if module.folders else name.rpartition(".")[0]
-            source = self.sources[module.path] = _source(module.path)
+            source = _source(module.path)
+            source = self.sources[module.path] = source + "".join(self._if_installed(source))
             if self._under_if:
                 source = _UNDER_IF.sub(lambda block: textwrap.dedent(block[1]), source)
             for other, taken in statements(source, package):
@@ -183,6 +204,34 @@ class Imports:
                 elif other.partition(".")[0] not in _STANDARD:
                     self._taken |= {(other, each): module.path for each in taken}
 
+    def _if_installed(self, source: str) -> Iterator[str]:
+        """The import statements of each branch that runs because a module is installed."""
+        for negated, available, spec, first, second in _IF_INSTALLED.findall(source + "\n"):
+            block = second if negated else first
+            if "import " in block and self._finder.find(available or spec):
+                self._asked_for.add(available or spec)
+                yield from (each[0] for each in _STATEMENT.finditer("\n" + textwrap.dedent(block)))
+
+    def needs(self, modules: Iterable[str]) -> bool:
+        """Whether it imports one of them, without first asking if it is installed."""
+        return any(each in self.modules and not self.asks_for([each]) for each in modules)
+
+    def asks_for(self, modules: Iterable[str]) -> bool:
+        return any(each.partition(".")[0] in self._asked_for for each in modules)
+
+    @cached_property
+    def foreign(self) -> list[str]:
+        """The installed modules that it imports, less its own and Python's."""
+        others = (name for name in self.modules if not f"{name}.".startswith(self._own))
+        return [
+            name for name in others if name.partition(".")[0] not in _STANDARD and self._finder.find(name)
+        ]
+
+    def checks_version(self, distribution: str) -> bool:
+        """Whether it holds a requirement to the letter as it is imported, as transformers does."""
+        sources = (source for source in self.sources.values() if f'"{distribution}"' in source)
+        return any(re.search(r"\n +require_version\w*\(", source) for source in sources)
+
     def mentions(self, *words: str) -> bool:
         if words not in self._mentions:
             self._mentions[words] = any(word in source for source in self.sources.values() for word in words)
@@ -190,22 +239,23 @@ class Imports:
 
     def loads(self, path: str) -> bool:
         """Whether the file is imported, or named in a statement that is certain to run."""
-        name = os.path.basename(path)
-        return stem(path) in self.compiled or any(
+        return stem(path) in self.compiled or self.names_file(os.path.basename(path))
+
+    def names_file(self, name: str) -> bool:
+        """Whether a string that ends in `name` is in a statement that is certain to run."""
+        return any(
             isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.endswith(name)
             for source in self.sources.values()
             if name in source
-            for statement in _top_level(source)
-            if isinstance(statement, ast.Expr | ast.Assign)
+            for statement in _unforgiven(_top_level(source))
             for node in ast.walk(statement)
         )
 
     @cached_property
     def opened(self) -> list[str]:
         """The libraries that it has ctypes look for by name."""
-        return [
-            name for source in self.sources.values() if "CDLL(" in source for name in _CDLL.findall(source)
-        ]
+        sources = (source for source in self.sources.values() if "ctypes" in source)
+        return [name for source in sources for name in _CDLL.findall(source)]
 
     def _real_statements(self, importer: str) -> Iterator[tuple[str, list[str]]]:
         """Without the lines that only look like imports, as in a docstring."""

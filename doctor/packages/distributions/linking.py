@@ -1,6 +1,7 @@
 """Loads one of a package's files in a simulated process, after what the package imports first."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -101,6 +102,17 @@ class Linker:
         unheld = (name for name in names if name not in self._site.holders and name not in TORCH_LIBRARIES)
         return any(self._start.find(name, file.path).path is None for name in unheld)
 
+    def unnumbered(self, candidate: Candidate) -> Iterator[Problem]:
+        """Names such as libcusolver.so, which only development packages install, that it has ctypes open."""
+        for name in candidate.imports.opened:
+            if name.endswith(".so") and name not in self._site.holders and not self._start.find(name).path:
+                held = (
+                    held[0][1] for each, held in self._site.holders.items() if each.startswith(f"{name}.")
+                )
+                numbered = next(held, None) or self._start.find(f"{name}.1").path or ""
+                if numbered or name not in DRIVER_LIBRARIES:
+                    yield Problem(kind="unnumbered-library", subject=name, found=numbered)
+
     def cure(self, candidate: Candidate, broken: Linked) -> tuple[EnvChange, ...]:
         """Changes to variables after which the file loads."""
         if not any(each.picked or self._known.holding(each.library) for each in broken.faults):
@@ -177,7 +189,8 @@ def _open_by_name(session: Session, candidate: Candidate, root: Binary) -> None:
     files = candidate.closure(root)
     linked = {cuda.library_of(plain_name(name)) for each in files for name in each.needed}
     for name in candidate.imports.opened:
-        session.load(name)
+        if not name.endswith(".so"):
+            session.load(name)
     for file in files:
         if record.opens != ():
             _open_driver(session, file, is_unversioned_first="cuda" in vital)

@@ -60,6 +60,7 @@ def _conflict(
         wanted=specifier,
         found=version,
         certain=(is_binary and is_far)
+        or candidate.imports.checks_version(other.name)
         or ((is_far or is_too_old) and major < (20,) and _is_imported(candidate, other)),
         feature=record.name if record and record.optional else "",
     )
@@ -104,6 +105,22 @@ def _accepts(wanted: "Requirement", version: str) -> bool:
         return True
 
 
+def _unmet_in_extras(
+    candidate: Candidate, declared: set[str], gpu: set[str], record_of: RecordOf
+) -> Iterator[Problem]:
+    """Some packages always import what only an extra names, as mmdet does mmcv."""
+    site = candidate.site
+    names = {
+        name for name, modules in imported_from(candidate).items() if not candidate.imports.asks_for(modules)
+    }
+    asked: dict[str, list[Requirement]] = {}
+    for each in site.for_extras(candidate.listing, names - declared):
+        asked.setdefault(canonical(each.name), []).append(each)
+    for name, every in asked.items():
+        if not any(_accepts(each, site.listings[name].distribution.version) for each in every):
+            yield from _unmet(candidate, every[0], gpu, record_of)
+
+
 def unmet(candidate: Candidate, gpu: set[str], record_of: RecordOf) -> Iterator[Problem]:
     """By its metadata and its record. `gpu` has the names of all GPU packages."""
     site, listing, record = candidate.site, candidate.listing, candidate.record
@@ -115,6 +132,8 @@ def unmet(candidate: Candidate, gpu: set[str], record_of: RecordOf) -> Iterator[
         yield from (replace(problem, certain=True) for problem in _unmet(candidate, each, gpu, record_of))
     for each in declared:
         yield from _unmet(candidate, each, gpu, record_of)
+    if declared and not (record.framework or candidate.is_only_a_dependency):
+        yield from _unmet_in_extras(candidate, {canonical(each.name) for each in declared}, gpu, record_of)
     for other in filter(None, map(site.listings.get, record.same_version)):
         if not other.distribution.version.startswith(own):
             yield Problem(
@@ -124,11 +143,21 @@ def unmet(candidate: Candidate, gpu: set[str], record_of: RecordOf) -> Iterator[
 
 def _owner(candidate: Candidate, module: str) -> Listing | None:
     top = module.partition(".")[0]
-    named = candidate.site.listings.get(canonical(top))
-    required = (
-        candidate.site.listings[name] for name in sorted(candidate.site.brings(candidate.listing.name))
-    )
-    return named or next((each for each in required if top in each.modules), None)
+    site = candidate.site
+    if named := site.listings.get(canonical(top)):
+        return named
+    alike = (name for name in site.listings if name.startswith(f"{canonical(top)}-"))
+    likely = (site.listings[name] for name in (*alike, *sorted(site.brings(candidate.listing.name))))
+    return next((each for each in likely if top in each.modules), None)
+
+
+def imported_from(candidate: Candidate) -> dict[str, list[str]]:
+    """The other distributions that it imports, each with those modules."""
+    by_top: dict[str, list[str]] = {}
+    for module in candidate.imports.foreign:
+        by_top.setdefault(module.partition(".")[0], []).append(module)
+    owners = ((_owner(candidate, top), modules) for top, modules in by_top.items())
+    return {owner.name: modules for owner, modules in owners if owner and owner is not candidate.listing}
 
 
 def _is_own_extension(candidate: Candidate, module: str, is_in_own_folder: bool) -> bool:

@@ -1,21 +1,23 @@
-"""Which of an environment's distributions are GPU packages, and which of those each one needs."""
+"""Which of an environment's distributions are GPU packages, and which others are judged with them."""
 
 import re
 from collections.abc import Iterator, Sequence
 
+from gpudoctor.core.specifiers import canonical
 from gpudoctor.data import package_records
 from gpudoctor.data.package_records import Entry, Record
 from gpudoctor.packages.distributions import requirements
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.site import Site
 
+_MOST_FOLLOWED = 12
 _CUDA_IN_NAME = re.compile(r"-cu(?:da)?(1\d)x?(?=-|$)")
 
 
 class Selection:
     """`found` has the GPU packages by name, and `frameworks` the framework of each distribution of one.
 
-    `judged` adds the other distributions that the user requires.
+    `judged` adds the other distributions that the user requires, and what those import for a framework.
     """
 
     def __init__(self, site: Site, records: Sequence[Entry]) -> None:
@@ -24,8 +26,8 @@ class Selection:
             Candidate(each, self.record_of(name, each.distribution.version), site)
             for name, each in site.listings.items()
         ]
-        self._every = {each.listing.name: each for each in every}
-        self._compilers = {
+        self.every = {each.listing.name: each for each in every}
+        self.compilers = {
             each.listing.name: each for each in every if each.record.jit and each.record.optional
         }
         self.frameworks = {each.listing.name: each.record.name for each in every if each.record.framework}
@@ -38,6 +40,25 @@ class Selection:
         asked = (each for each in every if each.is_required and each.listing.name not in site.frameworks)
         asked = (each for each in asked if not (each.has_record or each.is_cuda_runtime))
         self.judged = self.found | {each.listing.name: each for each in asked}
+        self._follow_required()
+
+    def _follow_required(self) -> None:
+        """A fault in a dependency's import stops its user too. Those that use no framework are left out."""
+        users = [each for each in self.judged.values() if each.is_required and not each.record.framework]
+        seen = {each.listing.name for each in users}
+        for user in users:
+            for name, modules in requirements.imported_from(user).items():
+                other = self.every[name]
+                if name not in seen and len(seen) < _MOST_FOLLOWED and self._uses_framework(other):
+                    seen.add(name)
+                    users.append(other.imported_as(modules))
+                    self.judged[name] = users[-1]
+
+    def _uses_framework(self, candidate: Candidate) -> bool:
+        if candidate.record.framework or candidate.record.optional or candidate.is_cuda_runtime:
+            return False
+        names = (canonical(name) for _, name, _ in candidate.listing.requirements)
+        return candidate.listing.name in self.found or any(name in self.frameworks for name in names)
 
     def record_of(self, name: str, version: str = "") -> Record | None:
         return package_records.find(self._records, name, version)
@@ -65,31 +86,9 @@ class Selection:
     def compiles_with(self, candidate: Candidate) -> list[Candidate]:
         """The compilers, such as Triton, that it requires."""
         return [
-            self._compilers[name]
-            for name in self._site.required_by(candidate.listing.name) & self._compilers.keys()
+            self.compilers[name]
+            for name in self._site.required_by(candidate.listing.name) & self.compilers.keys()
         ]
-
-    def imported_compilers(self, candidate: Candidate) -> Iterator[Candidate]:
-        """The compilers, such as Triton, that it imports and that its record does not already name."""
-        declared = self.compiles_with(candidate)
-        for each in self._compilers.values() if candidate.is_required else declared:
-            if each is candidate or each.record.name in candidate.record.needs:
-                continue
-            may_be_under_if = each in declared and not (
-                candidate.has_record or candidate.is_only_a_dependency
-            )
-            if candidate.imports.modules.keys() & each.modules or (
-                may_be_under_if and candidate.conditional_imports.modules.keys() & each.modules
-            ):
-                yield each
-
-    def imported_numpy_users(self, candidate: Candidate) -> Iterator[Candidate]:
-        """The compiled distributions that use numpy, that it imports, and that are not judged themselves."""
-        for name in sorted(self._site.required_by(candidate.listing.name) - self.judged.keys()):
-            other = self._every[name]
-            uses_numpy = other.listing.libraries and "numpy" in self._site.required_by(name)
-            if uses_numpy and any(map(candidate.imports.is_certain, other.modules)):
-                yield other
 
     def builds_extensions(self, candidate: Candidate) -> bool:
         listing = candidate.listing
@@ -143,18 +142,3 @@ class Selection:
         for family in families.values():
             kept = torch.cuda[0] if torch and torch.cuda and torch.cuda[0] in family else max(family)
             yield from (name for major, name in family.items() if major != kept)
-
-    def brings(self, name: str) -> tuple[str, ...]:
-        required = self._site.brings(name)
-        own = self.found.get(name)
-        if own and ("import torch" in own.record.trial or any(each.needs_torch for each in own.binaries)):
-            required |= {"torch"} - {name}
-        frameworks = {self.frameworks[each] for each in (name, *required) if each in self.frameworks}
-        return tuple(sorted((required & self.found.keys() | frameworks) - {name}))
-
-    def is_brought(self, candidate: Candidate) -> bool:
-        """Engines require kernels for many GPUs, and use those that suit the one that they find."""
-        name = candidate.listing.name
-        return not candidate.has_record and any(
-            name in self._site.required_by(each) for each in self.found if self.found[each].has_record
-        )

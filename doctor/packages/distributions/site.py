@@ -16,11 +16,14 @@ from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.packages.distributions.binary import TORCH_LIBRARIES, Binary
 from gpudoctor.packages.distributions.imports import Finder
 from gpudoctor.packages.distributions.listing import Listing, listings
+from gpudoctor.system import text_files
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
 _EXTRA = re.compile(r"""extra *== *["']([^"']+)""")
+_FOR_GPU = re.compile(r"gpu|cuda|cu1\d|nvidia|tensorrt")
+_FOR_DEVELOPERS = re.compile(r"dev|test|doc|lint|bench|example|ci\b")
 _REPLACED = re.compile(
     r"torch(vision|audio)?|numpy|jax|tensorflow|onnxruntime-gpu|cupy-cuda.*|paddlepaddle-gpu|nvidia-cudnn-cu.*"
 )
@@ -63,6 +66,12 @@ class Site:
                 found.setdefault(os.path.basename(path), []).append((listing, path))
         return found
 
+    @cached_property
+    def conda_for_cpu(self) -> list[str]:
+        """conda's packages whose build string says so."""
+        entries = (each.rsplit("-", 2) for each in text_files.names(f"{self.python.prefix}/conda-meta"))
+        return [each[0] for each in entries if "cpu" in each[-1]]
+
     def provider(self, name: str) -> list[str]:
         """The first library of this name in the environment, if there is one."""
         paths = [path for _, path in self.holders.get(name, ())]
@@ -92,6 +101,16 @@ class Site:
         lines = (line for line, _, _ in listing.requirements)
         return list(self.applicable(line for line in lines if not _EXTRA.search(line)))
 
+    def for_extras(self, listing: Listing, names: set[str]) -> "list[Requirement]":
+        """What its extras ask of these distributions, less the extras for working on the package itself."""
+        lines = (
+            line.partition(";")[0]
+            for line, name, _ in listing.requirements
+            if _canonical(name) in names
+            and any(not _FOR_DEVELOPERS.search(each) for each in _EXTRA.findall(line))
+        )
+        return list(parse_requirements(lines))
+
     def _required(self, name: str, extra: str) -> list[tuple[str, str]]:
         """The installed distributions and their extras that one extra asks for; `*` is every extra."""
         if (name, extra) not in self._edges:
@@ -107,6 +126,12 @@ class Site:
     def required_by(self, name: str) -> set[str]:
         """The installed distributions that it requires itself."""
         return {other for other, _ in self._required(name, "")} - {name}
+
+    def gpu_extras(self, name: str) -> set[str]:
+        """The installed distributions that its extras for the GPU ask for."""
+        lines = "\n".join(line for line, _, _ in self.listings[name].requirements)
+        extras = filter(_FOR_GPU.search, map(_canonical, _EXTRA.findall(lines)))
+        return {other for extra in set(extras) for other, _ in self._required(name, extra)} - {name}
 
     def brings(self, name: str, *, extras: bool = False) -> set[str]:
         """The installed distributions that it requires, at any depth."""

@@ -11,11 +11,13 @@ from gpudoctor.binaries import symbols
 from gpudoctor.binaries.elf import Elf
 from gpudoctor.binaries.load import Library, Load
 from gpudoctor.binaries.reader import BinaryError
+from gpudoctor.binaries.search import tidy
 from gpudoctor.binaries.symbols import Symbol
 from gpudoctor.facts.packages import Problem
 from gpudoctor.packages import inventory
 from gpudoctor.packages.distributions.binary import TORCH_LIBRARIES, Binary, plain_name
 from gpudoctor.packages.distributions.candidate import Candidate
+from gpudoctor.packages.distributions.listing import Listing
 from gpudoctor.packages.session import Session
 
 _PREFIXES = (b"_Z", b"aoti_torch_", b"torch_", b"THP", b"THC")
@@ -39,6 +41,12 @@ def _borrowed(candidate: Candidate, file: Binary, load: Load) -> list[Library]:
         if name in holders and all(each is not candidate.listing for each, _ in holders[name])
     )
     return [library for library in map(load.get, others) if library and library.elf]
+
+
+def _holder(candidate: Candidate, library: Library) -> Listing | None:
+    """None for a copy from outside the environment."""
+    held = candidate.site.holders.get(library.name, ())
+    return next((listing for listing, path in held if path == tidy(library.path or "")), None)
 
 
 def _left(elf: Elf, likeliest: list[Elf | None], load: Load) -> list[Symbol]:
@@ -84,7 +92,11 @@ def problems(candidate: Candidate, root: Binary, load: Load, session: Session) -
                 or candidate.imports.mentions("RTLD_GLOBAL", "RTLD_LAZY")
             ):
                 continue
-            if others:
+            if others and (holder := _holder(candidate, others[0])):
+                is_framework = holder.name in candidate.site.frameworks
+                kind = "framework-symbols" if is_framework else "package-symbols"
+                yield Problem(kind=kind, subject=file.path, wanted=left[0].name, found=str(holder))
+            elif others:
                 session.add_fault("symbols", others[0], f"it lacks {left[0].name}", file.path)
             elif root.is_module and len(candidate.binaries) == 1:
                 yield Problem(

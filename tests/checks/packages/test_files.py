@@ -110,7 +110,62 @@ def test_symbols_of_another_package(venv):
     )
     venv.add_package("acme", LOAD)
     assert not venv.runs("import acme")
-    assert only(venv.check())[:2] == ("fail", "library-too-old")
+    summary = "acme 1.0 was built for another release of base than 1.0"
+    assert only(venv.check()) == ("fail", "package-version-conflict", summary)
+
+
+def test_symbols_of_another_framework(empty):
+    cudart = library(empty.site / "onnxruntime/libcudart.so.12")
+    core = library(
+        empty.site / "onnxruntime/libonnxruntime.so", function("_Z3oldv"), cudart, runpath("$ORIGIN")
+    )
+    empty.add_onnxruntime()
+    empty.register("onnxruntime", "1.22.0", "onnxruntime")
+    source = "int _Z3newv(void); " + function("run", "_Z3newv()")
+    library(empty.site / "acme/libops.so", source, core, runpath("$ORIGIN/../onnxruntime"))
+    empty.add_package("acme", LOAD)
+    assert not empty.runs("import acme")
+    assert "acme 1.0 was built for another release" in empty.check().finding("cxx-abi-mismatch")["summary"]
+
+
+@pytest.mark.parametrize(("otherwise", "status"), [("raise ImportError(path)", "fail"), ("return", "warn")])
+def test_a_file_for_each_torch_that_the_import_picks_by_name(venv, otherwise, status):
+    source = "int _ZN3c103newEv(void); " + function("run", "_ZN3c103newEv()")
+    for release in ("2.0", "2.1"):
+        library(
+            venv.site / f"acme/libops_torch_{release}.so", source, venv.site / "torch/lib/libtorch_cpu.so"
+        )
+    library(venv.site / "acme/libcore.so", "", venv.wheel("cuda_runtime") / "libcudart.so.12")
+    picks = "import os, torch\ndef load():\n    path = f'{__path__[0]}/libops_torch_{2.5}.so'\n"
+    venv.add_package("acme", f"{picks}    if not os.path.exists(path):\n        {otherwise}\nload()\n")
+    assert venv.runs("import acme") == (status == "warn")
+    assert only(venv.check())[:2] == (status, "cxx-abi-mismatch")
+
+
+def test_a_name_without_its_number_is_not_in_the_wheels(venv):
+    venv.add_extension("acme", "import ctypes\nblas = ctypes.CDLL('libcublas.so')")
+    env = first_on_path(venv.wheel("cublas"))
+    assert not venv.runs("import acme", env)
+    (command,) = venv.check(env=env).finding("library-missing")["fixes"][0]["commands"]
+    subprocess.run(command["argv"], check=True)
+    assert venv.runs("import acme", env) and venv.check(env=env).ids() == []
+
+
+@pytest.mark.parametrize(("build", "ids"), [("cpu_mkl_h26_1", ["cpu-only-build"]), ("h26_1", [])])
+def test_condas_build_for_the_cpu_of_the_library_behind_a_package(empty, build, ids):
+    empty.add_package("acme-cpp-python")
+    (empty.root / "conda-meta").mkdir()
+    for name in (f"acme.cpp-61-{build}", "libarrow-21.0-h1_cpu"):
+        (empty.root / f"conda-meta/{name}.json").write_text("{}")
+    assert empty.check().ids() == []
+    assert empty.check("--require", "acme-cpp-python").ids("fail") == ids
+
+
+def test_a_missing_system_library_is_no_effect_of_absent_cuda(empty):
+    needing(empty, "paddle/fluid/libpaddle.so", "libssl.so.1.1")
+    empty.write("paddle/version.py", "full_version = '2.5.1'\ncuda_version = '11.8'\n")
+    empty.add_package("paddle")
+    assert not empty.check().finding("library-missing").get("caused_by")
 
 
 def test_a_module_that_was_linked_without_its_kernels(venv):

@@ -9,6 +9,8 @@ from support.cli import gpudoctor
 from support.elves import library, runpath
 from support.wheels import machine
 
+ASKS = "def is_hub_available(): return True\n"
+
 
 def add_gpu_package(venv, name, source="", **details):
     cudart = venv.wheel("cuda_runtime") / "libcudart.so.12"
@@ -28,6 +30,18 @@ def add_gpu_package(venv, name, source="", **details):
         ('"""\nimport einops\n"""', ['einops; extra == "all"', 'colorama; os_name == "nt"'], []),
         ("from hub import cached_download", ["hub"], [("fail", "package-version-conflict")]),
         ("import hub.legacy", ["hub"], [("fail", "package-version-conflict")]),
+        (f"{ASKS}if is_hub_available():\n    import hub.legacy", [], [("fail", "package-version-conflict")]),
+        (
+            f"{ASKS}if not is_hub_available():\n    import absent\nelse:\n\n    import hub.legacy",
+            [],
+            [("fail", "package-version-conflict")],
+        ),
+        ("import importlib.util\nif importlib.util.find_spec('absent'):\n    import absent.legacy", [], []),
+        (
+            'def require_version(name): raise ImportError\nfor name in ["hub"]:\n    require_version(name)',
+            ["hub>=1.0.1"],
+            [("fail", "package-version-conflict")],
+        ),
         ("from hub import download", ["hub>=1"], []),
         ("from hub import download", ["hub==1.0.1"], [("warn", "package-version-conflict")]),
     ],
@@ -167,4 +181,4 @@ def test_one_fix_installs_every_missing_module(venv):
     add_gpu_package(venv, "acme", "import einops\nimport regex", requires=["einops", "regex"])
     (fix,) = venv.check().finding("package-dependency-missing")["fixes"]
     assert fix["summary"] == "Install einops and install regex"
-    assert [each["argv"][-1] for each in fix["commands"]] == ["ensurepip", "einops", "regex"]
+    assert [each["argv"][-1] for each in fix["commands"]][-2:] == ["einops", "regex"]

@@ -64,3 +64,12 @@ def test_what_fails_with_torch_is_shown_under_torchs_cause(venv):
     found = venv.check("--deep").json["findings"]
     assert [each["id"] for each in found if not each.get("caused_by")] == ["library-missing"]
     assert len(found) > 2
+
+
+@pytest.mark.slow
+def test_an_import_does_not_fail_for_an_operation_of_torch(venv):
+    venv.add_extension("acme", "if True:\n    import absent")
+    venv.register("acme", "1.0", "acme", requires=["torch"])
+    result = venv.check("--deep")
+    assert "torch failed in a matrix product" in result.out
+    assert "acme 1.0" in result.finding("package-dependency-missing")["summary"]

@@ -1,0 +1,67 @@
+"""Which frameworks, compilers and other GPU packages a package uses."""
+
+from collections.abc import Iterator
+
+from gpudoctor.packages.distributions import requirements
+from gpudoctor.packages.distributions.candidate import Candidate
+from gpudoctor.packages.distributions.selection import Selection
+from gpudoctor.packages.distributions.site import Site
+
+
+class Uses:
+    def __init__(self, site: Site, selection: Selection) -> None:
+        self._site, self._selection = site, selection
+
+    def compilers(self, candidate: Candidate) -> Iterator[Candidate]:
+        """The compilers, such as Triton, that it imports and that its record does not already name."""
+        declared = self._selection.compiles_with(candidate)
+        for each in self._selection.compilers.values() if candidate.is_required else declared:
+            if each is candidate or each.record.name in candidate.record.needs:
+                continue
+            may_be_under_if = each in declared and not (
+                candidate.has_record or candidate.is_only_a_dependency
+            )
+            if candidate.imports.needs(each.modules) or (
+                may_be_under_if and candidate.conditional_imports.modules.keys() & each.modules
+            ):
+                yield each
+
+    def numpy_users(self, candidate: Candidate) -> Iterator[Candidate]:
+        """The compiled distributions that use numpy, that it imports, and that are not judged themselves."""
+        for name in sorted(self._site.required_by(candidate.listing.name) - self._selection.judged.keys()):
+            other = self._selection.every[name]
+            uses_numpy = other.listing.libraries and "numpy" in self._site.required_by(name)
+            if uses_numpy and any(map(candidate.imports.is_certain, other.modules)):
+                yield other
+
+    def _undeclared(self, candidate: Candidate) -> set[str]:
+        """Many leave torch to the user, who must pick its build, or put their GPU part in an extra."""
+        uses_torch = "import torch" in candidate.record.trial or any(
+            each.needs_torch for each in candidate.binaries
+        )
+        names = {"torch"} if uses_torch else set()
+        if candidate.is_required or candidate.entries:
+            imported = requirements.imported_from(candidate)
+            names |= {name for name, modules in imported.items() if not candidate.imports.asks_for(modules)}
+            names |= {
+                name for name, own in self._selection.frameworks.items() if candidate.imports.needs([own])
+            }
+        return names | (self._site.gpu_extras(candidate.listing.name) if candidate.is_required else set())
+
+    def brings(self, name: str) -> tuple[str, ...]:
+        """The frameworks and judged packages that it needs, at any depth."""
+        selection, used = self._selection, [name]
+        for each in used:
+            own = selection.judged.get(each)
+            if own and not own.record.framework and (each == name or own.entries):
+                used += self._undeclared(own).difference(used)
+        required = set(used).union(*map(self._site.brings, self._site.listings.keys() & used))
+        frameworks = {selection.frameworks[each] for each in required if each in selection.frameworks}
+        return tuple(sorted((required & selection.judged.keys() | frameworks) - {name}))
+
+    def is_brought(self, candidate: Candidate) -> bool:
+        """Engines require kernels for many GPUs, and use those that suit the one that they find."""
+        name, found = candidate.listing.name, self._selection.found
+        return not candidate.has_record and any(
+            name in self._site.required_by(each) for each in found if found[each].has_record
+        )
