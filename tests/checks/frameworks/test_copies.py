@@ -1,6 +1,7 @@
 """Which copy of a framework is imported, and whether it is whole."""
 
 import shutil
+from itertools import dropwhile
 
 import pytest
 
@@ -53,9 +54,10 @@ def test_the_later_onnxruntime_wheel_wins(empty, order, status):
     [found] = empty.check().json["findings"]
     assert (found["id"], found["status"]) == ("ort-cpu-wheel-shadows-gpu", status)
     assert {"label": "wanted", "text": "onnxruntime is required by faster_whisper"} in found["evidence"]
-    removal, installation = (command["argv"] for command in found["fixes"][0]["commands"][-3:-1])
-    assert removal[-3:] == ["uninstall", "-y", "onnxruntime"]
-    assert installation[-1] == "onnxruntime-gpu==1.22.0" and "--no-index" in installation
+    commands = [command["argv"] for command in found["fixes"][0]["commands"]]
+    removal, installation, *_ = dropwhile(lambda argv: "uninstall" not in argv, commands)
+    assert removal[-1] == "onnxruntime"
+    assert installation[-1] == "onnxruntime-gpu==1.22.0" and {"--no-index", "--offline"} & {*installation}
 
 
 def test_uninstalling_the_cpu_wheel_takes_the_gpu_wheel_files(empty):

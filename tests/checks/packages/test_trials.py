@@ -73,3 +73,12 @@ def test_an_import_does_not_fail_for_an_operation_of_torch(venv):
     result = venv.check("--deep")
     assert "torch failed in a matrix product" in result.out
     assert "acme 1.0" in result.finding("package-dependency-missing")["summary"]
+
+
+@pytest.mark.slow
+def test_of_two_faults_the_one_that_the_trial_met_comes_first(empty):
+    empty.add_extension("acme", "import absent\nimport ctypes\nctypes.CDLL(__path__[0] + '/libops.so')")
+    (empty.site / "acme/libops.so").unlink()
+    assert empty.check("--require", "acme").ids("fail") == ["package-damaged"]
+    first, *_ = empty.check("--require", "acme", "--deep").json["findings"]
+    assert first["id"] == "package-dependency-missing"
