@@ -204,11 +204,13 @@ def _of_conda(python: PythonEnvironment, known: set[str]) -> Iterator[Listing]:
                 yield listing
 
 
-def _unclaimed(python: PythonEnvironment, claimed: set[str]) -> Iterator[Listing]:
+def _unclaimed(python: PythonEnvironment, claimed: set[str], known: set[str]) -> Iterator[Listing]:
     """Compiled modules on the import path that no distribution lists, as a build in place leaves them."""
     for entry in python.path:
         for name in text_files.names(entry):
             path = f"{entry}/{name}"
+            if name.lower().replace("_", "-") in known:
+                continue
             if name.endswith(".so"):
                 files = [path]
             elif name.isidentifier() and "__init__.py" in (inner := text_files.names(path)):
@@ -230,6 +232,6 @@ def listings(python: PythonEnvironment) -> dict[str, Listing]:
         listing = _of_python(each, python)
         claimed |= listing.libraries.keys()
         found.setdefault(each.name, listing)
-    for listing in (*_of_conda(python, set(found)), *_unclaimed(python, claimed)):
+    for listing in (*_of_conda(python, set(found)), *_unclaimed(python, claimed, set(found))):
         found.setdefault(listing.name, listing)
     return found
