@@ -88,6 +88,10 @@ def _ids_in_run(job: Job) -> list[str]:
     return sorted((id for id in selected if not {id, _TOPICS[id]} & {*job.ignore}), key=place)
 
 
+def _with_parts(job: Job, framework: Framework) -> list[Framework]:
+    return [framework, *(each for each in job.packages.installed if each.part_of == framework.name)]
+
+
 def _failed_beneath(job: Job, framework: Framework) -> Framework | None:
     """What it needs, whose own trial failed too."""
     needed, own = {*job.packages.brings.get(framework.name, ())}, job.trial(framework)
@@ -124,7 +128,7 @@ def _from_trial(job: Job, framework: Framework) -> Finding | None:
         return None
     ids = _ids_in_run(job)
     if (
-        predicted_by(job, framework, ids)
+        any(predicted_by(job, each, ids) for each in _with_parts(job, framework))
         or _told_by_framework(job, framework)
         or _failed_beneath(job, framework)
     ):
@@ -176,8 +180,7 @@ def cause_of_trial(job: Job, framework: Framework) -> str | None:
     if isinstance(framework, Package):
         found = [each for id in ids for each in _first_of(job, framework, id)]
     else:
-        parts = (each for each in job.packages.installed if each.part_of == framework.name)
-        found = [each for one in (framework, *parts) for id in ids for each in _graded(job, one, id)]
+        found = [each for one in _with_parts(job, framework) for id in ids for each in _graded(job, one, id)]
     beneath = _failed_beneath(job, framework)
     own = max(found, key=lambda each: SEVERITY[each.status], default=None)
     if beneath and not (own and own.status == "fail") and not _failed_beneath(job, beneath):

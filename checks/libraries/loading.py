@@ -17,7 +17,7 @@ from gpudoctor.core.units import format_version, parse_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import builds, cuda, table
 from gpudoctor.facts.extensions import Extensions
-from gpudoctor.facts.frameworks import CudaLibraries, Framework
+from gpudoctor.facts.frameworks import CudaLibraries, Fault, Framework
 from gpudoctor.facts.job import Job
 
 _FIRST_WHEEL_WITH_EVERY_PART = "9.23"
@@ -113,6 +113,11 @@ def toolkit_not_reached(job: Job, framework: Framework) -> Iterator[Finding]:
         yield library.report(job, framework, faults, text, *library.reach(job, framework, faults))
 
 
+def _not_installed(framework: Framework, faults: list[Fault]) -> str:
+    verb = "are" if len({each.library for each in faults}) > 1 else "is"
+    return f"{framework} needs {library.names(faults)}, which {verb} not installed"
+
+
 @framework_check("cudnn-major-missing", topic="libraries", follows=_ABSENT)
 def cudnn_missing(job: Job, framework: Framework) -> Iterator[Finding]:
     """The major version of cuDNN that a framework needs is not installed, or not all of it.
@@ -122,7 +127,7 @@ def cudnn_missing(job: Job, framework: Framework) -> Iterator[Finding]:
     opens a session without cuDNN, and only models with convolutions need it: that is a warning.
     """
     if faults := library.of("cudnn-major-missing", job, framework):
-        text = f"{framework} needs {library.names(faults)}, which is not installed"
+        text = _not_installed(framework, faults)
         yield library.report(job, framework, faults, text, *library.install_wheels(job, framework, faults))
 
 
@@ -243,8 +248,7 @@ def missing(job: Job, framework: Framework) -> Iterator[Finding]:
     system libraries such as libgomp. One that only some operations load is a warning.
     """
     if faults := library.of("library-missing", job, framework):
-        verb = "are" if len({each.library for each in faults}) > 1 else "is"
-        text = f"{framework} needs {library.names(faults)}, which {verb} not installed"
+        text = _not_installed(framework, faults)
         fixes = library.install_wheels(job, framework, faults)
         advice = install_library(job.host, faults[0].library)
         found = library.report(job, framework, faults, text, *(fixes or [advice]))

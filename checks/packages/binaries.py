@@ -157,6 +157,14 @@ def _hidden(_: Job, package: Package, problem: Problem) -> Finding:
     )
 
 
+@problem_rule("framework-shadowed", "hidden-requirement", topic="frameworks")
+def _hidden_requirement(_: Job, package: Package, problem: Problem) -> Finding:
+    return fail(
+        f"{package} imports {problem.subject}, which is hidden by {problem.found}",
+        fixes=[Fix(f"Rename {problem.found}, or take its folder off the import path")],
+    )
+
+
 @problem_rule("cpu-only-build", "overwritten-for-cpu", topic="frameworks")
 @problem_rule("package-version-conflict", "overwritten")
 def _overwritten(job: Job, package: Package, problem: Problem) -> Finding:

@@ -3,7 +3,16 @@
 import os
 
 from gpudoctor.packages.distributions.candidate import Candidate
-from gpudoctor.packages.distributions.listing import libraries_below
+from gpudoctor.packages.distributions.listing import Listing, libraries_below
+from gpudoctor.packages.distributions.modules import Finder
+
+
+def taken_for(listing: Listing, top: str, finder: Finder) -> str:
+    """The file or folder from elsewhere that is imported for one of its top-level modules, if any."""
+    own, found = f"{listing.distribution.location}/{top}", finder.find(top)
+    if listing.folders or not found or own in found.folders or not os.path.isdir(own):
+        return ""
+    return found.folders[0] if found.folders else found.path
 
 
 def hidden_by(candidate: Candidate) -> str:
@@ -13,15 +22,15 @@ def hidden_by(candidate: Candidate) -> str:
     """
     listing = candidate.listing
     for top in dict.fromkeys(each.partition(".")[0] for each in candidate.modules):
-        own, found = f"{listing.distribution.location}/{top}", candidate.site.finder.find(top)
-        if listing.folders or not found or own in found.folders or not os.path.isdir(own):
+        own, other = f"{listing.distribution.location}/{top}", taken_for(listing, top, candidate.site.finder)
+        if not other:
             continue
-        if not found.folders:
-            is_own_file = found.path == f"{own}.py" and f"\n{top}.py," in f"\n{listing.rows()}"
+        if not os.path.isdir(other):
+            is_own_file = other == f"{own}.py" and f"\n{top}.py," in f"\n{listing.rows()}"
             if not is_own_file:
-                return found.path if found.path.endswith(".py") else ""
+                return other if other.endswith(".py") else ""
         elif any(each.startswith(f"{own}/") for each in candidate.libraries):
             extends_path = candidate.imports.mentions("extend_path", "declare_namespace")
-            if not extends_path and not any(libraries_below(found.folders[0])):
-                return found.folders[0]
+            if not extends_path and not any(libraries_below(other)):
+                return other
     return ""

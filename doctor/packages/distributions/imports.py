@@ -7,19 +7,14 @@ The exception is an `if` that only asks whether something is installed.
 import ast
 import os
 import re
-import sys
 import textwrap
-import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
-from gpudoctor.core.units import MIB
+from gpudoctor.packages.distributions.modules import Finder, Module, source_of, top_level
 from gpudoctor.system import text_files
 
-SOURCE_LIMIT = 2 * MIB
 _STATEMENT = re.compile(r"\n(?:from +([\w.]+) +import +(\([^)]*\)|[^\n#;]*)|import +([^\n#;]*))")
 _CDLL = re.compile(
     r"""\n(?:\w+ *= *)?(?:ctypes\.)?(?:CDLL|cdll\.LoadLibrary)\(["'](lib[\w+-]+\.so[.\d]*)["']"""
@@ -28,86 +23,13 @@ _UNDER_IF = re.compile(r"(?m)^if (?!.*(?:TYPE_CHECKING|__name__)).*:\n((?: .*\n?
 _BLOCK = r".*\n((?: .*\n|\n)+)"
 _IS_INSTALLED = r"""(?:\w+\.)*(?:_?is_(\w+)_available\(\)|find_spec\(["'](\w+)["']\)(?: is not None)?)"""
 _IF_INSTALLED = re.compile(rf"\nif (not )?{_IS_INSTALLED}:{_BLOCK}(?:else:{_BLOCK})?")
+_SIBLINGS = re.compile(
+    r"""endswith\(["'](\w*\.py)["']\)\]\n(?:#.*\n)*\w+ = \[importlib\.import_module\(f["']([\w.]+)\.\{"""
+)
 _NOT_A_NAME = re.compile(r"#.*|[()\\]")
 _SUPPLIES_SUBMODULES = ("meta_path", "__path__", "sys.modules")
-_DEFINES_UNSEEN = ("import *", "def __getattr__", "globals()", "locals()", "vars()", "sys.modules", "exec(")
 COMPILED_NAME = re.compile(r"_C|_C_\w+|_ext|\w+_cuda\w*|\w+_CUDA|\w+_kernels")
 """How extensions for the GPU are usually named."""
-
-
-class Module(NamedTuple):
-    """`path` is a source file, a compiled module, or the folder of a namespace package."""
-
-    path: str
-    folders: tuple[str, ...] = ()
-
-
-class Finder:
-    """Finds modules on an import path. `mapped` has the folders of editable installs."""
-
-    def __init__(self, path: Sequence[str], mapped: Mapping[str, str]) -> None:
-        self._path, self._mapped = tuple(path), mapped
-        self._listed: dict[str, dict[str, list[str]]] = {}
-        self._found: dict[str, Module | None] = {}
-        self._last_read = "", ""
-
-    def find(self, name: str) -> Module | None:
-        if name not in self._found:
-            parent, _, last = name.rpartition(".")
-            folders = (self.find(parent) or Module("")).folders if parent else self._path
-            found = self._in(folders, last)
-            if name in self._mapped and not (found and found.path.endswith(".py")):
-                found = self._in([os.path.dirname(self._mapped[name])], os.path.basename(self._mapped[name]))
-            self._found[name] = found
-        return self._found[name]
-
-    def may_define(self, name: str, attribute: str) -> bool:
-        """False only for a module of plain source that never spells the attribute."""
-        module = self.find(name)
-        if module is None or not module.path.endswith(".py"):
-            return True
-        if self._last_read[0] != module.path:
-            self._last_read = module.path, _source(module.path)
-        source = self._last_read[1]
-        is_spelt = (
-            not source or _has_word(source, attribute) or any(word in source for word in _DEFINES_UNSEEN)
-        )
-        return is_spelt or self.find(f"{name}.{attribute}") is not None
-
-    def _entries(self, folder: str) -> dict[str, list[str]]:
-        if folder not in self._listed:
-            self._listed[folder] = {}
-            for entry in text_files.names(folder):
-                self._listed[folder].setdefault(entry.partition(".")[0], []).append(entry)
-        return self._listed[folder]
-
-    def _in(self, folders: Iterable[str], name: str) -> Module | None:
-        portions = []
-        for folder in folders:
-            entries = self._entries(folder).get(name, [])
-            if name in entries:
-                portions.append(f"{folder}/{name}")
-                if first := self._file(portions[-1], "__init__"):
-                    return Module(first, (portions[-1],))
-            if entries and (file := self._file(folder, name)):
-                return Module(file)
-        return Module(portions[0], tuple(portions)) if portions else None
-
-    def _file(self, folder: str, name: str) -> str | None:
-        entries = self._entries(folder).get(name, [])
-        files = (each for end in (".so", ".py", ".pyc") for each in entries if each.endswith(end))
-        return next((f"{folder}/{each}" for each in files), None)
-
-
-def _source(path: str) -> str:
-    with suppress(OSError):
-        if os.path.getsize(path) <= SOURCE_LIMIT:
-            return "\n" + text_files.read(path).removeprefix("\ufeff")
-    return ""
-
-
-def _has_word(source: str, word: str) -> bool:
-    return f" {word}(" in source or bool(word in source and re.search(rf"{re.escape(word)}\b", source))
 
 
 def _names(text: str) -> list[str]:
@@ -129,15 +51,6 @@ def statements(source: str, package: str) -> Iterator[tuple[str, list[str]]]:
             yield _absolute(module, package), _names(taken)
         else:
             yield from ((name, []) for name in _names(plain))
-
-
-def _top_level(source: str) -> list[ast.stmt]:
-    with (
-        warnings.catch_warnings(action="ignore"),
-        suppress(SyntaxError, ValueError, RecursionError, MemoryError),
-    ):
-        return ast.parse(source).body
-    return []
 
 
 def _unforgiven(body: list[ast.stmt]) -> Iterator[ast.stmt]:
@@ -190,8 +103,9 @@ class Imports:
             self.compiled.add(stem(module.path))
         elif module.path.endswith(".py") and f"{name}.".startswith(self._own):
             package = self._packages[module.path] = name if module.folders else name.rpartition(".")[0]
-            source = _source(module.path)
+            source = source_of(module.path)
             source = self.sources[module.path] = source + "".join(self._if_installed(source))
+            yield from ((each, "") for each in self._siblings(source, package, module))
             if self._under_if:
                 source = _UNDER_IF.sub(lambda block: textwrap.dedent(block[1]), source)
             for other, taken in statements(source, package):
@@ -201,8 +115,14 @@ class Imports:
                     inner = (f"{other}.{each}" for each in taken if is_package)
                     yield from ((each, module.path) for each in inner if self._finder.find(each))
                     self._taken |= {(other, each): module.path for each in taken if each == "_C"}
-                elif other.partition(".")[0] not in _STANDARD:
+                elif not self._finder.is_standard(other):
                     self._taken |= {(other, each): module.path for each in taken}
+
+    def _siblings(self, source: str, package: str, module: Module) -> Iterator[str]:
+        """A package that fills a registry lists its own folder, and imports each file with some ending."""
+        for ending, named in _SIBLINGS.findall(source) if module.folders else ():
+            files = text_files.names(module.folders[0]) if named == package else []
+            yield from (f"{package}.{each.removesuffix('.py')}" for each in files if each.endswith(ending))
 
     def _if_installed(self, source: str) -> Iterator[str]:
         """The import statements of each branch that runs because a module is installed."""
@@ -223,9 +143,7 @@ class Imports:
     def foreign(self) -> list[str]:
         """The installed modules that it imports, less its own and Python's."""
         others = (name for name in self.modules if not f"{name}.".startswith(self._own))
-        return [
-            name for name in others if name.partition(".")[0] not in _STANDARD and self._finder.find(name)
-        ]
+        return [name for name in others if not self._finder.is_standard(name) and self._finder.find(name)]
 
     def checks_version(self, distribution: str) -> bool:
         """Whether it holds a requirement to the letter as it is imported, as transformers does."""
@@ -247,7 +165,7 @@ class Imports:
             isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.endswith(name)
             for source in self.sources.values()
             if name in source
-            for statement in _unforgiven(_top_level(source))
+            for statement in _unforgiven(top_level(source))
             for node in ast.walk(statement)
         )
 
@@ -259,7 +177,7 @@ class Imports:
 
     def _real_statements(self, importer: str) -> Iterator[tuple[str, list[str]]]:
         """Without the lines that only look like imports, as in a docstring."""
-        nodes = _top_level(self.sources[importer])
+        nodes = top_level(self.sources[importer])
         text = "".join(
             f"\n{ast.unparse(each)}" for each in nodes if isinstance(each, ast.Import | ast.ImportFrom)
         )
@@ -297,7 +215,7 @@ class Imports:
         absent = [
             name
             for name, importer in self.modules.items()
-            if importer and name.partition(".")[0] not in _STANDARD and not self._finder.find(name)
+            if importer and not self._finder.is_standard(name) and not self._finder.find(name)
         ]
         return [name for name in absent if not self._may_be_supplied(name) and self.is_certain(name)]
 
@@ -308,7 +226,7 @@ class Imports:
         module = self._finder.find(parent)
         if module is None or not module.folders or module.path.endswith(".so"):
             return True
-        source = _source(module.path) if module.path.endswith(".py") else ""
+        source = source_of(module.path) if module.path.endswith(".py") else ""
         return bool(re.search(rf"\b{last}\b", source)) or any(word in source for word in _SUPPLIES_SUBMODULES)
 
 
@@ -316,10 +234,3 @@ def stem(path: str) -> str:
     """A compiled module's path without its ending, which differs from Python to Python."""
     folder, name = os.path.split(path)
     return f"{folder}/{name.partition('.')[0]}"
-
-
-# The examined Python may be older or newer than ours.
-_STANDARD = sys.stdlib_module_names | {
-    "__main__", "annotationlib", "asynchat", "asyncore", "audioop", "cgi", "compression", "crypt",
-    "distutils", "imghdr", "imp", "lib2to3", "parser", "pipes", "sndhdr", "telnetlib", "uu", "xdrlib",
-}  # fmt: skip

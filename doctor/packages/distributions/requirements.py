@@ -14,6 +14,7 @@ from gpudoctor.data.package_records import Record
 from gpudoctor.facts.frameworks import Fault
 from gpudoctor.facts.packages import Problem
 from gpudoctor.packages import metadata
+from gpudoctor.packages.distributions import attributes, hidden
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.imports import COMPILED_NAME
 from gpudoctor.packages.distributions.listing import Listing
@@ -108,11 +109,10 @@ def _accepts(wanted: "Requirement", version: str) -> bool:
 def _unmet_in_extras(
     candidate: Candidate, declared: set[str], gpu: set[str], record_of: RecordOf
 ) -> Iterator[Problem]:
-    """Some packages always import what only an extra names, as mmdet does mmcv."""
+    """Some packages always import a GPU package that only an extra names, as mmdet does mmcv."""
     site = candidate.site
-    names = {
-        name for name, modules in imported_from(candidate).items() if not candidate.imports.asks_for(modules)
-    }
+    imported = imported_from(candidate)
+    names = {name for name in imported.keys() & gpu if not candidate.imports.asks_for(imported[name])}
     asked: dict[str, list[Requirement]] = {}
     for each in site.for_extras(candidate.listing, names - declared):
         asked.setdefault(canonical(each.name), []).append(each)
@@ -169,10 +169,20 @@ def _is_own_extension(candidate: Candidate, module: str, is_in_own_folder: bool)
     )
 
 
+def _missing_attributes(candidate: Candidate) -> list[str]:
+    """This takes long, so it is asked only for what is required."""
+    if not (candidate.is_required or candidate.entries):
+        return []
+    site, tops = candidate.site, {each.partition(".")[0] for each in candidate.imports.foreign}
+    return attributes.missing(
+        candidate.imports, tops, site.finder, lazy_annotations=site.python.version >= (3, 14)
+    )
+
+
 def unimportable(candidate: Candidate) -> Iterator[Problem]:
     """By the import statements in its source."""
     imports, own = candidate.imports, {each.partition(".")[0] for each in candidate.modules}
-    for module in (*imports.missing, *imports.missing_names):
+    for module in (*imports.missing, *imports.missing_names, *_missing_attributes(candidate)):
         top = module.partition(".")[0]
         owner = _owner(candidate, module) if module != top else None
         is_own = top in own and (owner is None or owner is candidate.listing)
@@ -184,6 +194,8 @@ def unimportable(candidate: Candidate) -> Iterator[Problem]:
             # One binary may hold many modules, of which only the stubs are files.
             if not (candidate.binaries and f"{module.replace('.', '/')}.pyi," in candidate.listing.rows()):
                 yield Problem(kind="own-module", subject=module)
+        elif owner and (other := hidden.taken_for(owner, top, candidate.site.finder)):
+            yield Problem(kind="hidden-requirement", subject=owner.name, found=other)
         elif owner:
             yield Problem(kind="no-name", subject=owner.name, wanted=module, found=owner.distribution.version)
         else:
@@ -205,12 +217,10 @@ def overwritten(candidate: Candidate, gpu: set[str]) -> Iterator[Problem]:
     tops = {top for top in folders if os.path.isfile(f"{own.location}/{top}/__init__.py")}
     if not tops:
         return
+    words = list(map(canonical, tops))
     for name, other in candidate.site.listings.items():
-        if (
-            name == own.name
-            or tops.isdisjoint(name.split("-"))
-            or other.distribution.location != own.location
-        ):
+        is_named_alike = any(f"-{top}-" in f"-{name}-" for top in words)
+        if name == own.name or not is_named_alike or other.distribution.location != own.location:
             continue
         is_rival = any(
             f"{top}/__init__.py," in other.rows() for top in tops

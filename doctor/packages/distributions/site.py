@@ -14,8 +14,8 @@ from gpudoctor.core.units import format_version
 from gpudoctor.facts.frameworks import Framework, Frameworks
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.packages.distributions.binary import TORCH_LIBRARIES, Binary
-from gpudoctor.packages.distributions.imports import Finder
 from gpudoctor.packages.distributions.listing import Listing, listings
+from gpudoctor.packages.distributions.modules import Finder
 from gpudoctor.system import text_files
 
 if TYPE_CHECKING:

@@ -57,6 +57,9 @@ class Uses:
                 used += self._undeclared(own).difference(used)
         required = set(used).union(*map(self._site.brings, self._site.listings.keys() & used))
         frameworks = {selection.frameworks[each] for each in required if each in selection.frameworks}
+        if name in self._site.required and not frameworks and required.isdisjoint(selection.found):
+            # A framework that is its only way to the GPU counts, also under the name of a build for the CPU.
+            frameworks = required & self._site.frameworks.keys()
         return tuple(sorted((required & selection.judged.keys() | frameworks) - {name}))
 
     def is_brought(self, candidate: Candidate) -> bool:

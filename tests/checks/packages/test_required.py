@@ -46,3 +46,64 @@ def test_a_pin_that_only_an_extra_holds(empty, extra, ids):
     empty.add_package("numbers2")
     empty.add_package("server", "import acme", requires=["numbers2", f'acme<0.9; extra == "{extra}"'])
     assert empty.check("--require", "server").ids("fail") == ids
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "def load() -> audio.Meta: pass",
+        "@audio.io.register\ndef load(): pass",
+        "class Loader:\n    kind = audio.Meta",
+        "class Loader(a.Meta): pass",
+        "def load(): return audio.Meta",
+        "kind = audio.Meta if hasattr(audio, 'Meta') else None",
+        "audio.Meta = int\nkind = audio.Meta",
+        "kind = audio.io.read.__name__",
+        "class Loader:\n    def load(self, reader=audio.io.read): pass",
+    ],
+)
+def test_an_attribute_that_it_uses_as_it_is_imported(empty, use):
+    empty.write("audio/io.py", "def read(): pass")
+    empty.add_package("audio", "from . import io")
+    empty.add_package("server", f"import audio\nimport audio as a\n{use}", requires=["audio"])
+    expected = [] if empty.runs("import server") else ["package-version-conflict"]
+    assert empty.check("--require", "server").ids() == expected
+
+
+@pytest.mark.parametrize("name", ["float_", "float64"])
+def test_stubs_tell_what_a_module_with_star_imports_holds(empty, name):
+    empty.write("arrays/core.py", "float64 = float")
+    empty.write("arrays/__init__.pyi", "\n__all__ = ['float64']")
+    empty.add_package("arrays", "from .core import *")
+    empty.add_package("server", f"import arrays\nkind = arrays.{name}")
+    assert empty.check("--require", "server").code == (not empty.runs("import server"))
+
+
+def test_a_registry_that_imports_each_file_of_its_folder(empty):
+    empty.write("server/images_dataset.py", "import absent")
+    listing = "names = [v[:-3] for v in os.listdir(__path__[0]) if v.endswith('_dataset.py')]"
+    loading = "modules = [importlib.import_module(f'server.{name}') for name in names]"
+    empty.add_package("server", f"import importlib, os\n{listing}\n{loading}")
+    assert not empty.runs("import server")
+    assert empty.check("--require", "server").ids() == ["package-dependency-missing"]
+
+
+def test_a_requirement_that_a_folder_on_the_path_hides(empty, tmp_path):
+    empty.write("hub/files.py")
+    empty.add_package("hub")
+    empty.add_package("server", "import hub.files", requires=["hub"])
+    (tmp_path / "own/hub").mkdir(parents=True)
+    (tmp_path / "own/hub/__init__.py").touch()
+    env = {"PYTHONPATH": str(tmp_path / "own")}
+    assert not empty.runs("import server", env)
+    summary = empty.check("--require", "server", env=env).finding("framework-shadowed")["summary"]
+    assert summary == f"server 1.0 imports hub, which is hidden by {tmp_path}/own/hub"
+
+
+@pytest.mark.parametrize(("requires", "code"), [(["onnxruntime"], 1), (["onnxruntime", "acme"], 0)])
+def test_a_framework_for_the_cpu_fails_if_it_is_the_only_way_to_the_gpu(empty, requires, code):
+    empty.add_onnxruntime(gpu=False)
+    empty.add_extension("acme", "")
+    empty.add_package("server", requires=requires)
+    result = empty.check("--require", "server")
+    assert (result.code, result.ids()) == (code, ["cpu-only-build"])

@@ -10,6 +10,7 @@ from gpudoctor.facts.frameworks import CudaLibraries, Frameworks
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.packages.distributions.binary import Binary
 from gpudoctor.packages.distributions.imports import statements
+from gpudoctor.packages.distributions.modules import Finder
 from gpudoctor.packages.distributions.survey import survey
 from gpudoctor.system.children import Deadline
 from support.elves import library
@@ -86,3 +87,12 @@ def test_a_damaged_binary_is_read_or_has_a_problem(tmp_path):
         )
 
     holds()
+
+
+def test_modules_that_python_has_dropped(tmp_path):
+    for name in ("os.py", "cgi.py"):
+        (tmp_path / name).touch()
+    names = ("json.decoder", "cgi", "imp", "distutils.version")
+    assert [*filter(Finder([str(tmp_path)], {}).is_standard, names)] == ["json.decoder", "cgi"]
+    (tmp_path / "_distutils_hack.py").touch()
+    assert Finder([str(tmp_path)], {}).is_standard("distutils.version")

@@ -1,0 +1,135 @@
+"""Finds modules on the examined Python's import path, and reads their source. None is imported."""
+
+import ast
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from gpudoctor.core.units import MIB
+from gpudoctor.system import text_files
+
+SOURCE_LIMIT = 2 * MIB
+_DEFINES_UNSEEN = (
+    "import *",
+    "def __getattr__",
+    "globals()",
+    "locals()",
+    "vars()",
+    "sys.modules",
+    "exec(",
+    "__all__.append",
+)
+_REMOVED = {
+    "asynchat", "asyncore", "cgi", "crypt", "distutils", "imghdr", "imp", "lib2to3", "pipes", "sndhdr",
+    "telnetlib", "uu", "xdrlib",
+}  # fmt: skip
+"""What Python 3.12 and 3.13 dropped of the modules that are source files."""
+# The examined Python may be older or newer than ours.
+_STANDARD = (
+    sys.stdlib_module_names | _REMOVED | {"__main__", "annotationlib", "audioop", "compression", "parser"}
+)
+
+
+class Module(NamedTuple):
+    """`path` is a source file, a compiled module, or the folder of a namespace package."""
+
+    path: str
+    folders: tuple[str, ...] = ()
+
+
+class Finder:
+    """Finds modules on an import path. `mapped` has the folders of editable installs."""
+
+    def __init__(self, path: Sequence[str], mapped: Mapping[str, str]) -> None:
+        self._path, self._mapped = tuple(path), mapped
+        self._listed: dict[str, dict[str, list[str]]] = {}
+        self._found: dict[str, Module | None] = {}
+        self._spelt: dict[str, str] = {}
+
+    def find(self, name: str) -> Module | None:
+        if name not in self._found:
+            parent, _, last = name.rpartition(".")
+            folders = (self.find(parent) or Module("")).folders if parent else self._path
+            found = self._in(folders, last)
+            if name in self._mapped and not (found and found.path.endswith(".py")):
+                found = self._in([os.path.dirname(self._mapped[name])], os.path.basename(self._mapped[name]))
+            self._found[name] = found
+        return self._found[name]
+
+    def is_standard(self, name: str) -> bool:
+        """Whether the examined Python has it. setuptools brings distutils back."""
+        top = name.partition(".")[0]
+        if top in _REMOVED and self.find("os"):
+            return bool(self.find(top) or (top == "distutils" and self.find("_distutils_hack")))
+        return top in _STANDARD
+
+    def may_define(self, name: str, attribute: str) -> bool:
+        """False only for a module of plain source, or with whole stubs, that never spells the attribute."""
+        module = self.find(name)
+        if module is None or not module.path.endswith(".py") or attribute.startswith("__"):
+            return True
+        if module.path not in self._spelt:
+            self._spelt[module.path] = _spelling(module.path)
+        text = self._spelt[module.path]
+        return not text or _has_word(text, attribute) or self.find(f"{name}.{attribute}") is not None
+
+    def _entries(self, folder: str) -> dict[str, list[str]]:
+        if folder not in self._listed:
+            self._listed[folder] = {}
+            for entry in text_files.names(folder):
+                self._listed[folder].setdefault(entry.partition(".")[0], []).append(entry)
+        return self._listed[folder]
+
+    def _in(self, folders: Iterable[str], name: str) -> Module | None:
+        portions = []
+        for folder in folders:
+            entries = self._entries(folder).get(name, [])
+            if name in entries:
+                portions.append(f"{folder}/{name}")
+                if first := self._file(portions[-1], "__init__"):
+                    return Module(first, (portions[-1],))
+            if entries and (file := self._file(folder, name)):
+                return Module(file)
+        return Module(portions[0], tuple(portions)) if portions else None
+
+    def _file(self, folder: str, name: str) -> str | None:
+        entries = self._entries(folder).get(name, [])
+        files = (each for end in (".so", ".py", ".pyc") for each in entries if each.endswith(end))
+        return next((f"{folder}/{each}" for each in files), None)
+
+
+def source_of(path: str) -> str:
+    with suppress(OSError):
+        if os.path.getsize(path) <= SOURCE_LIMIT:
+            return "\n" + text_files.read(path).removeprefix("\ufeff")
+    return ""
+
+
+def _spelling(path: str) -> str:
+    """A text that holds every name that the module defines; empty if there is none."""
+    source, stubs = source_of(path), source_of(f"{path}i")
+    are_whole = "\n__all__" in stubs and "import *" not in stubs
+    return (
+        source + stubs
+        if source and (are_whole or not any(word in source for word in _DEFINES_UNSEEN))
+        else ""
+    )
+
+
+def _has_word(text: str, word: str) -> bool:
+    at = text.find(word)
+    while at >= 0 and f"x{text[at + len(word) : at + len(word) + 1] or ' '}".isidentifier():
+        at = text.find(word, at + 1)
+    return at >= 0
+
+
+def top_level(source: str) -> list[ast.stmt]:
+    with (
+        warnings.catch_warnings(action="ignore"),
+        suppress(SyntaxError, ValueError, RecursionError, MemoryError),
+    ):
+        return ast.parse(source).body
+    return []
