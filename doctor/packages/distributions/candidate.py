@@ -29,7 +29,7 @@ class Effort(NamedTuple):
 # An engine brings dozens of packages, and the files of one package were built together.
 _IN_FULL, _FOR_A_DEPENDENCY = Effort(100, 16, True), Effort(12, 3, False)
 _MOST_SOURCES = 600
-_BUILDS = re.compile(r"cpp_extension(?:\.load| import[^\n]*(?:load|\(|jit))")
+_BUILDS = re.compile(r"cpp_extension(?:\.load| import(?: \([^)]*|[^\n]*)(?:load|jit))")
 _COMPILES = re.compile(_BUILDS.pattern + r"|nvrtc|Raw(?:Kernel|Module)|build\.ninja")
 _OWN_EXTENSION = re.compile(r"""\(["']\.?(_ext|_C)["']|\nfrom (?!torch )[\w.]+ import (_ext|_C)\b""")
 _PYTHON_TAG = re.compile(r"\.cpython-(\d)(\d+)")

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +23,7 @@ _DEFINES_UNSEEN = (
     "exec(",
     "__all__.append",
 )
+_LISTS_NAMES = re.compile(r"""\n__all__[^=\n]*= \[[^]"']*["']""")
 _REMOVED = {
     "asynchat", "asyncore", "cgi", "crypt", "distutils", "imghdr", "imp", "lib2to3", "pipes", "sndhdr",
     "telnetlib", "uu", "xdrlib",
@@ -111,7 +113,8 @@ def source_of(path: str) -> str:
 def _spelling(path: str) -> str:
     """A text that holds every name that the module defines; empty if there is none."""
     source, stubs = source_of(path), source_of(f"{path}i")
-    are_whole = "\n__all__" in stubs and "import *" not in stubs
+    # OpenCV's list nothing in `__all__`, and lack names that its binary defines.
+    are_whole = bool(_LISTS_NAMES.search(stubs)) and "import *" not in stubs
     return (
         source + stubs
         if source and (are_whole or not any(word in source for word in _DEFINES_UNSEEN))

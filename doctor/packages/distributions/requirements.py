@@ -50,7 +50,9 @@ def _conflict(
 ) -> Problem:
     """Pins are often tighter than need be. Binary interfaces change with the minor version."""
     version = other.distribution.version
-    is_binary = other.name in gpu or other.name == "numpy"
+    needed = {name for each in candidate.binaries for name in each.needed}
+    is_linked = any(os.path.basename(each) in needed for each in other.libraries)
+    is_binary = other.name in gpu or other.name == "numpy" or is_linked
     is_too_old = release_of(version)[:2] < lowest(specifier)[:2] and "==" not in specifier
     # Under a major version of 0 the minor one counts, and calendar versions promise nothing.
     major = release_of(version)[:1]

@@ -48,6 +48,15 @@ class Uses:
             }
         return names | (self._site.gpu_extras(candidate.listing.name) if candidate.is_required else set())
 
+    def _only_way(self, name: str, required: set[str]) -> set[str]:
+        """The frameworks that a package without other GPU needs can use; those for CUDA, if there are any.
+
+        They may be in an extra, as for transformers, or have the name of a build for the CPU.
+        """
+        named = required | self._site.required_by(name, "*")
+        usable = {self._selection.frameworks.get(each, each) for each in named} & self._site.frameworks.keys()
+        return set(filter(self._selection.has_cuda, usable)) or usable
+
     def brings(self, name: str) -> tuple[str, ...]:
         """The frameworks and judged packages that it needs, at any depth."""
         selection, used = self._selection, [name]
@@ -58,8 +67,7 @@ class Uses:
         required = set(used).union(*map(self._site.brings, self._site.listings.keys() & used))
         frameworks = {selection.frameworks[each] for each in required if each in selection.frameworks}
         if name in self._site.required and not frameworks and required.isdisjoint(selection.found):
-            # A framework that is its only way to the GPU counts, also under the name of a build for the CPU.
-            frameworks = required & self._site.frameworks.keys()
+            frameworks = self._only_way(name, required)
         return tuple(sorted((required & selection.judged.keys() | frameworks) - {name}))
 
     def is_brought(self, candidate: Candidate) -> bool:

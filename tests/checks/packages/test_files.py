@@ -259,12 +259,13 @@ def test_damage_is_its_own_finding_and_the_others_are_still_judged(venv):
     }
 
 
-def test_a_wheel_for_the_cpu_that_overwrote_it(venv):
-    library(venv.site / "acme/libops.so", "", venv.wheel("cuda_runtime") / "libcudart.so.12")
-    venv.write("acme/__init__.py", "import torch\n" + LOAD)
-    venv.register("acme-gpu", "1.0", "acme")
-    library(venv.site / "acme/libops.so", function("on_the_cpu"))
-    venv.register("acme-cpu", "1.0", "acme")
+@pytest.mark.parametrize(("module", "rival"), [("acme", "acme-cpu"), ("acme_sim", "acme-sim")])
+def test_a_wheel_for_the_cpu_that_overwrote_it(venv, module, rival):
+    library(venv.site / module / "libops.so", "", venv.wheel("cuda_runtime") / "libcudart.so.12")
+    venv.write(f"{module}/__init__.py", "import torch\n" + LOAD)
+    venv.register(f"{module}-gpu", "1.0", module)
+    library(venv.site / module / "libops.so", function("on_the_cpu"))
+    venv.register(rival, "1.0", module)
     assert only(venv.check())[:2] == ("fail", "cpu-only-build")
 
 

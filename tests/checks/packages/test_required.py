@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.elves import library, runpath
+
 
 @pytest.mark.parametrize(
     ("source", "requires", "code"),
@@ -70,10 +72,12 @@ def test_an_attribute_that_it_uses_as_it_is_imported(empty, use):
     assert empty.check("--require", "server").ids() == expected
 
 
-@pytest.mark.parametrize("name", ["float_", "float64"])
-def test_stubs_tell_what_a_module_with_star_imports_holds(empty, name):
+@pytest.mark.parametrize(
+    ("name", "listed"), [("float_", ["float64"]), ("float64", ["float64"]), ("float64", [])]
+)
+def test_stubs_tell_what_a_module_with_star_imports_holds(empty, name, listed):
     empty.write("arrays/core.py", "float64 = float")
-    empty.write("arrays/__init__.pyi", "\n__all__ = ['float64']")
+    empty.write("arrays/__init__.pyi", f"__all__: list[str] = {listed}")
     empty.add_package("arrays", "from .core import *")
     empty.add_package("server", f"import arrays\nkind = arrays.{name}")
     assert empty.check("--require", "server").code == (not empty.runs("import server"))
@@ -107,3 +111,19 @@ def test_a_framework_for_the_cpu_fails_if_it_is_the_only_way_to_the_gpu(empty, r
     empty.add_package("server", requires=requires)
     result = empty.check("--require", "server")
     assert (result.code, result.ids()) == (code, ["cpu-only-build"])
+
+
+def test_the_framework_in_an_extra_is_its_way_to_the_gpu(venv):
+    venv.add_onnxruntime(gpu=False)
+    venv.add_package("server", requires=['torch; extra == "torch"', 'onnxruntime; extra == "onnx"'])
+    assert venv.check("--require", "server").code == 0
+    (venv.wheel("nccl") / "libnccl.so.2").unlink()
+    assert venv.check("--require", "server").ids("fail") == ["library-missing"]
+
+
+def test_a_pin_on_a_library_that_it_links_is_held_to_the_minor_version(empty):
+    core = library(empty.site / "core/libcore.so")
+    empty.add_package("core", version="1.3")
+    library(empty.site / "server/libserver.so", "", core, runpath("$ORIGIN/../core"))
+    empty.add_package("server", requires=["core==1.5"])
+    assert empty.check("--require", "server").ids("fail") == ["package-version-conflict"]

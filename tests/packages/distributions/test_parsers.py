@@ -44,7 +44,8 @@ def test_import_statements_are_read_as_python_reads_them(source):
 
 PIECES = st.sampled_from(
     ["Name: acme", "\nRequires-Dist: ", "torch", ">=", "1.0", ";", "extra == '", "[", "]", '"', ",",
-     "\n", "\r\n", "\0", "acme/x.so", "../", "\nimport ", "\nfrom . import _C", "é"]
+     "\n", "\r\n", "\0", "acme/x.so", "../", "\nimport ", "\nfrom . import _C", "é",
+     "\nimport vllm as v\n", "v.x", "\nif is_vllm_available():\n ", "\nelse:\n ", "\nclass A(", "):", "@"]
 )  # fmt: skip
 TEXT = st.lists(PIECES, max_size=12).map("".join).map(str.encode) | st.binary(max_size=40)
 
@@ -61,7 +62,9 @@ def test_any_metadata_and_source_give_a_package(tmp_path_factory, metadata, reco
         (site / name).parent.mkdir(exist_ok=True)
         (site / name).write_bytes(content)
     python = PythonEnvironment(executable="python", version=(3, 11), path=(str(site),))
-    found = survey(python, Frameworks(), CudaLibraries(), package_records.load(), (), Deadline.after(60))
+    found = survey(
+        python, Frameworks(), CudaLibraries(), package_records.load(), ("vllm",), Deadline.after(60)
+    )
     assert [each.name for each in found.installed] == ["vllm"]
 
 
