@@ -1,6 +1,6 @@
 """What a GPU package requires of other packages."""
 
-from gpudoctor.checks.per_package import package_check
+from gpudoctor.checks.per_package import package_check, problem_rule
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.core.findings import Finding, Fix, fail
@@ -34,6 +34,15 @@ def dependency_missing(job: Job, package: Package, problem: Problem) -> Finding:
     else:
         fixes = [Fix(f"Install the package that has the module {problem.subject}")]
     return fail(f"{package} imports {problem.subject}, which is not installed", fixes=fixes)
+
+
+@problem_rule("package-dependency-missing", "no-extra")
+def _no_extra(_: Job, package: Package, problem: Problem) -> Finding:
+    return fail(
+        f"{package} uses the GPU through an extra, and none of those is installed",
+        evidence=[("extras", ", ".join(problem.subject.split()))],
+        fixes=[Fix(f"Install {package.name}[EXTRA], with the extra for this machine's CUDA")],
+    )
 
 
 @package_check("package-version-conflict", "conflict", "no-name", "unaccepted")

@@ -28,6 +28,7 @@ _OPENED = re.compile(rb"lib(?:cu|nv)\w{2,32}\.so(?:\.\d[\d.]*)?(?=\0)")
 _NUMPY = re.compile(rb"numpy\.(?:_core|core\.(?:multiarray|_multiarray_umath)\0)")
 _NO_GPU = re.compile(
     rb"(?i)(?:not (?:compiled|built) with|(?:compiled|built) without) (?:GPU|CUDA)"
+    rb"|(?:compile|build) with -D\w{0,30}(?:GPU|CUDA)=ON"
     rb"|CPU[ -]only build|CUDA[\w ]{0,30} not enabled(?: in this build|\. )"
 )
 _NUMBERED_BY_CUDA = ("cudart", "cublas", "cublasLt", "nvrtc", "nvJitLink")

@@ -124,14 +124,13 @@ class Site:
         return self._edges[name, extra]
 
     def required_by(self, name: str, extra: str = "") -> set[str]:
-        """The installed distributions that it requires itself, or that an extra does; `*` is every extra."""
+        """The installed distributions that it requires itself, or that an extra does."""
         return {other for other, _ in self._required(name, extra)} - {name}
 
-    def gpu_extras(self, name: str) -> set[str]:
-        """The installed distributions that its extras for the GPU ask for."""
+    def gpu_extras(self, name: str) -> list[str]:
+        """Its extras for the GPU."""
         lines = "\n".join(line for line, _, _ in self.listings[name].requirements)
-        extras = filter(_FOR_GPU.search, map(_canonical, _EXTRA.findall(lines)))
-        return {other for extra in set(extras) for other in self.required_by(name, extra)}
+        return list(dict.fromkeys(filter(_FOR_GPU.search, map(_canonical, _EXTRA.findall(lines)))))
 
     def brings(self, name: str, *, extras: bool = False) -> set[str]:
         """The installed distributions that it requires, at any depth."""

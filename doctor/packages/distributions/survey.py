@@ -105,6 +105,8 @@ class _Reader:
             *self._linker.unnumbered(candidate),
             *(one for other in self._uses.numpy_users(candidate) for one in _for_numpy_1(other)),
         ]
+        if extras := self._uses.lacking_extras(candidate):
+            problems.append(Problem(kind="no-extra", subject=" ".join(extras)))
         if self._companion(listing.name):
             problems = [each for each in problems if each.kind != "no-cuda"]
         jit = record.jit or (_EXTENSION_BUILDER if self._selection.builds_extensions(candidate) else Jit())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.core.specifiers import canonical
 from gpudoctor.packages.distributions import requirements
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.selection import Selection
@@ -46,15 +47,27 @@ class Uses:
             names |= {
                 name for name, own in self._selection.frameworks.items() if candidate.imports.needs([own])
             }
-        return names | (self._site.gpu_extras(candidate.listing.name) if candidate.is_required else set())
+        own = candidate.listing.name
+        extras = self._site.gpu_extras(own) if candidate.is_required else []
+        return names.union(*(self._site.required_by(own, extra) for extra in extras))
+
+    def lacking_extras(self, candidate: Candidate) -> list[str]:
+        """The extras for the GPU of a required package that has no way to the GPU without one."""
+        name, selection = candidate.listing.name, self._selection
+        if not candidate.is_required or name in selection.found:
+            return []
+        extras = self._site.gpu_extras(name)
+        has_way = not {*selection.found, *self._site.frameworks}.isdisjoint(self.brings(name))
+        return [] if has_way or any(self._site.required_by(name, each) for each in extras) else extras
 
     def _only_way(self, name: str, required: set[str]) -> set[str]:
         """The frameworks that a package without other GPU needs can use; those for CUDA, if there are any.
 
         They may be in an extra, as for transformers, or have the name of a build for the CPU.
         """
-        named = required | self._site.required_by(name, "*")
-        usable = {self._selection.frameworks.get(each, each) for each in named} & self._site.frameworks.keys()
+        named = required | {canonical(each) for _, each, _ in self._site.listings[name].requirements}
+        records = ((each, self._selection.record_of(each)) for each in named)
+        usable = {record.name if record else each for each, record in records} & self._site.frameworks.keys()
         return set(filter(self._selection.has_cuda, usable)) or usable
 
     def brings(self, name: str) -> tuple[str, ...]:

@@ -127,3 +127,19 @@ def test_a_pin_on_a_library_that_it_links_is_held_to_the_minor_version(empty):
     library(empty.site / "server/libserver.so", "", core, runpath("$ORIGIN/../core"))
     empty.add_package("server", requires=["core==1.5"])
     assert empty.check("--require", "server").ids("fail") == ["package-version-conflict"]
+
+
+def test_an_extra_for_the_gpu_that_is_not_installed(venv):
+    venv.add_package("server", requires=['acme; extra == "cuda12"'])
+    assert venv.check().ids() == []
+    assert venv.check("--require", "server").ids("fail") == ["package-dependency-missing"]
+    venv.add_package("server", requires=['acme; extra == "cuda12"', 'pytorch; extra == "cuda11"'])
+    assert venv.check("--require", "server").ids() == []
+
+
+def test_a_library_that_asks_to_be_compiled_for_the_gpu(empty):
+    library(
+        empty.site / "server/libcore.so", 'const char text[] = "Please compile with -DACME_ENABLE_GPU=ON.";'
+    )
+    empty.add_package("server")
+    assert empty.check("--require", "server").ids("fail") == ["extension-built-without-cuda"]
