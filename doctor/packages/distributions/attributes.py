@@ -3,9 +3,10 @@
 import ast
 import re
 from collections.abc import Container, Iterable, Iterator
+from functools import lru_cache
 
 from gpudoctor.packages.distributions.imports import Imports
-from gpudoctor.packages.distributions.modules import Finder, top_level
+from gpudoctor.packages.distributions.modules import Finder, source_of, top_level
 
 _IMPORT = re.compile(r"\nimport +([\w.]+)(?: +as +(\w+))?")
 _CONDITIONAL = (ast.Lambda, ast.IfExp, ast.BoolOp, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
@@ -24,20 +25,36 @@ def _evaluated(body: Iterable[ast.stmt], *, annotations: bool) -> Iterator[ast.e
                 yield from (each.returns, *(one.annotation for one in each.args.args))
 
 
-def _dotted(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Attribute):
-        yield ast.unparse(node)
-    if not isinstance(node, _CONDITIONAL):
-        for child in ast.iter_child_nodes(node):
-            yield from _dotted(child)
+def _dotted(expression: ast.expr) -> Iterator[str]:
+    """Each name with attributes in it, such as `torch.nn.Module`."""
+    left: list[ast.AST] = [expression]
+    while left:
+        node, parts = left.pop(), []
+        while isinstance(node, ast.Attribute):
+            parts.append(node.attr)
+            node = node.value
+        if isinstance(node, ast.Name):
+            yield ".".join((node.id, *reversed(parts)))
+        elif not isinstance(node, _CONDITIONAL):
+            left += ast.iter_child_nodes(node)
+
+
+@lru_cache(maxsize=1024)
+def _defines_namesake(path: str, name: str) -> bool:
+    """Its package may then give that object the module's place."""
+    source = source_of(path) if path.endswith(".py") else ""
+    return any(each in source for each in (f"\n{name} =", f"\ndef {name}(", f"\nclass {name}"))
 
 
 def _lacking(dotted: str, finder: Finder) -> str:
     """The start of a name, up to the attribute that its module lacks; empty if that is not certain."""
     module, *rest = dotted.split(".")
     for part in rest:
-        if not finder.find(f"{module}.{part}"):
+        inner = finder.find(f"{module}.{part}")
+        if not inner:
             return "" if finder.may_define(module, part) else f"{module}.{part}"
+        if _defines_namesake(inner.path, part):
+            return ""
         module += f".{part}"
     return ""
 

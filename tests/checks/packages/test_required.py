@@ -61,12 +61,15 @@ def test_a_pin_that_only_an_extra_holds(empty, extra, ids):
         "kind = audio.Meta if hasattr(audio, 'Meta') else None",
         "audio.Meta = int\nkind = audio.Meta",
         "kind = audio.io.read.__name__",
+        "kind = audio.config.update",
+        pytest.param("kind = " + "0 + " * 900 + "audio.Meta", id="long"),
         "class Loader:\n    def load(self, reader=audio.io.read): pass",
     ],
 )
 def test_an_attribute_that_it_uses_as_it_is_imported(empty, use):
     empty.write("audio/io.py", "def read(): pass")
-    empty.add_package("audio", "from . import io")
+    empty.write("audio/config.py", "config = {}")
+    empty.add_package("audio", "from . import io\nfrom .config import config")
     empty.add_package("server", f"import audio\nimport audio as a\n{use}", requires=["audio"])
     expected = [] if empty.runs("import server") else ["package-version-conflict"]
     assert empty.check("--require", "server").ids() == expected
