@@ -86,6 +86,7 @@ def folder(tmp_path_factory):
 @given(
     st.tuples(st.sampled_from(UNMET), TARGETS) | st.tuples(st.sampled_from(UNMET_HERE), st.just({})), FLAGS
 )
+@pytest.mark.slow
 def test_a_requirement_that_is_not_met_never_exits_0(folder, case, flags):
     (snapshot, unmet), target = case
     assert verdict(folder, snapshot, **(flags | target | unmet)) in (1, 2, 3)

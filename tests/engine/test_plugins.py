@@ -94,6 +94,7 @@ PROBED = (
         (PROBED + "@probe('s')\ndef f() -> F: time.sleep(999)", "did not finish"),
     ],
 )
+@pytest.mark.slow
 def test_a_broken_plugin_costs_only_itself(tmp_path, source, reason):
     timeout = "4" if ": time.sleep" in source else "60"
     result = gpudoctor(
@@ -207,6 +208,7 @@ def test_diagnose_leaves_the_callers_stdout_alone(tmp_path):
     ("code", "ids"),
     [("", []), ("1 / 0", ["site-loader-broken"]), ("while True: pass", ["site-loader-broken"])],
 )
+@pytest.mark.slow
 def test_a_plugin_runs_the_examined_python_within_the_deadline(empty, tmp_path, code, ids):
     env = plugin(tmp_path, (ROOT / "examples/plugin/gpudoctor_scratch.py").read_text())
     empty.write("site_loader.py", code)

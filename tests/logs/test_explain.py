@@ -105,6 +105,7 @@ def test_text_from_a_file_and_from_the_argument(tmp_path):
         (["CUDA_ERROR_STUB_LIBRARY"], "code", "stub-libcuda-loaded"),
     ],
 )
+@pytest.mark.slow
 def test_ids_and_codes(words, kind, cause):
     result = gpudoctor("explain", *words, "--format", "json")
     assert (result.code, result.json["kind"], result.ids()[0]) == (0, kind, cause)

@@ -20,6 +20,7 @@ from support.tools import ROOT, program
 FOLDERS = {"doctor": "gpudoctor", "checks": "gpudoctor/checks", "templates": "gpudoctor/templates"}
 
 
+@pytest.mark.slow
 def test_an_install_from_git_holds_every_file_and_runs(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for folder in FOLDERS:
@@ -68,6 +69,7 @@ def test_an_install_from_git_holds_every_file_and_runs(tmp_path):
         ("diff", ["diff", REAL, REAL]),
     ],
 )
+@pytest.mark.slow
 def test_json_meets_the_shipped_schema(tmp_path, name, arguments):
     (tmp_path / "log.txt").write_text("/usr/bin/ld: cannot find -lnvidia-ml\n")
     (tmp_path / "a.cu").write_text("void f() { cudaThreadSynchronize(); }\n")

@@ -182,6 +182,7 @@ def test_a_copy_from_another_driver(tmp_path, folder, code, id):
 
 
 @pytest.mark.parametrize("value", ["", "-1", "2", "2,0", "all", '"0"', "[0,1]", "0,0", "GPU-", "GPU-ffff"])
+@pytest.mark.slow
 def test_values_that_hide_every_gpu(value):
     env = {**fake_driver(GPUS=2), "CUDA_VISIBLE_DEVICES": value}
     assert_cured_by_env(env, "cuda-visible-devices-hides-gpus")

@@ -26,6 +26,7 @@ def test_a_cpu_build_warns_unless_it_is_required(empty):
 
 
 @pytest.mark.parametrize("cause", ["cpu-only-build", "framework-shadowed"])
+@pytest.mark.slow
 def test_a_copy_on_pythonpath_hides_the_gpu_build(pristine, tmp_path, cause):
     if cause == "cpu-only-build":
         cpu_torch(tmp_path)
@@ -86,6 +87,7 @@ def test_a_framework_that_lost_a_file_or_is_for_another_python_is_damaged(venv):
         ("0.20.1a0", "torch", "_ZN3c103newEv", ["fail"]),
     ],
 )
+@pytest.mark.slow
 def test_torchvision_must_go_with_torch(venv, version, pin, symbol, statuses):
     venv.write("torchvision/__init__.py")
     venv.write("torchvision/version.py", f"__version__ = '{version}'\n")

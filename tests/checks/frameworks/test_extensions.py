@@ -48,6 +48,7 @@ def c10(tmp_path_factory):
     ("abi", "call", "said"),
     [(1, "", None), (0, "", "other C++ string ABI"), (1, "c10::newer();", "another torch")],
 )
+@pytest.mark.slow
 def test_the_check_agrees_with_the_import(c10, abi, call, said):
     site = c10.parents[2]
     module = compile_cxx(

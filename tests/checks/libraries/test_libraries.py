@@ -76,6 +76,7 @@ def preloaded_old_nccl(folder):
         (preloaded_old_nccl, "library-too-old"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_in_the_environment_is_named_and_cured(pristine, tmp_path, set_up, cause):
     env = set_up(tmp_path / "lib")
     result = pristine.check(env=env)

@@ -338,6 +338,7 @@ def test_a_cuda_wheel_of_a_framework_that_lost_all_its_files_fails(empty):
         ("warp-lang", ["libcuda.so", "libcuda.so.1"], True),
     ],
 )
+@pytest.mark.slow
 def test_the_stub_is_loaded_by_who_asks_for_the_driver_without_its_number(venv, name, order, gets_stub):
     stubs = library(venv.root / "stubs/libcuda.so", function("cuInit", 34)).parent
     opens = "".join(f'if (!driver) driver = dlopen("{each}", RTLD_NOW);' for each in order)

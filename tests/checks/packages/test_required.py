@@ -66,6 +66,7 @@ def test_a_pin_that_only_an_extra_holds(empty, extra, ids):
         "class Loader:\n    def load(self, reader=audio.io.read): pass",
     ],
 )
+@pytest.mark.slow
 def test_an_attribute_that_it_uses_as_it_is_imported(empty, use):
     empty.write("audio/io.py", "def read(): pass")
     empty.write("audio/config.py", "config = {}")

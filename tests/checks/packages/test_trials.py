@@ -47,6 +47,7 @@ def test_no_more_than_six_run_at_once(empty, tmp_path):
     assert max(marks[:end].count("+") - marks[:end].count("-") for end in range(len(marks))) <= 6
 
 
+@pytest.mark.slow
 def test_a_companion_of_another_release_is_one_cause(venv):
     venv.write("torchvision/version.py", "__version__ = '0.15.2'\n")
     venv.add_package("torchvision", "import os\nos.removed", version="0.15.2", requires=["torch==2.0.1"])

@@ -24,6 +24,7 @@ def changes(result):
     return {each["kind"]: each["to"] for each in result.json["changes"]}
 
 
+@pytest.mark.slow
 def test_it_steps_back_from_each_release_that_cannot_run_and_says_why(index):
     index.add_kernels("kern", "1.0", "sm_60", "sm_70")
     index.add_kernels("kern", "2.0", "sm_70", "sm_80")

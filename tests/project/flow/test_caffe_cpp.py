@@ -181,6 +181,7 @@ def headers(tmp_path_factory):
         }
     """,
 )
+@pytest.mark.slow
 def test_reports_and_patches(tmp_path, headers, program):
     found = assert_reports_marks(tmp_path, check, program, first="main.cpp", newline="\r\n")
     patched = assert_patch_cures(tmp_path, check, found)
