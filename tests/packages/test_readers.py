@@ -106,5 +106,5 @@ def test_paddle_takes_cudnn_by_its_plain_name_too(empty, tmp_path):
 
 def test_on_a_gpu_the_files_and_the_trials_agree():
     need_gpu()
-    args = ("check", "--format", "json", "--select", "libraries,frameworks", "--timeout", "120")
+    args = ("check", "--format", "json", "--select", "libraries,frameworks,packages", "--timeout", "120")
     assert gpudoctor(*args).code == gpudoctor(*args, "--deep").code
