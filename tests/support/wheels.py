@@ -82,6 +82,11 @@ class Venv:
         venv.EnvBuilder(symlinks=True).create(root)
         return cls(root)
 
+    @property
+    def without_uv(self):
+        """Variables under which the advice is for pip, whatever the tester has installed."""
+        return {"PATH": str(self.python.parent)}
+
     def copy(self, root):
         subprocess.run(["cp", "-a", self.root, root], check=True)
         return Venv(root)

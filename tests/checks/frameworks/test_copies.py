@@ -1,7 +1,6 @@
 """Which copy of a framework is imported, and whether it is whole."""
 
 import shutil
-from itertools import dropwhile
 
 import pytest
 
@@ -52,13 +51,12 @@ def test_the_later_onnxruntime_wheel_wins(empty, order, status):
     empty.register("faster-whisper", "1.1", requires=["onnxruntime<2,>=1.14"])
     empty.register("optimum", "1.1", requires=["onnxruntime; extra == 'cpu'"])
     assert empty.runs("import onnxruntime") == (status == "warn")
-    [found] = empty.check().json["findings"]
+    [found] = empty.check(env=empty.without_uv).json["findings"]
     assert (found["id"], found["status"]) == ("ort-cpu-wheel-shadows-gpu", status)
     assert {"label": "wanted", "text": "onnxruntime is required by faster_whisper"} in found["evidence"]
-    commands = [command["argv"] for command in found["fixes"][0]["commands"]]
-    removal, installation, *_ = dropwhile(lambda argv: "uninstall" not in argv, commands)
-    assert removal[-1] == "onnxruntime"
-    assert installation[-1] == "onnxruntime-gpu==1.22.0" and {"--no-index", "--offline"} & {*installation}
+    removal, installation = (command["argv"] for command in found["fixes"][0]["commands"][-3:-1])
+    assert removal[-3:] == ["uninstall", "-y", "onnxruntime"]
+    assert installation[-1] == "onnxruntime-gpu==1.22.0" and "--no-index" in installation
 
 
 def test_uninstalling_the_cpu_wheel_takes_the_gpu_wheel_files(empty):

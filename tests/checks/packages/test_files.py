@@ -112,6 +112,13 @@ def test_symbols_of_another_package(venv):
     assert not venv.runs("import acme")
     summary = "acme 1.0 was built for another release of base than 1.0"
     assert only(venv.check()) == ("fail", "package-version-conflict", summary)
+    library(core, function("_Z3newv"), venv.wheel("cuda_runtime") / "libcudart.so.12")
+    env = first_on_path(venv.wheel("cuda_runtime"))
+    assert venv.runs("import acme", env) and venv.check(env=env).ids() == []
+    stray = library(venv.root / "stray/libbase.so", function("_Z3oldv"))
+    env = first_on_path(stray.parent, venv.wheel("cuda_runtime"))
+    assert not venv.runs("import acme", env)
+    assert only(venv.check(env=env))[:2] == ("fail", "library-too-old")
 
 
 def test_symbols_of_another_framework(empty):

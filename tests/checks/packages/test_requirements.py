@@ -179,6 +179,6 @@ def test_a_build_that_is_named_for_the_cpu_fails_only_when_required(venv, name, 
 
 def test_one_fix_installs_every_missing_module(venv):
     add_gpu_package(venv, "acme", "import einops\nimport regex", requires=["einops", "regex"])
-    (fix,) = venv.check().finding("package-dependency-missing")["fixes"]
+    (fix,) = venv.check(env=venv.without_uv).finding("package-dependency-missing")["fixes"]
     assert fix["summary"] == "Install einops and install regex"
-    assert [each["argv"][-1] for each in fix["commands"]][-2:] == ["einops", "regex"]
+    assert [each["argv"][-1] for each in fix["commands"]] == ["ensurepip", "einops", "regex"]
