@@ -10,7 +10,7 @@ from gpudoctor.core.findings import EnvChange, Finding, Fix, Grade, finding
 from gpudoctor.core.specifiers import release_of
 from gpudoctor.core.units import format_version, parse_version
 from gpudoctor.core.wording import listed
-from gpudoctor.data import cuda, installers, table
+from gpudoctor.data import cuda, installers
 from gpudoctor.facts.frameworks import Fault, Framework, LibraryFolder
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package
@@ -54,7 +54,7 @@ def _why_missing(job: Job, framework: Framework, fault: Fault) -> str:
         )
     if library == "cudnn" and not job.libraries.holding(fault.library):
         return "cudnn-major-missing"
-    if library not in table("cuda")["wheel"]:
+    if not cuda.has_wheel(fault.library):
         return "library-missing"
     if any(other_majors(job, name) for name in absent or [fault.library]):
         return "cuda-major-mismatch"

@@ -15,7 +15,7 @@ from gpudoctor.core.declare import check, summary
 from gpudoctor.core.findings import Evidence, Finding, Fix, finding
 from gpudoctor.core.units import format_version, parse_version
 from gpudoctor.core.wording import listed
-from gpudoctor.data import builds, cuda, table
+from gpudoctor.data import builds, cuda
 from gpudoctor.facts.extensions import Extensions
 from gpudoctor.facts.frameworks import CudaLibraries, Fault, Framework
 from gpudoctor.facts.job import Job
@@ -253,9 +253,7 @@ def missing(job: Job, framework: Framework) -> Iterator[Finding]:
         advice = install_library(job.host, faults[0].library)
         found = library.report(job, framework, faults, text, *(fixes or [advice]))
         # Installing CUDA's libraries does not bring the system's.
-        follows = (
-            _ABSENT if any(cuda.library_of(each.library) in table("cuda")["wheel"] for each in faults) else ()
-        )
+        follows = _ABSENT if any(cuda.has_wheel(each.library) for each in faults) else ()
         yield replace(found, caused_by=found.caused_by or predicted_by(job, framework, follows))
 
 

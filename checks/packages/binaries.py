@@ -148,12 +148,16 @@ def _unnumbered(job: Job, package: Package, problem: Problem) -> Finding:
     )
 
 
+def _unhide(path: str) -> Fix:
+    return Fix(f"Rename {path}, or take its folder off the import path")
+
+
 @problem_rule("framework-shadowed", "hidden", topic="frameworks")
 def _hidden(_: Job, package: Package, problem: Problem) -> Finding:
     return fail(
         f"{package} is hidden by {problem.subject}, which is imported in its place",
         evidence=[("hides", package.location)],
-        fixes=[Fix(f"Rename {problem.subject}, or take its folder off the import path")],
+        fixes=[_unhide(problem.subject)],
     )
 
 
@@ -161,7 +165,7 @@ def _hidden(_: Job, package: Package, problem: Problem) -> Finding:
 def _hidden_requirement(_: Job, package: Package, problem: Problem) -> Finding:
     return fail(
         f"{package} imports {problem.subject}, which is hidden by {problem.found}",
-        fixes=[Fix(f"Rename {problem.found}, or take its folder off the import path")],
+        fixes=[_unhide(problem.found)],
     )
 
 

@@ -13,7 +13,8 @@ def dependency_missing(job: Job, package: Package, problem: Problem) -> Finding:
     """A GPU package needs one that is not installed.
 
     It fails when the package imports the other as it is itself imported, which is read from its source.
-    A requirement that is only declared warns. Installing with `--no-deps` leaves both.
+    A requirement that is only declared warns. Installing with `--no-deps` leaves both. A required package
+    also fails if its only way to the GPU is an extra that is not installed.
     """
     if problem.kind == "no-requirement":
         wanted = problem.subject + problem.wanted
@@ -52,6 +53,7 @@ def version_conflict(job: Job, package: Package, problem: Problem) -> Finding:
     It fails when a GPU package imports a module or a name that the installed release of another lacks. It
     also fails on a requirement that is missed by a minor version of numpy or of another GPU package, or by
     far in anything that it imports. Other unmet requirements warn, since pins are often tighter than need be.
+    A C++ symbol that another distribution's library lacks fails too.
     """
     if problem.kind == "unaccepted":
         wanted = package.name + problem.wanted

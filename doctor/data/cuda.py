@@ -72,6 +72,11 @@ def library_of(filename: str) -> str:
     return "cudnn" if name.startswith("cudnn_") else name.removesuffix("-builtins")
 
 
+def has_wheel(filename: str) -> bool:
+    """Whether it is one of the libraries that NVIDIA publishes on PyPI."""
+    return library_of(filename) in table("cuda")["wheel"]
+
+
 def named_in(distribution: str) -> Version:
     """(12,) for `cupy-cuda12x` or `cudf-cu12`; empty if the name has no CUDA."""
     match = re.search(r"-cu(?:da)?(1\d)", distribution)

@@ -24,14 +24,19 @@ def on_path(path: Iterable[str], wanted: Wanted = bool) -> list[Distribution]:
     return [each for folder in path for each in _in_folder(folder, wanted)]
 
 
+def conda_packages(prefix: str) -> list[list[str]]:
+    """Each one's name, version and build string. The last ends in `.json`, as its file's name does."""
+    entries = (each.rsplit("-", 2) for each in text_files.names(f"{prefix}/conda-meta"))
+    return [each for each in entries if len(each) == 3]
+
+
 def distributions(path: Iterable[str], prefix: str, wanted: Wanted = bool) -> tuple[Distribution, ...]:
     """Those on the import path, and then conda's other packages."""
     found = on_path(path, wanted)
     known = {each.name for each in found}
-    for entry in text_files.names(f"{prefix}/conda-meta"):
-        name, *rest = entry.rsplit("-", 2)
-        if len(rest) == 2 and wanted(name := canonical(name)) and name not in known:
-            found.append(Distribution(name, rest[0], prefix, installer="conda"))
+    for name, version, _ in conda_packages(prefix):
+        if wanted(name := canonical(name)) and name not in known:
+            found.append(Distribution(name, version, prefix, installer="conda"))
     return tuple(found)
 
 

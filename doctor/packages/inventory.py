@@ -25,7 +25,7 @@ _CACHED = 4096
 
 @lru_cache(maxsize=_CACHED)
 def is_cuda_library(name: str) -> bool:
-    return name.startswith(("libcu", "libn")) and cuda.library_of(name) in table("cuda")["wheel"]
+    return name.startswith(("libcu", "libn")) and cuda.has_wheel(name)
 
 
 def version_of(path: str) -> Version:

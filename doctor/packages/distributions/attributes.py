@@ -3,10 +3,9 @@
 import ast
 import re
 from collections.abc import Container, Iterable, Iterator
-from functools import lru_cache
 
 from gpudoctor.packages.distributions.imports import Imports
-from gpudoctor.packages.distributions.modules import Finder, source_of, top_level
+from gpudoctor.packages.distributions.modules import Finder, top_level
 
 _IMPORT = re.compile(r"\nimport +([\w.]+)(?: +as +(\w+))?")
 _CONDITIONAL = (ast.Lambda, ast.IfExp, ast.BoolOp, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
@@ -39,13 +38,6 @@ def _dotted(expression: ast.expr) -> Iterator[str]:
             left += ast.iter_child_nodes(node)
 
 
-@lru_cache(maxsize=1024)
-def _defines_namesake(path: str, name: str) -> bool:
-    """Its package may then give that object the module's place."""
-    source = source_of(path) if path.endswith(".py") else ""
-    return any(each in source for each in (f"\n{name} =", f"\ndef {name}(", f"\nclass {name}"))
-
-
 def _lacking(dotted: str, finder: Finder) -> str:
     """The start of a name, up to the attribute that its module lacks; empty if that is not certain."""
     module, *rest = dotted.split(".")
@@ -53,7 +45,7 @@ def _lacking(dotted: str, finder: Finder) -> str:
         inner = finder.find(f"{module}.{part}")
         if not inner:
             return "" if finder.may_define(module, part) else f"{module}.{part}"
-        if _defines_namesake(inner.path, part):
+        if finder.defines_namesake(inner.path, part):
             return ""
         module += f".{part}"
     return ""

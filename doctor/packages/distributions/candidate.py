@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
+from gpudoctor.core.specifiers import canonical
 from gpudoctor.core.units import MIB
 from gpudoctor.data.package_records import Record
 from gpudoctor.packages import inventory
@@ -51,13 +52,13 @@ class Candidate:
         self.listing, self.site = listing, site
         self.has_record, self.record = record is not None, record or Record()
         self.is_required = listing.name in site.required
-        self.entries: tuple[str, ...] = ()
+        self._also_imported: tuple[str, ...] = ()
         """Those of its modules that a required package imports."""
         self._closures: dict[Binary, list[Binary]] = {}
 
     def imported_as(self, modules: Sequence[str]) -> "Candidate":
         other = Candidate(self.listing, self.record if self.has_record else None, self.site)
-        other.entries = tuple(modules)
+        other._also_imported = tuple(modules)
         return other
 
     def matches(self, path: str, patterns: tuple[str, ...]) -> bool:
@@ -184,12 +185,12 @@ class Candidate:
 
     @cached_property
     def imports(self) -> Imports:
-        return Imports(self.site.finder, (*self.modules, *self.entries), self.effort.sources)
+        return Imports(self.site.finder, (*self.modules, *self._also_imported), self.effort.sources)
 
     @cached_property
     def all_imports(self) -> Imports:
         """Slow, so only for a package that already shows a fault."""
-        return Imports(self.site.finder, (*self.modules, *self.entries), _MOST_SOURCES)
+        return Imports(self.site.finder, (*self.modules, *self._also_imported), _MOST_SOURCES)
 
     @cached_property
     def conditional_imports(self) -> Imports:
@@ -213,9 +214,42 @@ class Candidate:
         """The text of the file in which it has torch compile an extension."""
         return next(filter(_BUILDS.search, islice(self.listing.sources(), _MOST_SOURCES)), "")
 
+    def owner_of(self, top: str) -> Listing | None:
+        """The distribution of a top-level module that it imports."""
+        site = self.site
+        if named := site.listings.get(canonical(top)):
+            return named
+        start = f"{canonical(top)}-"
+        alike = (name for name in site.listings if name.startswith(start))
+        likely = (site.listings[name] for name in (*alike, *sorted(site.brings(self.listing.name))))
+        return next((each for each in likely if top in each.modules), None)
+
+    @cached_property
+    def imported_from(self) -> dict[str, list[str]]:
+        """The other distributions that it imports, each with those modules."""
+        by_top: dict[str, list[str]] = {}
+        for module in self.imports.foreign:
+            by_top.setdefault(module.partition(".")[0], []).append(module)
+        owners = ((self.owner_of(top), modules) for top, modules in by_top.items())
+        return {owner.name: modules for owner, modules in owners if owner and owner is not self.listing}
+
+    @property
+    def always_imported(self) -> set[str]:
+        """Those of them that it imports without first asking if they are installed."""
+        return {name for name, modules in self.imported_from.items() if not self.imports.asks_for(modules)}
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether it is judged because a required package imports it."""
+        return bool(self._also_imported)
+
+    @property
+    def is_asked_for(self) -> bool:
+        return self.is_required or self.is_followed
+
     @property
     def is_only_a_dependency(self) -> bool:
-        return self.listing.name in self.site.dependencies and not (self.is_required or self.entries)
+        return self.listing.name in self.site.dependencies and not self.is_asked_for
 
     @property
     def effort(self) -> Effort:

@@ -75,7 +75,7 @@ class Imports:
     def __init__(
         self, finder: Finder, entries: Sequence[str], most_files: int, *, under_if: bool = False
     ) -> None:
-        self._finder, self._entries, self._under_if = finder, entries, under_if
+        self._finder, self._under_if = finder, under_if
         self._own = tuple(f"{each.partition('.')[0]}." for each in entries)
         self._packages: dict[str, str] = {}
         self.sources: dict[str, str] = {}

@@ -187,14 +187,13 @@ def _of_python(distribution: Distribution, python: PythonEnvironment) -> Listing
 
 def _of_conda(python: PythonEnvironment, known: set[str]) -> Iterator[Listing]:
     """The builds for CUDA that are no Python package, as libxgboost is. Their build string says so."""
-    for entry in text_files.names(f"{python.prefix}/conda-meta"):
-        name, *rest = entry.rsplit("-", 2)
-        if len(rest) == 2 and re.search("cuda|gpu", rest[1]) and canonical(name) not in known:
+    for name, version, build in installed.conda_packages(python.prefix):
+        if re.search("cuda|gpu", build) and canonical(name) not in known:
             listing = Listing(
-                Distribution(canonical(name), rest[0], python.prefix, installer="conda"), python
+                Distribution(canonical(name), version, python.prefix, installer="conda"), python
             )
             try:
-                text = text_files.read(f"{python.prefix}/conda-meta/{entry}")
+                text = text_files.read(f"{python.prefix}/conda-meta/{name}-{version}-{build}")
                 files = msgspec.json.decode(text, type=_CondaPackage).files
             except msgspec.DecodeError:
                 continue
@@ -209,7 +208,7 @@ def _unclaimed(python: PythonEnvironment, claimed: set[str], known: set[str]) ->
     for entry in python.path:
         for name in text_files.names(entry):
             path = f"{entry}/{name}"
-            if name.lower().replace("_", "-") in known:
+            if canonical(name) in known:
                 continue
             if name.endswith(".so"):
                 files = [path]

@@ -50,6 +50,7 @@ class Finder:
         self._listed: dict[str, dict[str, list[str]]] = {}
         self._found: dict[str, Module | None] = {}
         self._spelt: dict[str, str] = {}
+        self._namesakes: dict[str, bool] = {}
 
     def find(self, name: str) -> Module | None:
         if name not in self._found:
@@ -77,6 +78,14 @@ class Finder:
             self._spelt[module.path] = _spelling(module.path)
         text = self._spelt[module.path]
         return not text or _has_word(text, attribute) or self.find(f"{name}.{attribute}") is not None
+
+    def defines_namesake(self, path: str, name: str) -> bool:
+        """Whether config.py defines `config`, say. Its package may give that object the module's place."""
+        if path not in self._namesakes:
+            source = source_of(path) if path.endswith(".py") else ""
+            definitions = (f"\n{name} =", f"\ndef {name}(", f"\nclass {name}")
+            self._namesakes[path] = any(each in source for each in definitions)
+        return self._namesakes[path]
 
     def _entries(self, folder: str) -> dict[str, list[str]]:
         if folder not in self._listed:
@@ -113,7 +122,7 @@ def source_of(path: str) -> str:
 def _spelling(path: str) -> str:
     """A text that holds every name that the module defines; empty if there is none."""
     source, stubs = source_of(path), source_of(f"{path}i")
-    # OpenCV's list nothing in `__all__`, and lack names that its binary defines.
+    # Stubs with an empty `__all__`, such as OpenCV's, lack names that the binary defines.
     are_whole = bool(_LISTS_NAMES.search(stubs)) and "import *" not in stubs
     return (
         source + stubs

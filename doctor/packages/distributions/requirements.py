@@ -113,10 +113,8 @@ def _unmet_in_extras(
 ) -> Iterator[Problem]:
     """Some packages always import a GPU package that only an extra names, as mmdet does mmcv."""
     site = candidate.site
-    imported = imported_from(candidate)
-    names = {name for name in imported.keys() & gpu if not candidate.imports.asks_for(imported[name])}
     asked: dict[str, list[Requirement]] = {}
-    for each in site.for_extras(candidate.listing, names - declared):
+    for each in site.for_extras(candidate.listing, (candidate.always_imported & gpu) - declared):
         asked.setdefault(canonical(each.name), []).append(each)
     for name, every in asked.items():
         if not any(_accepts(each, site.listings[name].distribution.version) for each in every):
@@ -143,25 +141,6 @@ def unmet(candidate: Candidate, gpu: set[str], record_of: RecordOf) -> Iterator[
             )
 
 
-def _owner(candidate: Candidate, module: str) -> Listing | None:
-    top = module.partition(".")[0]
-    site = candidate.site
-    if named := site.listings.get(canonical(top)):
-        return named
-    alike = (name for name in site.listings if name.startswith(f"{canonical(top)}-"))
-    likely = (site.listings[name] for name in (*alike, *sorted(site.brings(candidate.listing.name))))
-    return next((each for each in likely if top in each.modules), None)
-
-
-def imported_from(candidate: Candidate) -> dict[str, list[str]]:
-    """The other distributions that it imports, each with those modules."""
-    by_top: dict[str, list[str]] = {}
-    for module in candidate.imports.foreign:
-        by_top.setdefault(module.partition(".")[0], []).append(module)
-    owners = ((_owner(candidate, top), modules) for top, modules in by_top.items())
-    return {owner.name: modules for owner, modules in owners if owner and owner is not candidate.listing}
-
-
 def _is_own_extension(candidate: Candidate, module: str, is_in_own_folder: bool) -> bool:
     is_declared = not is_in_own_folder and ("." in module or bool(_requirement_for(candidate, module)))
     return (
@@ -173,7 +152,7 @@ def _is_own_extension(candidate: Candidate, module: str, is_in_own_folder: bool)
 
 def _missing_attributes(candidate: Candidate) -> list[str]:
     """This takes long, so it is asked only for what is required."""
-    if not (candidate.is_required or candidate.entries):
+    if not candidate.is_asked_for:
         return []
     site, tops = candidate.site, {each.partition(".")[0] for each in candidate.imports.foreign}
     return attributes.missing(
@@ -186,7 +165,7 @@ def unimportable(candidate: Candidate) -> Iterator[Problem]:
     imports, own = candidate.imports, {each.partition(".")[0] for each in candidate.modules}
     for module in (*imports.missing, *imports.missing_names, *_missing_attributes(candidate)):
         top = module.partition(".")[0]
-        owner = _owner(candidate, module) if module != top else None
+        owner = candidate.owner_of(top) if module != top else None
         is_own = top in own and (owner is None or owner is candidate.listing)
         if is_own and any(f"{module.replace('.', '/')}." in each for each in candidate.listing.libraries):
             continue  # The file is lost, or for another Python, which is told.

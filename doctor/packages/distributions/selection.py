@@ -47,7 +47,7 @@ class Selection:
         users = [each for each in self.judged.values() if each.is_required and not each.record.framework]
         seen = {each.listing.name for each in users}
         for user in users:
-            for name, modules in requirements.imported_from(user).items():
+            for name, modules in user.imported_from.items():
                 other = self.every[name]
                 if name not in seen and len(seen) < _MOST_FOLLOWED and self._uses_framework(other):
                     seen.add(name)

@@ -13,10 +13,10 @@ from gpudoctor.core.specifiers import canonical, parse_requirements
 from gpudoctor.core.units import format_version
 from gpudoctor.facts.frameworks import Framework, Frameworks
 from gpudoctor.facts.python import PythonEnvironment
+from gpudoctor.packages import installed
 from gpudoctor.packages.distributions.binary import TORCH_LIBRARIES, Binary
 from gpudoctor.packages.distributions.listing import Listing, listings
 from gpudoctor.packages.distributions.modules import Finder
-from gpudoctor.system import text_files
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -69,8 +69,7 @@ class Site:
     @cached_property
     def conda_for_cpu(self) -> list[str]:
         """conda's packages whose build string says so."""
-        entries = (each.rsplit("-", 2) for each in text_files.names(f"{self.python.prefix}/conda-meta"))
-        return [each[0] for each in entries if "cpu" in each[-1]]
+        return [name for name, _, build in installed.conda_packages(self.python.prefix) if "cpu" in build]
 
     def provider(self, name: str) -> list[str]:
         """The first library of this name in the environment, if there is one."""

@@ -35,7 +35,7 @@ _EXTENSION_BUILDER = Jit(
 class _Reader:
     def __init__(self, site: Site, selection: Selection, known: CudaLibraries, deadline: Deadline) -> None:
         self._site, self._selection, self._deadline = site, selection, deadline
-        self._linker, self._uses = Linker(site, known), Uses(site, selection)
+        self._linker, self.uses = Linker(site, known), Uses(site, selection)
 
     def _companion(self, name: str) -> Companion | None:
         every = (each for framework in self._site.frameworks.values() for each in framework.companions)
@@ -103,9 +103,9 @@ class _Reader:
             *requirements.overwritten(candidate, set(self._selection.found)),
             *_refused_variables(candidate),
             *self._linker.unnumbered(candidate),
-            *(one for other in self._uses.numpy_users(candidate) for one in _for_numpy_1(other)),
+            *(one for other in self.uses.numpy_users(candidate) for one in _for_numpy_1(other)),
         ]
-        if extras := self._uses.lacking_extras(candidate):
+        if extras := self.uses.lacking_extras(candidate):
             problems.append(Problem(kind="no-extra", subject=" ".join(extras)))
         if self._companion(listing.name):
             problems = [each for each in problems if each.kind != "no-cuda"]
@@ -115,7 +115,7 @@ class _Reader:
         tools = Tools(candidate, Jit() if is_replaced or is_for_cpu else jit, self._deadline)
         problems += tools.problems()
         problems, faults = requirements.behind(files.faults, problems)
-        imported = [each.record.name for each in self._uses.compilers(candidate)]
+        imported = [each.record.name for each in self.uses.compilers(candidate)]
         return replace(
             package,
             cuda=files.cuda,
@@ -123,7 +123,7 @@ class _Reader:
             ptx_cuda=files.kernels.ptx_cuda,
             faults=faults,
             cure=files.cure,
-            gpu_by_choice=not record.on_request and not self._uses.is_brought(candidate),
+            gpu_by_choice=not record.on_request and not self.uses.is_brought(candidate),
             needs=tuple(dict.fromkeys((*record.needs, *imported))),
             builds_extensions=jit is _EXTENSION_BUILDER,
             nvrtc=files.nvrtc,
@@ -175,7 +175,7 @@ def survey(
     reader = _Reader(site, selection, known, deadline)
     names = dict.fromkeys((*selection.found, *(name for name in required if name in site.listings)))
     packages = _with_conflicts_moved(list(map(reader.read, selection.judged.values())))
-    return Packages(tuple(packages), {name: Uses(site, selection).brings(name) for name in names}, site.pins)
+    return Packages(tuple(packages), {name: reader.uses.brings(name) for name in names}, site.pins)
 
 
 def _with_conflicts_moved(packages: list[Package]) -> Iterator[Package]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from gpudoctor.core.specifiers import canonical
-from gpudoctor.packages.distributions import requirements
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.selection import Selection
 from gpudoctor.packages.distributions.site import Site
@@ -41,9 +40,8 @@ class Uses:
             each.needs_torch for each in candidate.binaries
         )
         names = {"torch"} if uses_torch else set()
-        if candidate.is_required or candidate.entries:
-            imported = requirements.imported_from(candidate)
-            names |= {name for name, modules in imported.items() if not candidate.imports.asks_for(modules)}
+        if candidate.is_asked_for:
+            names |= candidate.always_imported
             names |= {
                 name for name, own in self._selection.frameworks.items() if candidate.imports.needs([own])
             }
@@ -54,9 +52,9 @@ class Uses:
     def lacking_extras(self, candidate: Candidate) -> list[str]:
         """The extras for the GPU of a required package that has no way to the GPU without one."""
         name, selection = candidate.listing.name, self._selection
-        if not candidate.is_required or name in selection.found:
+        extras = self._site.gpu_extras(name) if candidate.is_required else []
+        if not extras or name in selection.found:
             return []
-        extras = self._site.gpu_extras(name)
         has_way = not {*selection.found, *self._site.frameworks}.isdisjoint(self.brings(name))
         return [] if has_way or any(self._site.required_by(name, each) for each in extras) else extras
 
@@ -75,7 +73,7 @@ class Uses:
         selection, used = self._selection, [name]
         for each in used:
             own = selection.judged.get(each)
-            if own and not own.record.framework and (each == name or own.entries):
+            if own and not own.record.framework and (each == name or own.is_followed):
                 used += self._undeclared(own).difference(used)
         required = set(used).union(*map(self._site.brings, self._site.listings.keys() & used))
         frameworks = {selection.frameworks[each] for each in required if each in selection.frameworks}
