@@ -5,6 +5,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
+from gpudoctor.checks.remedies import misfits
 from gpudoctor.checks.remedies.combining import combined
 from gpudoctor.checks.severity import ABOUT_A_COMPANION, fails_the_job, status_of, with_severity
 from gpudoctor.core.declare import Check, check
@@ -127,13 +128,14 @@ def _from_trial(job: Job, framework: Framework) -> Finding | None:
     if not trial or not trial.error or trial.timed_out or framework.name not in job.causes.causes:
         return None
     ids = _ids_in_run(job)
-    if (
-        any(predicted_by(job, each, ids) for each in _with_parts(job, framework))
-        or _told_by_framework(job, framework)
-        or _failed_beneath(job, framework)
-    ):
+    if _told_by_framework(job, framework) or _failed_beneath(job, framework):
         return None
     causes = job.causes.causes[framework.name]
+    misfit = trial.misfit if trial.misfit and causes and causes[0].id == misfits.id_of(trial.misfit) else None
+    # An import that stopped at a lacking name never came to the other faults that were predicted.
+    rivals = [causes[0].id] if misfit and misfit.name and causes[0].id in ids else ids
+    if any(predicted_by(job, each, rivals) for each in _with_parts(job, framework)):
+        return None
     warnings = [each for id in ids for each in _found(job, framework, id) if each.status == "warn"]
     confirmed = [each for cause in causes for each in warnings if each.id == cause.id]
     said = Evidence("trial", f"it failed in {trial.stage}: {trial.error}")
@@ -143,6 +145,8 @@ def _from_trial(job: Job, framework: Framework) -> Finding | None:
         again = Evidence("again", "without that, it got further")
         found = fail(f"{framework} fails because of {names}", fixes=environment_fix(*cure))
         found = replace(found, id=causes[0].id, evidence=(said, again))
+    elif misfit and causes[0].id in ids:
+        found = replace(misfits.finding(job, framework, misfit), id=causes[0].id, evidence=(said,))
     elif confirmed or (warnings and not causes):
         first = (confirmed or warnings)[0]
         found = replace(first, evidence=(*first.evidence, said))

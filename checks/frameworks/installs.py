@@ -155,7 +155,7 @@ def _hides_gpu_build(framework: Framework) -> bool:
 
 @framework_check("ort-cpu-wheel-shadows-gpu", topic="frameworks")
 def ort_shadowed(job: Job, ort: Framework) -> Iterator[Finding]:
-    """onnxruntime and onnxruntime-gpu are both installed, and the CPU wheel's files are imported.
+    """onnxruntime's CPU wheel has overwritten onnxruntime-gpu, or took its files when it was uninstalled.
 
     The two write the same folder, so the later one wins while pip lists both, and uninstalling either
     takes the other's files. Many packages require the CPU wheel and so bring it back. The RECORDs say

@@ -12,7 +12,7 @@ from gpudoctor.data import builds, cuda
 from gpudoctor.data.installers import Commands, Installer, name_of
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package
-from gpudoctor.facts.python import PythonEnvironment
+from gpudoctor.facts.python import Distribution, PythonEnvironment
 
 _LAST_PYTHON_WITH_NUMPY_1 = (3, 12)
 
@@ -95,7 +95,7 @@ def reach(job: Job, libraries: Iterable[str], major: int) -> tuple[EnvChange, ..
     return tuple(EnvChange("prepend", name, site + slash + each) for each in folders if site)
 
 
-def upgrade(package: Package, python: PythonEnvironment) -> list[Fix]:
+def upgrade(package: Package | Distribution, python: PythonEnvironment) -> list[Fix]:
     """Manual, since nothing has shown that a newer release suits. None for what no index gave."""
     caveat = "a newer release may not cure it"
     if package.installer == "conda":

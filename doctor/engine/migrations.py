@@ -53,6 +53,7 @@ def fill_in(facts: dict[str, Any]) -> None:
         result.setdefault("dtype", unsaid_dtype(result.get("kernel")))
     for trial in _objects(facts, "framework-trials", "value", "trials"):
         trial.setdefault("log", "")
+        trial.setdefault("misfit", None)
     for each in _objects(facts, "frameworks", "value", "installed"):
         each.setdefault("has_binaries", True)
         if problem := each.get("problem"):

@@ -10,13 +10,25 @@ from gpudoctor.facts.flow import Preload
 from gpudoctor.facts.frameworks import CudaLibraries, Framework, Frameworks
 from gpudoctor.facts.host import Environment, Host
 from gpudoctor.facts.packages import Package, Packages
-from gpudoctor.facts.python import PythonEnvironment
+from gpudoctor.facts.python import Distribution, PythonEnvironment
 from gpudoctor.facts.target import Target
 
 IMPORT = "the import"
 """The first stage of every trial."""
 COMPLAINED = "starting on the GPU"
 """The stage of an import that passed, but printed that it does without the GPU or its kernels."""
+
+
+class Misfit(Struct, frozen=True):
+    """Where a trial failed: `user` asked `other` for what that lacks or refuses."""
+
+    user: Distribution
+    other: Distribution | None
+    """None where `name` is a module that no distribution has."""
+    name: str = ""
+    """What `user` asked for, if that is known."""
+    requirement: str = ""
+    """One that is not met, and that bears on it."""
 
 
 class Trial(Struct, frozen=True, kw_only=True):
@@ -32,6 +44,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     """The end of what a failed trial printed."""
     cure: tuple[EnvChange, ...] = ()
     """The changes with which a failed trial got further."""
+    misfit: Misfit | None = None
 
 
 class Trials(Fact, frozen=True):

@@ -9,17 +9,19 @@ from gpudoctor.facts.driver import CudaProof
 from gpudoctor.facts.host import Environment
 from gpudoctor.facts.job import COMPLAINED, Cause, Trial, TrialCauses, Trials
 
+_CONFLICT, _MISSING = "package-version-conflict", "package-dependency-missing"
 # A trial's own code is right, so these mean more here than they do in a user's log.
 _BY_EXCEPTION = {
-    r"No module named '\w+'|PackageNotFoundError": "package-dependency-missing",
-    r"No module named (?!.*is not a package)": "package-version-conflict",
-    r"cannot import name|has no attribute|unexpected keyword": "package-version-conflict",
+    r"No module named '\w+'|PackageNotFoundError": _MISSING,
+    r"No module named (?!.*is not a package)": _CONFLICT,
+    r"cannot import name|has no attribute|unexpected keyword": _CONFLICT,
     r"cannot open shared object file": "library-missing",
     r"(?i)(CUDA librar(y|ies)|NVRTC|CUDA runtime)[\w ]* not (be )?found": "cuda-runtime-not-installed",
     r"undefined symbol": "library-too-old",
     r"killed by signal 7\b|file too short|invalid ELF header|SyntaxError": "package-damaged",
     r"(?i)not (compiled|built) with (CUDA|GPU)|(compiled|built) without": "extension-built-without-cuda",
 }
+_UNBUILT = ("extension-built-without-cuda", "cpu-only-build")
 _OF_A_TOOL = ("jit-", "cuda-home-", "kernel-cache-")
 _OF_A_LIBRARY = ("lib", "cudnn-", "nvjitlink-", "stub-", "cuda-major-", "cxx-abi-")
 _NOT_OF_A_TRIAL = (
@@ -38,15 +40,15 @@ def _causes(trial: Trial, environment: Environment) -> tuple[Cause, ...]:
     from gpudoctor.logs.scan import scan
 
     known, text = catalog.load(), f"{trial.log}\n{trial.error}"
-    found: dict[bool, list[str]] = {True: [], False: []}
+    found: dict[str, list[str]] = {"error": [], "symptom": [], "concluded": []}
     for message in rank(scan(io.BytesIO(text.encode(errors="replace")), known)):
         kind = message.hit.signature.kind
         # A bare error code has many causes, and those in the machine were ruled out by the driver's test.
         if kind != "error" and any(each.id == "gpu-error-code" for each in message.candidates):
             continue
-        # What the structure only suggests of a user's exception, the table above says better of a trial's.
-        if kind == "error" or (kind not in ("warning", "harmless") and not message.hit.is_concluded):
-            found[kind == "error"] += (each.id for each in message.candidates)
+        if kind not in ("warning", "harmless"):
+            weaker = "concluded" if message.hit.is_concluded else "symptom"
+            found[kind if kind == "error" else weaker] += message.ids
     is_own = f"module '{trial.framework}' has no" in trial.error
     by_exception = [
         id for pattern, id in _BY_EXCEPTION.items() if re.search(pattern, trial.error) and not is_own
@@ -56,8 +58,22 @@ def _causes(trial: Trial, environment: Environment) -> tuple[Cause, ...]:
         for name, value in environment.variables.items()
         if value and "_" in name and "/" not in value
     )
-    found[True] += ["framework-variable-invalid"] if any(quoted) else []
-    every = dict.fromkeys((*found[True], *by_exception[:1], *found[False]))
+    found["error"] += ["framework-variable-invalid"] if any(quoted) else []
+    unbuilt = [id for id in found["concluded"][:1] if id in _UNBUILT]
+    misfit = [_CONFLICT if trial.misfit.other else _MISSING] if trial.misfit else []
+    # A name that was lacking is a fact. That one package's call failed in another is only a lead.
+    proved = misfit if trial.misfit and trial.misfit.name else []
+    every = dict.fromkeys(
+        (
+            *found["error"],
+            *unbuilt,
+            *proved,
+            *by_exception[:1],
+            *found["symptom"],
+            *misfit,
+            *found["concluded"],
+        )
+    )
     ids = [id for id in every if id not in _NOT_OF_A_TRIAL]
     if trial.cure:
         ids = [_of_variable(trial, ids)]

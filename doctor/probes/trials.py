@@ -3,10 +3,11 @@
 import os
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import convert
 from msgspec.structs import replace
 
 from gpudoctor.core.declare import probe
@@ -14,7 +15,7 @@ from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import EnvChange
 from gpudoctor.core.settings import FRAMEWORKS, Settings
 from gpudoctor.facts.frameworks import Frameworks
-from gpudoctor.facts.job import COMPLAINED, Trial, Trials
+from gpudoctor.facts.job import COMPLAINED, Misfit, Trial, Trials
 from gpudoctor.facts.packages import Packages
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.system.children import Deadline, Outcome, run_worker
@@ -76,21 +77,40 @@ def trials(
         start, env = time.monotonic(), {**variables, **changed}
         outcome = run_worker("trial", requests[name], end, python=interpreter.startable(), env=env)
         steps = sum("stage" in each for each in outcome.records) + (outcome.status == 0)
-        return _Try(_trial(name, outcome, name in with_kernels), steps, time.monotonic() - start)
+        blame = next((each["blame"] for each in outcome.records if "blame" in each), None)
+        return _Try(_trial(name, outcome, name in with_kernels), steps, time.monotonic() - start, blame)
 
     at_once = min(_MOST_AT_ONCE, max(2, usable_cpus()))
     tries = parallel_map(lambda name: attempt(name, {}, deadline), requests, at_once)
     # A package that fails as its framework does has the same cure.
     failed = {each.trial.error: each for each in reversed(tries.values()) if not each.trial.timed_out}
     failed.pop("", None)
+    misfits = _misfits(tries.values(), python, found)
     cures = parallel_map(lambda error: _cure(failed[error], variables, attempt, deadline), failed, at_once)
-    return Trials(tuple(replace(each.trial, cure=cures.get(each.trial.error, ())) for each in tries.values()))
+    return Trials(
+        tuple(
+            replace(each.trial, cure=cures.get(each.trial.error, ()), misfit=misfits.get(name))
+            for name, each in tries.items()
+        )
+    )
 
 
 class _Try(NamedTuple):
     trial: Trial
     steps: int
     seconds: float
+    blame: object
+
+
+def _misfits(tries: Iterable[_Try], python: PythonEnvironment, found: Frameworks) -> dict[str, Misfit | None]:
+    from gpudoctor.packages.distributions.site import Site
+    from gpudoctor.packages.misfits import Blame, Misfits
+
+    blames = {each.trial.framework: convert(each.blame, Blame) for each in tries if each.blame}
+    if not blames:
+        return {}
+    misfits = Misfits(Site(python, found, ()))
+    return {name: misfits.of(blame) for name, blame in blames.items()}
 
 
 def _cure(

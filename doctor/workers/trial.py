@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import importlib
 import sys
 import traceback
 from typing import Any, Callable
 
+from .blame import blame
 from .onnx_writer import field, model, tensor_type
 
 SIZE = 64
@@ -157,7 +159,10 @@ def main(request: dict[str, Any], emit: Callable[[dict[str, Any]], None]) -> Non
             emit({"device": _TRIALS[request["framework"]](stage)})
         else:
             emit({"device": _package(request["modules"], request["code"], stage)})
-    except BaseException:
+    except BaseException as error:
         # The cause is often in an earlier exception of the chain.
         emit({"chain": traceback.format_exc(limit=0)})
+        # A module may run code of its own when it is looked at.
+        with contextlib.suppress(Exception):
+            emit({"blame": blame(error)})
         raise

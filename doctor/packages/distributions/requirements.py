@@ -144,7 +144,9 @@ def unmet(candidate: Candidate, gpu: set[str], record_of: RecordOf) -> Iterator[
 
 
 def _is_own_extension(candidate: Candidate, module: str, is_in_own_folder: bool) -> bool:
-    is_declared = not is_in_own_folder and ("." in module or bool(_requirement_for(candidate, module)))
+    is_declared = not is_in_own_folder and (
+        "." in module or bool(candidate.site.requirement_for(candidate.listing, module))
+    )
     return (
         bool(COMPILED_NAME.fullmatch(module.rpartition(".")[2]))
         and not is_declared
@@ -184,14 +186,17 @@ def unimportable(candidate: Candidate) -> Iterator[Problem]:
         elif owner:
             yield Problem(kind="no-name", subject=owner.name, wanted=module, found=owner.distribution.version)
         else:
-            yield Problem(kind="no-module", subject=module, wanted=_requirement_for(candidate, top))
+            yield _absent(candidate, module)
 
 
-def _requirement_for(candidate: Candidate, module: str) -> str:
-    """The requirement that is named like a module, if there is one."""
-    declared = candidate.site.requirements(candidate.listing)
-    alike = (each for each in declared if canonical(each.name) == canonical(module))
-    return next((f"{each.name}{each.specifier}" for each in alike), "")
+def _absent(candidate: Candidate, module: str) -> Problem:
+    wanted = candidate.site.requirement_for(candidate.listing, module.partition(".")[0])
+    if other := candidate.site.refused_by(wanted):
+        specifier = wanted.removeprefix(other.name)
+        return Problem(
+            kind="conflict", subject=other.name, wanted=specifier, found=other.distribution.version
+        )
+    return Problem(kind="no-module", subject=module, wanted=wanted)
 
 
 def overwritten(candidate: Candidate, gpu: set[str]) -> Iterator[Problem]:

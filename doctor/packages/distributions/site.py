@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gpudoctor.binaries.elf import Elf
-from gpudoctor.core.specifiers import canonical, parse_requirements
+from gpudoctor.core.specifiers import admits, canonical, parse_requirements
 from gpudoctor.core.units import format_version
+from gpudoctor.data import table
 from gpudoctor.data.windows import spelling
 from gpudoctor.facts.frameworks import Framework, Frameworks
 from gpudoctor.facts.python import PythonEnvironment
@@ -120,6 +121,25 @@ class Site:
         """Without those of its extras."""
         lines = (line for line, _, _ in listing.requirements)
         return list(self.applicable(line for line in lines if not _EXTRA.search(line)))
+
+    def requirement_for(self, listing: Listing, module: str) -> str:
+        """What brings a top-level module that it imports. A name is not guessed: anyone may own it."""
+        known = next(parse_requirements([table("modules").get(module, "")]), None)
+        name = canonical(known.name if known else module)
+        alike = [
+            each for each in (known, *self.requirements(listing)) if each and canonical(each.name) == name
+        ]
+        return name + ",".join(filter(None, (str(each.specifier) for each in alike))) if alike else ""
+
+    def refused_by(self, requirement: str) -> Listing | None:
+        """The distribution that it names, if that is installed in a release which it does not admit."""
+        wanted = next(parse_requirements([requirement]), None)
+        other = self.listings.get(canonical(wanted.name)) if wanted else None
+        return (
+            other
+            if wanted and other and not admits(str(wanted.specifier), other.distribution.version)
+            else None
+        )
 
     def for_extras(self, listing: Listing, names: set[str]) -> "list[Requirement]":
         """What its extras ask of these distributions, less the extras for working on the package itself."""

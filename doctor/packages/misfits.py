@@ -1,0 +1,104 @@
+"""Finds the two distributions that a failed trial shows not to go together."""
+
+import os
+import re
+import sys
+from functools import cached_property
+
+from msgspec import Struct
+
+from gpudoctor.core.specifiers import canonical
+from gpudoctor.core.units import format_version
+from gpudoctor.facts.job import Misfit
+from gpudoctor.facts.python import Distribution
+from gpudoctor.packages.distributions.listing import Listing
+from gpudoctor.packages.distributions.site import Site
+
+_OF_THE_MACHINE = re.compile(
+    r"(?i)\b(cuda|cudnn|cublas|nccl|nvcc|nvrtc|ptx|gpu|driver|device|memory)|\.so\b|\bDLL\b|\bsm_\d"
+)
+_OF_VERSIONS = re.compile(r"(?i)\d\.\d|version|compatib|(up|down)grad|deprecat|removed|no longer|too old")
+_WORD = re.compile(r"(?<![\w./-])[A-Za-z][\w-]{2,60}")
+# What these refuse of a class or a function has changed from Python to Python.
+_OF_THE_LANGUAGE = re.compile(r"[/\\](dataclasses|typing|enum|abc)\.py$")
+
+
+class Blame(Struct):
+    """What `workers/blame.py` says."""
+
+    message: str
+    of_system: bool
+    frames: list[tuple[str, str]]
+    name: str
+    module: str
+    file: str
+
+
+class Misfits:
+    def __init__(self, site: Site) -> None:
+        self._site, self._listings = site, site.listings
+        self._language = Distribution("Python", format_version(site.python.version[:2]), "")
+        self._owners: dict[str, Distribution | None] = {}
+
+    @cached_property
+    def _rows(self) -> dict[str, str]:
+        return {name: f"\n{each.rows()}" for name, each in self._listings.items()}
+
+    def _holds(self, listing: Listing, path: str) -> bool:
+        folders = (each.replace(os.sep, "/") for each in listing.folders.values())
+        name = path.removeprefix(f"{listing.distribution.location.replace(os.sep, '/')}/")
+        return f"\n{name}," in self._rows[listing.name] or any(path.startswith(f"{one}/") for one in folders)
+
+    def _owner(self, path: str) -> Distribution | None:
+        if path not in self._owners:
+            holders = (
+                each for each in self._listings.values() if self._holds(each, path.replace(os.sep, "/"))
+            )
+            self._owners[path] = next((each.distribution for each in holders), None)
+        return self._owners[path]
+
+    def _named(self, message: str) -> list[Distribution]:
+        """The installed distributions that a message about versions names."""
+        words = _WORD.findall(message) if _OF_VERSIONS.search(message) else []
+        names = dict.fromkeys("torch" if each == "PyTorch" else canonical(each) for each in words)
+        return [self._listings[each].distribution for each in names if each in self._listings]
+
+    def _asked(self, blame: Blame) -> Distribution | None:
+        """The distribution that lacks the name, or whose function was called in another way."""
+        if blame.module.partition(".")[0] in sys.stdlib_module_names:
+            return self._language
+        return self._owner(blame.file) if blame.file else None
+
+    def _pair(self, blame: Blame, users: list[Distribution]) -> tuple[Distribution, Distribution] | None:
+        # A module's own `__getattr__` raises for what it lacks.
+        askers = (self._owner(path) for path, function in blame.frames if function != "__getattr__")
+        asker, asked = next(filter(None, askers), None), self._asked(blame)
+        if asker and asked and asker != asked:
+            return asker, asked
+        if blame.name or blame.of_system or _OF_THE_MACHINE.search(blame.message):
+            return None
+        if named := [each for each in self._named(blame.message) if each != users[0]]:
+            return users[0], named[0]
+        if _OF_THE_LANGUAGE.search(blame.frames[0][0]) and not self._owner(blame.frames[0][0]):
+            return users[0], self._language
+        # What fails in its own import was not failed by its caller.
+        entered = [function for path, function in blame.frames if self._owner(path) == users[0]][-1]
+        return (users[1], users[0]) if users[1:] and entered != "<module>" else None
+
+    def _unmet(self, user: Distribution, other: Distribution) -> str:
+        """What `user` requires of `other`, if that is not met."""
+        declared = self._site.requirements(self._listings[user.name]) if user.name in self._listings else []
+        lines = (f"{other.name}{each.specifier}" for each in declared if canonical(each.name) == other.name)
+        return next(filter(self._site.refused_by, lines), "")
+
+    def of(self, blame: Blame) -> Misfit | None:
+        users = list(dict.fromkeys(filter(None, (self._owner(path) for path, _ in blame.frames))))
+        if not users:
+            return None
+        if blame.name and not blame.module:
+            wanted = self._site.requirement_for(self._listings[users[0].name], blame.name)
+            holder = self._site.refused_by(wanted)
+            return Misfit(users[0], holder.distribution if holder else None, blame.name, wanted)
+        if not (pair := self._pair(blame, users)):
+            return None
+        return Misfit(*pair, blame.name, self._unmet(*pair) or self._unmet(*pair[::-1]))
