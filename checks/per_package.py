@@ -122,6 +122,12 @@ def _told_by_framework(job: Job, package: Framework) -> str | None:
     return None
 
 
+def _was_read(framework: Framework, name: str) -> bool:
+    """Whether its files showed the lack of this module, and perhaps why."""
+    problems = framework.problems if isinstance(framework, Package) else ()
+    return any(each.subject == name and each.certain for each in problems)
+
+
 def _from_trial(job: Job, framework: Framework) -> Finding | None:
     """For a failed trial that no failure predicted: the warning that it confirms, or what `explain` says."""
     trial = job.trial(framework)
@@ -133,7 +139,8 @@ def _from_trial(job: Job, framework: Framework) -> Finding | None:
     causes = job.causes.causes[framework.name]
     misfit = trial.misfit if trial.misfit and causes and causes[0].id == misfits.id_of(trial.misfit) else None
     # An import that stopped at a lacking name never came to the other faults that were predicted.
-    rivals = [causes[0].id] if misfit and misfit.name and causes[0].id in ids else ids
+    is_first = misfit and misfit.name and causes[0].id in ids and not _was_read(framework, misfit.name)
+    rivals = [causes[0].id] if is_first else ids
     if any(predicted_by(job, each, rivals) for each in _with_parts(job, framework)):
         return None
     warnings = [each for id in ids for each in _found(job, framework, id) if each.status == "warn"]

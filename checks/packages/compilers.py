@@ -176,6 +176,15 @@ def _no_nvcc(job: Job, package: Package, problem: Problem) -> Finding:
     )
 
 
+@problem_rule("cuda-home-not-set", "no-libdevice", topic="toolchain")
+def _no_libdevice(_: Job, package: Package, problem: Problem) -> Finding:
+    return fail(
+        f"{package} compiles with the toolkit that {problem.subject} names, and that has no libdevice",
+        evidence=[("searched", problem.found)],
+        fixes=[Fix(f"Set {problem.subject} to a whole CUDA toolkit, or unset it")],
+    )
+
+
 @problem_rule("nvcc-not-on-path", "nvcc-off-path", topic="toolchain")
 def _nvcc_off_path(_: Job, package: Package, problem: Problem) -> Finding:
     return fail(

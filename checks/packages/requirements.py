@@ -82,6 +82,24 @@ def _no_extra(_: Job, package: Package, problem: Problem) -> Finding:
     )
 
 
+@package_check("wrong-package-same-name", "namesake")
+def namesake(_: Job, package: Package, problem: Problem) -> Finding:
+    """The installed package is an unrelated one of the same name.
+
+    PyPI's apex is a web toolkit, and its whisper a database. It fails when such a package is required, or
+    lacks what a GPU package imports from it.
+    """
+    name = problem.subject
+    known = table("namesakes").get(name, {})
+    project = known.get("project", "the GPU project")
+    who = str(package) if package.name == name else f"{package} imports {name}, which"
+    instead = known.get("pypi", f"{project} as its own instructions say")
+    return fail(
+        f"{who} is an unrelated project from PyPI, not {project}",
+        fixes=[Fix(f"Uninstall {name}, and install {instead}")],
+    )
+
+
 @package_check("package-version-conflict", "conflict", "no-name", "unaccepted")
 def version_conflict(job: Job, package: Package, problem: Problem) -> Finding:
     """Installed packages do not fit each other's pins or APIs.

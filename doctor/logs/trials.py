@@ -21,7 +21,6 @@ _BY_EXCEPTION = {
     r"killed by signal 7\b|file too short|invalid ELF header|SyntaxError": "package-damaged",
     r"(?i)not (compiled|built) with (CUDA|GPU)|(compiled|built) without": "extension-built-without-cuda",
 }
-_UNBUILT = ("extension-built-without-cuda", "cpu-only-build")
 _OF_A_TOOL = ("jit-", "cuda-home-", "kernel-cache-")
 _OF_A_LIBRARY = ("lib", "cudnn-", "nvjitlink-", "stub-", "cuda-major-", "cxx-abi-")
 _NOT_OF_A_TRIAL = (
@@ -59,7 +58,9 @@ def _causes(trial: Trial, environment: Environment) -> tuple[Cause, ...]:
         if value and "_" in name and "/" not in value
     )
     found["error"] += ["framework-variable-invalid"] if any(quoted) else []
-    unbuilt = [id for id in found["concluded"][:1] if id in _UNBUILT]
+    # A compiled module is left out of the package that imports it, and not of another.
+    built = ["extension-built-without-cuda"] if not (trial.misfit and trial.misfit.other) else []
+    unbuilt = [id for id in found["concluded"][:1] if id in ("cpu-only-build", *built)]
     misfit = [_CONFLICT if trial.misfit.other else _MISSING] if trial.misfit else []
     # A name that was lacking is a fact. That one package's call failed in another is only a lead.
     proved = misfit if trial.misfit and trial.misfit.name else []

@@ -5,12 +5,13 @@ import re
 import sys
 from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from gpudoctor.core.specifiers import canonical
 from gpudoctor.core.units import format_version
+from gpudoctor.facts.frameworks import Frameworks
 from gpudoctor.facts.job import Misfit
-from gpudoctor.facts.python import Distribution
+from gpudoctor.facts.python import Distribution, PythonEnvironment
 from gpudoctor.packages.distributions.listing import Listing
 from gpudoctor.packages.distributions.site import Site
 
@@ -35,10 +36,18 @@ class Blame(Struct):
 
 
 class Misfits:
-    def __init__(self, site: Site) -> None:
-        self._site, self._listings = site, site.listings
-        self._language = Distribution("Python", format_version(site.python.version[:2]), "")
+    def __init__(self, python: PythonEnvironment, frameworks: Frameworks) -> None:
+        self._python, self._frameworks = python, frameworks
+        self._language = Distribution("Python", format_version(python.version[:2]), "")
         self._owners: dict[str, Distribution | None] = {}
+
+    @cached_property
+    def _site(self) -> Site:
+        return Site(self._python, self._frameworks, ())
+
+    @property
+    def _listings(self) -> dict[str, Listing]:
+        return self._site.listings
 
     @cached_property
     def _rows(self) -> dict[str, str]:
@@ -91,7 +100,11 @@ class Misfits:
         lines = (f"{other.name}{each.specifier}" for each in declared if canonical(each.name) == other.name)
         return next(filter(self._site.refused_by, lines), "")
 
-    def of(self, blame: Blame) -> Misfit | None:
+    def of(self, said: object) -> Misfit | None:
+        """`said` is a worker's record of a `Blame`, or None."""
+        if said is None:
+            return None
+        blame = convert(said, Blame)
         users = list(dict.fromkeys(filter(None, (self._owner(path) for path, _ in blame.frames))))
         if not users:
             return None

@@ -3,11 +3,10 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msgspec import convert
 from msgspec.structs import replace
 
 from gpudoctor.core.declare import probe
@@ -15,7 +14,7 @@ from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import EnvChange
 from gpudoctor.core.settings import FRAMEWORKS, Settings
 from gpudoctor.facts.frameworks import Frameworks
-from gpudoctor.facts.job import COMPLAINED, Misfit, Trial, Trials
+from gpudoctor.facts.job import COMPLAINED, IMPORT, Trial, Trials
 from gpudoctor.facts.packages import Packages
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.system.children import Deadline, Outcome, run_worker
@@ -28,6 +27,7 @@ _SCRIPTS = "Scripts" if os.name == "nt" else "bin"
 _ERROR_LENGTH = 300
 _LOG_LENGTH = 4000
 _SPARE_SECONDS = 3
+_SECONDS_FOR_PARTS = 60
 # Each child takes about 1 GiB of the host's memory, and half of that on the GPU.
 _MOST_AT_ONCE = 6
 # The trials share the GPU and the processors. What packages compile goes to their own caches, as in a job.
@@ -52,6 +52,8 @@ def trials(
         raise Unavailable("frameworks are imported only with --deep, on the machine itself")
     if python.version < _OLDEST_PYTHON_FOR_TRIALS:
         raise Unavailable("trials need Python 3.8 or later")
+
+    from gpudoctor.packages.misfits import Misfits
 
     interpreter = Interpreter(Path(python.executable), python.may_start)
 
@@ -85,14 +87,27 @@ def trials(
     # A package that fails as its framework does has the same cure.
     failed = {each.trial.error: each for each in reversed(tries.values()) if not each.trial.timed_out}
     failed.pop("", None)
-    misfits = _misfits(tries.values(), python, found)
+    misfits = Misfits(python, found)
     cures = parallel_map(lambda error: _cure(failed[error], variables, attempt, deadline), failed, at_once)
-    return Trials(
-        tuple(
-            replace(each.trial, cure=cures.get(each.trial.error, ()), misfit=misfits.get(name))
-            for name, each in tries.items()
-        )
+    done = {
+        name: replace(each.trial, cure=cures.get(each.trial.error, ()), misfit=misfits.of(each.blame))
+        for name, each in tries.items()
+    }
+
+    def with_parts(name: str) -> Trial:
+        end = Deadline(min(deadline.at - _SPARE_SECONDS, Deadline.after(_SECONDS_FOR_PARTS).at))
+        outcome = run_worker("parts", requests[name], end, python=interpreter.startable(), env=variables)
+        for each in outcome.records:
+            # A part may need an extra, so that a module which is merely absent is no fault.
+            if (misfit := misfits.of(each.get("blame"))) and misfit.other:
+                error = _one_line(f"{each['part']}: {each['error']}")
+                return Trial(framework=name, stage=IMPORT, error=error, misfit=misfit)
+        return done[name]
+
+    unproved = (
+        name for name in settings.require if name in done and not done[name].error + done[name].device
     )
+    return Trials(tuple((done | parallel_map(with_parts, unproved, at_once)).values()))
 
 
 class _Try(NamedTuple):
@@ -100,17 +115,6 @@ class _Try(NamedTuple):
     steps: int
     seconds: float
     blame: object
-
-
-def _misfits(tries: Iterable[_Try], python: PythonEnvironment, found: Frameworks) -> dict[str, Misfit | None]:
-    from gpudoctor.packages.distributions.site import Site
-    from gpudoctor.packages.misfits import Blame, Misfits
-
-    blames = {each.trial.framework: convert(each.blame, Blame) for each in tries if each.blame}
-    if not blames:
-        return {}
-    misfits = Misfits(Site(python, found, ()))
-    return {name: misfits.of(blame) for name, blame in blames.items()}
 
 
 def _cure(
@@ -134,6 +138,10 @@ def _cure(
     return culprits.cure(culprits.Reached(first.steps, first.trial.error), culprits.suspects(users), without)
 
 
+def _one_line(error: str) -> str:
+    return " ".join(error.split())[: 2 * _ERROR_LENGTH]
+
+
 def _trial(name: str, outcome: Outcome, has_kernels: bool) -> Trial:
     from gpudoctor.packages.complaints import complaint
 
@@ -153,7 +161,7 @@ def _trial(name: str, outcome: Outcome, has_kernels: bool) -> Trial:
     return Trial(
         framework=name,
         stage=COMPLAINED if "device" in said else said.get("stage", "start"),
-        error=" ".join(error.split())[: 2 * _ERROR_LENGTH],
+        error=_one_line(error),
         timed_out=outcome.timed_out,
         log=f"{outcome.output[-_LOG_LENGTH:]}\n{said.get('chain', '')[-_LOG_LENGTH:]}".strip(),
     )

@@ -50,13 +50,17 @@ def _lack(error: BaseException) -> tuple[str, str] | None:
     return None
 
 
-def blame(error: BaseException) -> dict[str, Any]:
-    """About the last exception of the chain that lacked something, or else the first.
+def _is_of_loading(error: BaseException) -> bool:
+    return isinstance(error, (OSError, ImportError)) and ".so" in str(error) and not _lack(error)
 
-    `frames` has each frame's file and function, the innermost first.
+
+def blame(error: BaseException) -> dict[str, Any]:
+    """About one exception of the chain: a library's that did not load, the last that lacked something, or
+    the first. `frames` has each frame's file and function, the innermost first.
     """
     chain = _chain(error)
-    told = next((at for at, each in enumerate(chain) if _lack(each)), len(chain) - 1)
+    telling = (at for test in (_is_of_loading, _lack) for at, each in enumerate(chain) if test(each))
+    told = next(telling, len(chain) - 1)
     module, name = _lack(chain[told]) or ("", "")
     frames = [
         [frame.f_code.co_filename, frame.f_code.co_name]

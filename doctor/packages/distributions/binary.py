@@ -22,6 +22,7 @@ TORCH_LIBRARIES = (
     "libc10.so", "libtorch_cpu.so", "libtorch_python.so", "libtorch.so", *TORCH_CUDA_LIBRARIES,
     "c10.dll", "torch_cpu.dll", "torch_python.dll", "torch.dll",
 )  # fmt: skip
+_FRAMEWORK_LIBRARIES = {"libtensorflow_": "tensorflow", "libpaddle": "paddle", "libphi": "paddle"}
 KERNELS, CONSTANTS = ".nv_fatbin", ".rodata"
 _KERNELS = {KERNELS, "__nv_relfatbin"}
 _SECTIONS = {*_KERNELS, CONSTANTS}
@@ -91,6 +92,13 @@ class Binary:
     def needs_torch(self) -> bool:
         """Extensions for old releases do not name its libraries, and take its symbols from the process."""
         return any(name in TORCH_LIBRARIES for name in self.needed) or _TORCH in self._marks
+
+    @property
+    def frameworks(self) -> set[str]:
+        """Those whose libraries it needs."""
+        starts = _FRAMEWORK_LIBRARIES.items()
+        others = {name for start, name in starts if any(each.startswith(start) for each in self.needed)}
+        return others | ({"torch"} if self.needs_torch else set())
 
     @cached_property
     def needs_cuda(self) -> bool:

@@ -202,8 +202,19 @@ class Candidate:
     def main(self) -> list[Group]:
         """The groups that do its work on the GPU. It can do none of that if all of them are broken."""
         unreadable = [group for group in self.groups if all(each.problem for each in group)]
-        with_kernels = list(filter(self.has_kernels, self.gpu_groups))
-        return self.named_main or with_kernels or self.gpu_groups or unreadable
+        groups = self._for_installed_frameworks(self.gpu_groups)
+        return self.named_main or list(filter(self.has_kernels, groups)) or groups or unreadable
+
+    def _for_installed_frameworks(self, groups: list[Group]) -> list[Group]:
+        """Of a package with a back end for each of several frameworks, those that can be in use."""
+        needs = {
+            group: {name for each in self.closure(group[0]) for name in each.frameworks} for group in groups
+        }
+        every = set().union(*needs.values())
+        present = every & self.site.frameworks.keys()
+        if not present or present == every:
+            return groups
+        return [group for group, names in needs.items() if names and names <= present] or groups
 
     @cached_property
     def modules(self) -> tuple[str, ...]:

@@ -236,7 +236,13 @@ class Files:
             if refusing := next((each for each in extensions if each.refuses_gpu), None):
                 yield Problem(kind="no-cuda", subject=refusing.path)
             elif extensions and candidate.listing.has_cuda_source and not candidate.listing.is_published:
-                yield Problem(kind="no-cuda", subject=extensions[0].path, certain=False)
+                is_its_job = candidate.listing.is_mostly_kernels
+                yield Problem(
+                    kind="no-cuda",
+                    subject=extensions[0].path,
+                    certain=is_its_job,
+                    feature=name if is_its_job else "",
+                )
 
     def _with_kernels(self, root: Binary) -> list[Binary]:
         """Its own files, or else those of the library that it is a binding of."""

@@ -49,7 +49,7 @@ class Tools:
     def problems(self) -> list[Problem]:
         """Also fills in `assemblers`."""
         jit = self._jit
-        found = [*self._compiler(), *self._ptxas(), *self._nvcc(), *self._nvvm()]
+        found = [*self._compiler(), *self._ptxas(), *self._nvcc(), *self._nvvm(), *self._libdevice()]
         found += [problem for each in jit.caches for problem in self._cache(each)]
         found += self._programs()
         name = self._candidate.listing.name
@@ -200,6 +200,14 @@ class Tools:
             glob.glob("libnvvm.so*", root_dir=each) for each in (*folders, *own_entries("LD_LIBRARY_PATH"))
         ):
             yield Problem(kind="no-nvvm", subject="libnvvm.so", found=", ".join(dict.fromkeys(roots)))
+
+    def _libdevice(self) -> Iterator[Problem]:
+        """Outside conda it takes the toolkit that a variable names, whether or not there is one."""
+        variable = next((name for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ), "")
+        if self._jit.trusts_cuda_home and variable and self._python.kind != "conda":
+            folder = os.path.join(os.environ[variable], "nvvm", "libdevice")
+            if not glob.glob("libdevice*.bc", root_dir=folder):
+                yield Problem(kind="no-libdevice", subject=variable, found=folder)
 
     def _cache(self, cache: Cache) -> Iterator[Problem]:
         moved = (

@@ -12,6 +12,7 @@ import msgspec
 
 from gpudoctor.core.specifiers import canonical
 from gpudoctor.core.units import KIB
+from gpudoctor.data import table
 from gpudoctor.facts.python import Distribution, PythonEnvironment
 from gpudoctor.packages import installed
 from gpudoctor.packages.platforms import LINUX, Platform, platform_of
@@ -101,6 +102,12 @@ class Listing:
     def is_placeholder(self) -> bool:
         """Whether it only holds a name on PyPI, for a package that is on another index."""
         return self.distribution.version == "0.0.0" and not self.is_from_source and not self.modules
+
+    @property
+    def is_namesake(self) -> bool:
+        """Whether it is an unrelated project, with the name by which a GPU project is known."""
+        known = table("namesakes").get(self.name)
+        return bool(known and re.search(rf"\nSummary: .*{known['says']}", self.header))
 
     @cached_property
     def has_cuda_setup(self) -> bool:

@@ -183,6 +183,8 @@ def unimportable(candidate: Candidate) -> Iterator[Problem]:
                 yield Problem(kind="own-module", subject=module)
         elif owner and (other := hidden.taken_for(owner, top, candidate.site.finder)):
             yield Problem(kind="hidden-requirement", subject=owner.name, found=other)
+        elif owner and owner.is_namesake:
+            yield Problem(kind="namesake", subject=owner.name)
         elif owner:
             yield Problem(kind="no-name", subject=owner.name, wanted=module, found=owner.distribution.version)
         else:

@@ -58,7 +58,13 @@ class Selection:
         if candidate.record.framework or candidate.record.optional or candidate.is_cuda_runtime:
             return False
         names = (canonical(name) for _, name, _ in candidate.listing.requirements)
-        return candidate.listing.name in self.found or any(name in self.frameworks for name in names)
+        listing = candidate.listing
+        # With binaries and a back end for the GPU, it is a framework itself, as MLX is.
+        return (
+            listing.name in self.found
+            or any(name in self.frameworks for name in names)
+            or bool(listing.libraries and self._site.gpu_extras(listing.name))
+        )
 
     def record_of(self, name: str, version: str = "") -> Record | None:
         return package_records.find(self._records, name, version)

@@ -89,6 +89,8 @@ class _Reader:
         package = replace(package, modules=modules, trial=record.trial if runs else "")
         if record.inside:
             return replace(package, optional=record.optional)
+        if candidate.is_required and listing.is_namesake:
+            return replace(package, modules=(), problems=(Problem(kind="namesake", subject=listing.name),))
         if other := hidden_by(candidate):
             return replace(package, problems=(Problem(kind="hidden", subject=other),))
         companion = self._companion(listing.name)
