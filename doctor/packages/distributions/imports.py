@@ -28,6 +28,7 @@ _SIBLINGS = re.compile(
 )
 _NOT_A_NAME = re.compile(r"#.*|[()\\]")
 _SUPPLIES_SUBMODULES = ("meta_path", "__path__", "sys.modules")
+_FILES_FOR_HOOKS = 40
 COMPILED_NAME = re.compile(r"_C|_C_\w+|_ext|\w+_cuda\w*|\w+_CUDA|\w+_kernels")
 """How extensions for the GPU are usually named."""
 
@@ -229,7 +230,12 @@ class Imports:
         if module is None or not module.folders or module.is_compiled:
             return True
         source = source_of(module.path) if module.path.endswith(".py") else ""
-        return any(word in source for word in _SUPPLIES_SUBMODULES) or bool(re.search(rf"\b{last}\b", source))
+        if any(word in source for word in _SUPPLIES_SUBMODULES) or re.search(rf"\b{last}\b", source):
+            return True
+        # A package that has moved a module may keep its old name, by a hook in another of its files.
+        others = Imports(self._finder, [name.partition(".")[0]], _FILES_FOR_HOOKS).sources.values()
+        hooks = (each for each in others if "meta_path" in each or "sys.modules[" in each)
+        return any(re.search(rf"""["'](?:{re.escape(name)}|\.?{last})["']""", each) for each in hooks)
 
 
 def stem(path: str) -> str:
