@@ -14,7 +14,7 @@ _CONFLICT, _MISSING = "package-version-conflict", "package-dependency-missing"
 _BY_EXCEPTION = {
     r"No module named '\w+'|PackageNotFoundError": _MISSING,
     r"No module named (?!.*is not a package)": _CONFLICT,
-    r"cannot import name|has no attribute|unexpected keyword": _CONFLICT,
+    r"cannot import name|has no attribute|unexpected keyword|^NameError": _CONFLICT,
     r"cannot open shared object file": "library-missing",
     r"(?i)(CUDA librar(y|ies)|NVRTC|CUDA runtime)[\w ]* not (be )?found": "cuda-runtime-not-installed",
     r"undefined symbol": "library-too-old",

@@ -7,11 +7,10 @@ import re
 from collections.abc import Container
 
 from gpudoctor.packages.distributions.imports import statements
-from gpudoctor.packages.distributions.modules import Finder, source_of
+from gpudoctor.packages.distributions.modules import FOR_TYPE_CHECKERS, Finder, source_of
 
 _IMPORT_LINES = re.compile(r"(?m)(?:^[ \t]*(?:>>> )?(?:from [\w.]+ )?import \w.*\n\n?)+")
 _LINE_START = re.compile(r"\n[ \t]*(?:>>> )?")
-_FOR_TYPE_CHECKERS = re.compile(r"\nif (?:\w+\.)?TYPE_CHECKING\b.*\n((?: .*\n|\n)+)")
 _MOST_MODULES = 4
 
 
@@ -22,7 +21,7 @@ def _origin(finder: Finder, module: str, name: str) -> str:
     package = finder.find(module)
     source = source_of(package.path) if package and package.folders else ""
     if "__getattr__" in source or "Lazy" in source:
-        told = "".join(f"\n{block}" for block in _FOR_TYPE_CHECKERS.findall(source + "\n"))
+        told = "".join(f"\n{block}" for block in FOR_TYPE_CHECKERS.findall(source + "\n"))
         for inner, names in statements(_LINE_START.sub("\n", told), module):
             if name in names and inner.startswith(f"{module}.") and finder.find(inner):
                 return _origin(finder, inner, name)

@@ -230,12 +230,14 @@ class Imports:
         if module is None or not module.folders or module.is_compiled:
             return True
         source = source_of(module.path) if module.path.endswith(".py") else ""
-        if any(word in source for word in _SUPPLIES_SUBMODULES) or re.search(rf"\b{last}\b", source):
-            return True
-        # A package that has moved a module may keep its old name, by a hook in another of its files.
-        others = Imports(self._finder, [name.partition(".")[0]], _FILES_FOR_HOOKS).sources.values()
-        hooks = (each for each in others if "meta_path" in each or "sys.modules[" in each)
-        return any(re.search(rf"""["'](?:{re.escape(name)}|\.?{last})["']""", each) for each in hooks)
+        return any(word in source for word in _SUPPLIES_SUBMODULES) or bool(re.search(rf"\b{last}\b", source))
+
+
+def is_kept_by_hook(finder: Finder, name: str) -> bool:
+    """A package that has moved a module may keep its old name, by an import hook in another of its files."""
+    sources = Imports(finder, [name.partition(".")[0]], _FILES_FOR_HOOKS).sources.values()
+    hooks = (each for each in sources if "meta_path" in each or "sys.modules[" in each)
+    return "." in name and any(f'"{name}"' in each or f"'{name}'" in each for each in hooks)
 
 
 def stem(path: str) -> str:

@@ -24,6 +24,8 @@ _DEFINES_UNSEEN = (
     "exec(",
     "__all__.append",
 )
+FOR_TYPE_CHECKERS = re.compile(r"\nif (?:\w+\.)?TYPE_CHECKING\b.*\n((?: .*\n|\n)+)")
+_LINES_OF_A_LIST = 100
 _LISTS_NAMES = re.compile(r"""\n__all__[^=\n]*= \[[^]"']*["']""")
 _REMOVED = {
     "asynchat", "asyncore", "cgi", "crypt", "distutils", "imghdr", "imp", "lib2to3", "pipes", "sndhdr",
@@ -134,6 +136,9 @@ def _spelling(path: str) -> str:
     source, stubs = source_of(path), source_of(f"{path}i")
     # Stubs with an empty `__all__`, such as OpenCV's, lack names that the binary defines.
     are_whole = bool(_LISTS_NAMES.search(stubs)) and "import *" not in stubs
+    # A package that loads its names lazily tells them all to type checkers.
+    told = "".join(FOR_TYPE_CHECKERS.findall(source + "\n"))
+    are_whole |= told.count("\n") > _LINES_OF_A_LIST and "import *" not in source
     return (
         source + stubs
         if source and (are_whole or not any(word in source for word in _DEFINES_UNSEEN))

@@ -17,7 +17,7 @@ from gpudoctor.facts.packages import Problem
 from gpudoctor.packages import metadata
 from gpudoctor.packages.distributions import attributes, hidden
 from gpudoctor.packages.distributions.candidate import Candidate
-from gpudoctor.packages.distributions.imports import COMPILED_NAME
+from gpudoctor.packages.distributions.imports import COMPILED_NAME, is_kept_by_hook
 from gpudoctor.packages.distributions.listing import Listing
 
 if TYPE_CHECKING:
@@ -173,6 +173,8 @@ def unimportable(candidate: Candidate) -> Iterator[Problem]:
         is_own = top in own and (owner is None or owner is candidate.listing)
         if is_own and any(f"{module.replace('.', '/')}." in each for each in candidate.listing.libraries):
             continue  # The file is lost, or for another Python, which is told.
+        if is_kept_by_hook(candidate.site.finder, module):
+            continue
         if module in candidate.site.platform.absent_modules:
             yield Problem(kind="unix-module", subject=module)
         elif _is_own_extension(candidate, module, is_own):
