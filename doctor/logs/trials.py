@@ -12,12 +12,12 @@ from gpudoctor.facts.job import COMPLAINED, Cause, Trial, TrialCauses, Trials
 _CONFLICT, _MISSING = "package-version-conflict", "package-dependency-missing"
 # A trial's own code is right, so these mean more here than they do in a user's log.
 _BY_EXCEPTION = {
+    r"cannot open shared object file": "library-missing",
+    r"undefined symbol": "library-too-old",
     r"No module named '\w+'|PackageNotFoundError": _MISSING,
     r"No module named (?!.*is not a package)": _CONFLICT,
     r"cannot import name|has no attribute|unexpected keyword|^NameError": _CONFLICT,
-    r"cannot open shared object file": "library-missing",
     r"(?i)(CUDA librar(y|ies)|NVRTC|CUDA runtime)[\w ]* not (be )?found": "cuda-runtime-not-installed",
-    r"undefined symbol": "library-too-old",
     r"killed by signal 7\b|file too short|invalid ELF header|SyntaxError": "package-damaged",
     r"(?i)not (compiled|built) with (CUDA|GPU)|(compiled|built) without": "extension-built-without-cuda",
 }

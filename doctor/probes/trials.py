@@ -79,8 +79,9 @@ def trials(
         start, env = time.monotonic(), {**variables, **changed}
         outcome = run_worker("trial", requests[name], end, python=interpreter.startable(), env=env)
         steps = sum("stage" in each for each in outcome.records) + (outcome.status == 0)
-        blame = next((each["blame"] for each in outcome.records if "blame" in each), None)
-        return _Try(_trial(name, outcome, name in with_kernels), steps, time.monotonic() - start, blame)
+        return _Try(
+            _trial(name, outcome, name in with_kernels), steps, time.monotonic() - start, _blame(outcome)
+        )
 
     at_once = min(_MOST_AT_ONCE, max(2, usable_cpus()))
     tries = parallel_map(lambda name: attempt(name, {}, deadline), requests, at_once)
@@ -138,6 +139,10 @@ def _cure(
     return culprits.cure(culprits.Reached(first.steps, first.trial.error), culprits.suspects(users), without)
 
 
+def _blame(outcome: Outcome) -> dict[str, Any] | None:
+    return next((each["blame"] for each in outcome.records if "blame" in each), None)
+
+
 def _one_line(error: str) -> str:
     return " ".join(error.split())[: 2 * _ERROR_LENGTH]
 
@@ -158,6 +163,8 @@ def _trial(name: str, outcome: Outcome, has_kernels: bool) -> Trial:
         logged = re.findall(r"^(?:F\d{4} |.*\[E:|.*Error).*", output, re.MULTILINE)
         reason = logged[-1] if logged else words or output.strip().rpartition("\n")[2]
         error = ": ".join(filter(None, (error, reason[-_ERROR_LENGTH:])))
+    elif (first := _blame(outcome)) and first["message"] not in error:
+        error = f"{error[:_ERROR_LENGTH]} (after {first['type']}: {first['message'][:_ERROR_LENGTH]})"
     return Trial(
         framework=name,
         stage=COMPLAINED if "device" in said else said.get("stage", "start"),

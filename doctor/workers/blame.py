@@ -70,6 +70,7 @@ def blame(error: BaseException) -> dict[str, Any]:
     ]
     asked = sys.modules.get(module)
     return {
+        "type": type(chain[told]).__name__,
         "message": str(chain[told]),
         "of_system": isinstance(chain[told], (OSError, MemoryError)),
         "frames": frames[:_MOST_FRAMES],

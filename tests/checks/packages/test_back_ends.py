@@ -4,6 +4,9 @@ from ctypes.util import find_library
 
 import pytest
 
+from support.elves import library
+from support.wheels import function
+
 pytestmark = pytest.mark.slow
 
 
@@ -69,3 +72,42 @@ def test_a_gcc_without_its_cxx_warns_for_torch(venv, tmp_path):
         (tmp_path / "bin" / name).chmod(0o755)
     env = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin", "CC": None}
     assert venv.check(env=env).finding("jit-needs-c-compiler")["status"] == "warn"
+
+
+def test_a_back_end_for_an_absent_framework_is_not_what_fails(venv):
+    cudart = venv.wheel("cuda_runtime") / "libcudart.so.12"
+    library(venv.site / "acme/liba_tf.so", "", cudart, library(venv.root / "libtensorflow_framework.so.2"))
+    source = "int _ZN3c103oldEv(void); " + function("run", "_ZN3c103oldEv()")
+    library(venv.site / "acme/libb_pt.so", source, venv.site / "torch/lib/libtorch_cpu.so")
+    venv.add_package("acme", "import torch")
+    assert venv.check().ids() == ["cxx-abi-mismatch"]
+
+
+def test_a_framework_that_is_unknown_is_judged_with_what_requires_it(empty):
+    library(empty.site / "arrays/core.abi3.so", "", library(empty.root / "libarrays.so"))
+    empty.add_package("arrays", requires=['arrays-cuda; extra == "cuda"'])
+    empty.add_package("server", "import arrays.core", requires=["arrays"])
+    assert not empty.runs("import server")
+    assert "libarrays.so" in empty.check("--require", "server").finding("library-missing")["summary"]
+
+
+@pytest.mark.parametrize(("sources", "status"), [(1, "fail"), (30, "warn")])
+def test_kernels_that_were_not_built_fail_a_required_package_that_is_mostly_those(venv, sources, status):
+    library(venv.site / "acme/sort_cpu.abi3.so", "", venv.site / "torch/lib/libtorch_cpu.so")
+    for name in ("sort_cuda.cu", *(f"part{number}.py" for number in range(sources))):
+        venv.write(f"acme/{name}")
+    venv.add_package("acme", "import torch")
+    assert venv.check().ids("fail") == []
+    assert venv.check("--require", "acme").finding("extension-built-without-cuda")["status"] == status
+
+
+def test_numba_takes_the_toolkit_that_cuda_home_names(empty, tmp_path):
+    library(empty.site / "nvvm/libnvvm.so.4")
+    empty.add_package("nvvm")
+    empty.add_package("numba")
+    env = {"CUDA_HOME": str(tmp_path)}
+    assert empty.check(env=env).ids() == []
+    assert empty.check("--require", "numba", env=env).ids() == ["cuda-home-not-set"]
+    (tmp_path / "nvvm/libdevice").mkdir(parents=True)
+    (tmp_path / "nvvm/libdevice/libdevice.10.bc").touch()
+    assert empty.check("--require", "numba", env=env).ids() == []

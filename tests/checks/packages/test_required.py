@@ -206,3 +206,42 @@ def test_a_library_that_asks_to_be_compiled_for_the_gpu(empty):
     )
     empty.add_package("server")
     assert empty.check("--require", "server").ids("fail") == ["extension-built-without-cuda"]
+
+
+@pytest.mark.parametrize(("summary", "code"), [("Pyramid toolkit", 1), ("PyTorch extensions", 0)])
+def test_an_unrelated_project_of_the_same_name(empty, summary, code):
+    empty.add_package("apex")
+    empty.write("apex-1.0.dist-info/METADATA", f"Name: apex\nVersion: 1.0\nSummary: {summary}\n")
+    assert empty.check().ids() == []
+    assert empty.check("--require", "apex").ids() == ["wrong-package-same-name"] * code
+    empty.add_extension("acme", "from apex import amp")
+    assert empty.check().ids() == ["wrong-package-same-name" if code else "package-version-conflict"]
+
+
+@pytest.mark.parametrize("use", ["import vision.losses", "from vision import losses", "import vision.gone"])
+def test_a_module_that_a_hook_keeps_under_its_old_name(empty, use):
+    hook = "import sys, vision.nets\nvision.losses = sys.modules['vision.losses'] = vision.nets"
+    empty.write("vision/nets.py")
+    empty.write("vision/moved.py", hook)
+    empty.add_package("vision", "from . import moved")
+    empty.add_extension("acme", use)
+    assert empty.check().code == (not empty.runs("import acme"))
+
+
+@pytest.mark.parametrize("name", ["name7", "download"])
+def test_a_lazy_package_tells_its_names_to_type_checkers(empty, name):
+    told = "".join(f"    from .core import name{number}\n" for number in range(120))
+    lazy = "def __getattr__(name):\n    if not name.startswith('name'):\n        raise AttributeError(name)\n"
+    empty.add_package("hub", f"TYPE_CHECKING = False\n{lazy}if TYPE_CHECKING:\n{told}")
+    empty.add_extension("acme", f"from hub import {name}")
+    assert empty.check().code == (not empty.runs("import acme"))
+
+
+@pytest.mark.parametrize("installed", [True, False])
+def test_the_release_of_setuptools_that_has_pkg_resources_is_asked_for(empty, installed):
+    if installed:
+        empty.add_package("setuptools", version="82.0.0")
+    empty.add_extension("acme", "import pkg_resources")
+    (found,) = empty.check().json["findings"]
+    assert found["id"] == ("package-version-conflict" if installed else "package-dependency-missing")
+    assert found["fixes"][0]["summary"] == "Install setuptools<82"
