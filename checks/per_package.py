@@ -14,7 +14,7 @@ from gpudoctor.core.findings import SEVERITY, EnvChange, Evidence, Finding, Fix,
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.wording import listed, upper_first
 from gpudoctor.facts.frameworks import Framework
-from gpudoctor.facts.job import IMPORT, Job
+from gpudoctor.facts.job import IMPORT, Job, Misfit
 from gpudoctor.facts.packages import Package, Packages, Problem
 
 Rule = Callable[[Job, Framework], Iterable[Finding]]
@@ -114,18 +114,21 @@ def _failed_beneath(job: Job, framework: Framework) -> Framework | None:
 
 
 def _told_by_framework(job: Job, package: Framework) -> str | None:
-    """The check of a framework that fails for this companion of it."""
+    """The check of a framework that fails for this companion of it, or for one that its trial met."""
     ids = [id for id in _ids_in_run(job) if id in ABOUT_A_COMPANION]
+    met = [each.id for each in job.causes.causes.get(package.name, ())[:1] if each.id in ids]
     for each in job.frameworks.installed:
+        if isinstance(package, Package) and (told := predicted_by(job, each, met)):
+            return told
         if any(one.name == package.name and one.mismatch and one.fatal for one in each.companions):
             return predicted_by(job, each, ids)
     return None
 
 
-def _was_read(framework: Framework, name: str) -> bool:
-    """Whether its files showed the lack of this module, and perhaps why."""
+def _was_read(framework: Framework, misfit: Misfit) -> bool:
+    """Whether its files showed the lack of this module, or may show why."""
     problems = framework.problems if isinstance(framework, Package) else ()
-    return any(each.subject == name and each.certain for each in problems)
+    return misfit.kind == "unbuilt" or any(each.subject == misfit.name and each.certain for each in problems)
 
 
 def _from_trial(job: Job, framework: Framework) -> Finding | None:
@@ -137,9 +140,13 @@ def _from_trial(job: Job, framework: Framework) -> Finding | None:
     if _told_by_framework(job, framework) or _failed_beneath(job, framework):
         return None
     causes = job.causes.causes[framework.name]
-    misfit = trial.misfit if trial.misfit and causes and causes[0].id == misfits.id_of(trial.misfit) else None
+    misfit = (
+        trial.misfit
+        if trial.misfit and causes and causes[0].id == misfits.IDS.get(trial.misfit.kind)
+        else None
+    )
     # An import that stopped at a lacking name never came to the other faults that were predicted.
-    is_first = misfit and misfit.name and causes[0].id in ids and not _was_read(framework, misfit.name)
+    is_first = misfit and misfit.name and causes[0].id in ids and not _was_read(framework, misfit)
     rivals = [causes[0].id] if is_first else ids
     if any(predicted_by(job, each, rivals) for each in _with_parts(job, framework)):
         return None

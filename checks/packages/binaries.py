@@ -26,10 +26,6 @@ from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package, Packages, Problem
 
-_BUILD_AGAIN = (
-    "Build it again with CUDA_HOME, FORCE_CUDA=1 and TORCH_CUDA_ARCH_LIST set, "
-    "and pip's --no-build-isolation and --no-cache-dir"
-)
 _ALLOWS_STACK = "glibc.rtld.execstack=2"
 
 
@@ -114,7 +110,7 @@ def built_without_cuda(job: Job, package: Package, problem: Problem) -> Finding:
         "unlinked-kernels": ("file", f"{problem.subject} holds no GPU code, and lacks {problem.wanted}"),
         "no-cuda": ("file", f"{problem.subject} holds no GPU code"),
     }[problem.kind]
-    advice = problem.wanted if problem.kind == "no-cuda" and problem.wanted else _BUILD_AGAIN
+    advice = problem.wanted if problem.kind == "no-cuda" and problem.wanted else wheels.BUILD_AGAIN
     return fail(f"{package} was built without CUDA", evidence=[evidence], fixes=[Fix(advice)])
 
 

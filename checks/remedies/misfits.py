@@ -5,9 +5,11 @@ from gpudoctor.core.findings import Finding, Fix, fail
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.job import Job, Misfit
 
-
-def id_of(misfit: Misfit) -> str:
-    return "package-version-conflict" if misfit.other else "package-dependency-missing"
+IDS = {
+    "conflict": "package-version-conflict",
+    "absent": "package-dependency-missing",
+    "unbuilt": "extension-built-without-cuda",
+}
 
 
 def _is_itself(job: Job, framework: Framework, name: str) -> bool:
@@ -20,6 +22,8 @@ def finding(job: Job, framework: Framework, misfit: Misfit) -> Finding:
         who = str(user)
     else:
         who = str(framework) if _is_itself(job, framework, user.name) else f"{framework} uses {user}, which"
+    if misfit.kind == "unbuilt":
+        return fail(f"{who} was built without {misfit.name}", fixes=[Fix(wheels.BUILD_AGAIN)])
     fixes = [wheels.require(job, misfit.requirement)] if misfit.requirement else []
     if other is None:
         advice = Fix(f"Install the package that has the module {misfit.name}")

@@ -15,6 +15,10 @@ from gpudoctor.facts.packages import Package
 from gpudoctor.facts.python import Distribution, PythonEnvironment
 
 _LAST_PYTHON_WITH_NUMPY_1 = (3, 12)
+BUILD_AGAIN = (
+    "Build it again with CUDA_HOME, FORCE_CUDA=1 and TORCH_CUDA_ARCH_LIST set, "
+    "and pip's --no-build-isolation and --no-cache-dir"
+)
 
 
 def installer(job: Job) -> Installer:

@@ -20,11 +20,15 @@ COMPLAINED = "starting on the GPU"
 
 
 class Misfit(Struct, frozen=True):
-    """Where a trial failed: `user` asked `other` for what that lacks or refuses."""
+    """Where a trial failed.
 
+    `kind` is `conflict` where `user` asked `other` for what that lacks or refuses, `absent` for a module that
+    no distribution has, and `unbuilt` for a compiled module of `user`'s own.
+    """
+
+    kind: str
     user: Distribution
-    other: Distribution | None
-    """None where `name` is a module that no distribution has."""
+    other: Distribution | None = None
     name: str = ""
     """What `user` asked for, if that is known."""
     requirement: str = ""

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Iterator
 
 from gpudoctor.core.declare import probe
 from gpudoctor.core.errors import Unavailable
@@ -10,6 +11,8 @@ from gpudoctor.facts.host import Environment
 from gpudoctor.facts.job import COMPLAINED, Cause, Trial, TrialCauses, Trials
 
 _CONFLICT, _MISSING = "package-version-conflict", "package-dependency-missing"
+_UNBUILT = "extension-built-without-cuda"
+_BY_MISFIT = {"conflict": _CONFLICT, "absent": _MISSING, "unbuilt": _UNBUILT}
 # A trial's own code is right, so these mean more here than they do in a user's log.
 _BY_EXCEPTION = {
     r"cannot open shared object file": "library-missing",
@@ -19,7 +22,7 @@ _BY_EXCEPTION = {
     r"cannot import name|has no attribute|unexpected keyword|^NameError": _CONFLICT,
     r"(?i)(CUDA librar(y|ies)|NVRTC|CUDA runtime)[\w ]* not (be )?found": "cuda-runtime-not-installed",
     r"killed by signal 7\b|file too short|invalid ELF header|SyntaxError": "package-damaged",
-    r"(?i)not (compiled|built) with (CUDA|GPU)|(compiled|built) without": "extension-built-without-cuda",
+    r"(?i)not (compiled|built) with (CUDA|GPU)|(compiled|built) without": _UNBUILT,
 }
 _OF_A_TOOL = ("jit-", "cuda-home-", "kernel-cache-")
 _OF_A_LIBRARY = ("lib", "cudnn-", "nvjitlink-", "stub-", "cuda-major-", "cxx-abi-")
@@ -33,52 +36,51 @@ _NOT_OF_A_TRIAL = (
 )
 
 
-def _causes(trial: Trial, environment: Environment) -> tuple[Cause, ...]:
+def _explained(text: str) -> dict[str, list[str]]:
+    """The ids that `explain` gives: for errors, for symptoms, and from what it concludes of the structure."""
     from gpudoctor.logs import catalog
     from gpudoctor.logs.rank import rank
     from gpudoctor.logs.scan import scan
 
-    known, text = catalog.load(), f"{trial.log}\n{trial.error}"
     found: dict[str, list[str]] = {"error": [], "symptom": [], "concluded": []}
-    for message in rank(scan(io.BytesIO(text.encode(errors="replace")), known)):
+    for message in rank(scan(io.BytesIO(text.encode(errors="replace")), catalog.load())):
         kind = message.hit.signature.kind
+        if kind == "error":
+            found[kind] += message.ids
         # A bare error code has many causes, and those in the machine were ruled out by the driver's test.
-        if kind != "error" and any(each.id == "gpu-error-code" for each in message.candidates):
-            continue
-        if kind not in ("warning", "harmless"):
-            weaker = "concluded" if message.hit.is_concluded else "symptom"
-            found[kind if kind == "error" else weaker] += message.ids
-    is_own = f"module '{trial.framework}' has no" in trial.error
-    by_exception = [
-        id for pattern, id in _BY_EXCEPTION.items() if re.search(pattern, trial.error) and not is_own
-    ]
-    quoted = (
-        name in text and value in text
-        for name, value in environment.variables.items()
-        if value and "_" in name and "/" not in value
-    )
-    found["error"] += ["framework-variable-invalid"] if any(quoted) else []
-    # A compiled module is left out of the package that imports it, and not of another.
-    built = ["extension-built-without-cuda"] if not (trial.misfit and trial.misfit.other) else []
-    unbuilt = [id for id in found["concluded"][:1] if id in ("cpu-only-build", *built)]
-    misfit = [_CONFLICT if trial.misfit.other else _MISSING] if trial.misfit else []
+        elif kind not in ("warning", "harmless") and "gpu-error-code" not in message.ids:
+            found["concluded" if message.hit.is_concluded else "symptom"] += message.ids
+    return found
+
+
+def _likeliest_first(trial: Trial, environment: Environment) -> Iterator[str]:
+    text = f"{trial.log}\n{trial.error}"
+    found = _explained(text)
+    yield from found["error"]
+    for name, value in environment.variables.items():
+        if value and "_" in name and "/" not in value and name in text and value in text:
+            yield "framework-variable-invalid"
+    if f"module '{trial.framework}' has no" in trial.error:  # It is not what it should be.
+        yield from found["symptom"]
+        return
+    first = found["concluded"][:1]
+    yield from (id for id in first if id == "cpu-only-build" or (id == _UNBUILT and not trial.misfit))
+    misfit = [_BY_MISFIT[trial.misfit.kind]] if trial.misfit and trial.misfit.kind in _BY_MISFIT else []
     # A name that was lacking is a fact. That one package's call failed in another is only a lead.
-    proved = misfit if trial.misfit and trial.misfit.name else []
-    every = dict.fromkeys(
-        (
-            *found["error"],
-            *unbuilt,
-            *proved,
-            *by_exception[:1],
-            *found["symptom"],
-            *misfit,
-            *found["concluded"],
-        )
-    )
-    ids = [id for id in every if id not in _NOT_OF_A_TRIAL]
+    if trial.misfit and trial.misfit.name:
+        yield from misfit
+    yield from [id for pattern, id in _BY_EXCEPTION.items() if re.search(pattern, trial.error)][:1]
+    yield from (*found["symptom"], *misfit, *found["concluded"])
+
+
+def _causes(trial: Trial, environment: Environment) -> tuple[Cause, ...]:
+    from gpudoctor.logs import catalog
+
+    ids = [id for id in dict.fromkeys(_likeliest_first(trial, environment)) if id not in _NOT_OF_A_TRIAL]
     if trial.cure:
         ids = [_of_variable(trial, ids)]
-    return tuple(Cause(id, known.causes[id].title, known.causes[id].fix, trial.cure) for id in ids)
+    known = catalog.load().causes
+    return tuple(Cause(id, known[id].title, known[id].fix, trial.cure) for id in ids)
 
 
 def _of_variable(trial: Trial, ids: list[str]) -> str:

@@ -7,11 +7,13 @@ from functools import cached_property
 
 from msgspec import Struct, convert
 
+from gpudoctor.core.settings import FRAMEWORKS
 from gpudoctor.core.specifiers import canonical
 from gpudoctor.core.units import format_version
 from gpudoctor.facts.frameworks import Frameworks
 from gpudoctor.facts.job import Misfit
 from gpudoctor.facts.python import Distribution, PythonEnvironment
+from gpudoctor.packages.distributions.imports import COMPILED_NAME
 from gpudoctor.packages.distributions.listing import Listing
 from gpudoctor.packages.distributions.site import Site
 
@@ -27,12 +29,20 @@ _OF_THE_LANGUAGE = re.compile(r"[/\\](dataclasses|typing|enum|abc)\.py$")
 class Blame(Struct):
     """What `workers/blame.py` says."""
 
+    type: str
     message: str
     of_system: bool
     frames: list[tuple[str, str]]
     name: str
     module: str
     file: str
+
+
+def _is_unbuilt(blame: Blame) -> bool:
+    """A function may be named like a compiled module, and a framework's modules change their names."""
+    top, last = blame.name.partition(".")[0], blame.name.rpartition(".")[2]
+    is_module = blame.type == "ModuleNotFoundError" or last.startswith(("_C", "_ext"))
+    return is_module and top not in (*FRAMEWORKS, "jaxlib") and bool(COMPILED_NAME.fullmatch(last))
 
 
 class Misfits:
@@ -111,7 +121,10 @@ class Misfits:
         if blame.name and not blame.module:
             wanted = self._site.requirement_for(self._listings[users[0].name], blame.name)
             holder = self._site.refused_by(wanted)
-            return Misfit(users[0], holder.distribution if holder else None, blame.name, wanted)
+            other = holder.distribution if holder else None
+            return Misfit("conflict" if other else "absent", users[0], other, blame.name, wanted)
+        if _is_unbuilt(blame) and (owner := self._owner(blame.file)):
+            return Misfit("unbuilt", owner, name=blame.name)
         if not (pair := self._pair(blame, users)):
             return None
-        return Misfit(*pair, blame.name, self._unmet(*pair) or self._unmet(*pair[::-1]))
+        return Misfit("conflict", *pair, blame.name, self._unmet(*pair) or self._unmet(*pair[::-1]))

@@ -100,7 +100,7 @@ def trials(
         outcome = run_worker("parts", requests[name], end, python=interpreter.startable(), env=variables)
         for each in outcome.records:
             # A part may need an extra, so that a module which is merely absent is no fault.
-            if (misfit := misfits.of(each.get("blame"))) and misfit.other:
+            if (misfit := misfits.of(each.get("blame"))) and misfit.kind != "absent":
                 error = _one_line(f"{each['part']}: {each['error']}")
                 return Trial(framework=name, stage=IMPORT, error=error, misfit=misfit)
         return done[name]

@@ -112,14 +112,20 @@ def _accepts(wanted: "Requirement", version: str) -> bool:
 def _unmet_in_extras(
     candidate: Candidate, declared: set[str], gpu: set[str], record_of: RecordOf
 ) -> Iterator[Problem]:
-    """Some packages always import a GPU package that only an extra names, as mmdet does mmcv."""
+    """Some packages always import a GPU package that only an extra names, as mmdet does mmcv.
+
+    Of a required package, an extra's other GPU packages may be in use too.
+    """
     site = candidate.site
     asked: dict[str, list[Requirement]] = {}
-    for each in site.for_extras(candidate.listing, (candidate.always_imported & gpu) - declared):
+    always = candidate.always_imported & gpu
+    possible = {name for name in gpu if candidate.is_required and not (record_of(name) or Record()).framework}
+    for each in site.for_extras(candidate.listing, (always | possible) - declared - {candidate.listing.name}):
         asked.setdefault(canonical(each.name), []).append(each)
     for name, every in asked.items():
         if not any(_accepts(each, site.listings[name].distribution.version) for each in every):
-            yield from _unmet(candidate, every[0], gpu, record_of)
+            found = _unmet(candidate, every[0], gpu, record_of)
+            yield from (replace(each, certain=each.certain and name in always) for each in found)
 
 
 def unmet(candidate: Candidate, gpu: set[str], record_of: RecordOf) -> Iterator[Problem]:
@@ -222,9 +228,9 @@ def overwritten(candidate: Candidate, gpu: set[str]) -> Iterator[Problem]:
         if is_rival and (found := metadata.overwrite([own, other.distribution])) and found.winner == name:
             for_cpu = bool(other.libraries) and (name not in gpu or not candidate.gpu_groups)
             kind = "overwritten-for-cpu" if for_cpu else "overwritten"
-            yield Problem(
-                kind=kind, subject=name, found=found.path, certain=for_cpu and not candidate.record.on_request
-            )
+            is_older = other.distribution.release[:2] < own.release[:2] and bool(candidate.gpu_groups)
+            certain = (for_cpu or is_older) and not candidate.record.on_request
+            yield Problem(kind=kind, subject=name, found=found.path, certain=certain)
 
 
 def behind(faults: Sequence[Fault], problems: list[Problem]) -> tuple[list[Problem], tuple[Fault, ...]]:

@@ -77,7 +77,7 @@ def test_a_gcc_without_its_cxx_warns_for_torch(venv, tmp_path):
 def test_a_back_end_for_an_absent_framework_is_not_what_fails(venv):
     cudart = venv.wheel("cuda_runtime") / "libcudart.so.12"
     library(venv.site / "acme/liba_tf.so", "", cudart, library(venv.root / "libtensorflow_framework.so.2"))
-    source = "int _ZN3c103oldEv(void); " + function("run", "_ZN3c103oldEv()")
+    source = "int _ZN3c104goneEv(void); " + function("run", "_ZN3c104goneEv()")
     library(venv.site / "acme/libb_pt.so", source, venv.site / "torch/lib/libtorch_cpu.so")
     venv.add_package("acme", "import torch")
     assert venv.check().ids() == ["cxx-abi-mismatch"]

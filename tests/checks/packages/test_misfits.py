@@ -106,6 +106,26 @@ def test_the_parts_that_a_required_package_leaves_to_its_users(empty, top, part,
     assert result.code == code and ("acme.video: ValueError" in result.out) == bool(code)
 
 
+def test_a_part_that_needs_what_another_package_left_unbuilt(empty):
+    empty.write("kernels/ops.py", "import importlib\nimportlib.import_module('kernels._' + 'ext')")
+    empty.add_package("kernels")
+    empty.write("acme/apis/__init__.py", "import kernels.ops")
+    empty.add_package("acme", "import kernels")
+    assert empty.check("--require", "acme").ids() == []
+    found = root(empty.check("--deep", "--require", "acme"))
+    assert found["summary"] == "acme 1.0 uses kernels 1.0, which was built without kernels._ext"
+
+
+def test_what_fails_by_a_companion_of_torch_is_shown_under_that(venv):
+    venv.write("torchvision/version.py", "__version__ = '0.15.2'\n")
+    source = "raise RuntimeError('operator torchvision::nms does not exist')"
+    venv.add_package("torchvision", source, version="0.15.2", requires=["torch==2.0.1"])
+    venv.add_extension("acme", "if True:\n    import torchvision")
+    found = venv.check("--deep").json["findings"]
+    causes = [each.get("caused_by") for each in found if "acme" in each["summary"]]
+    assert causes == ["torch-torchvision-mismatch"]
+
+
 def test_a_snapshot_keeps_it_and_one_without_it_is_still_judged(empty, tmp_path):
     empty.add_package("hub", HUB, version="2.0")
     empty.add_extension("acme", "import hub\nhub.download()")

@@ -49,6 +49,13 @@ def test_a_pin_that_only_an_extra_holds(empty, extra, ids):
     assert empty.check("--require", "server").ids("fail") == ids
 
 
+def test_an_extra_that_it_may_not_use_only_warns(empty):
+    empty.add_extension("acme", "")
+    empty.add_package("server", requires=['acme==0.9; extra == "acme"'])
+    result = empty.check("--require", "server")
+    assert (result.code, result.ids()) == (0, ["package-version-conflict"])
+
+
 @pytest.mark.parametrize(
     "use",
     [

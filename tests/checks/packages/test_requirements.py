@@ -183,3 +183,11 @@ def test_one_fix_installs_every_missing_module(venv):
     (fix,) = venv.check(env=venv.without_uv).finding("package-dependency-missing")["fixes"]
     assert fix["summary"] == "Install einops and install regex"
     assert [each["argv"][-1] for each in fix["commands"]] == ["ensurepip", "einops", "regex"]
+
+
+@pytest.mark.parametrize(("version", "status"), [("0.3", "fail"), ("1.0", "warn")])
+def test_another_wheel_of_an_older_release_in_its_folder_fails(empty, version, status):
+    empty.add_extension("acme", "new = 1")
+    empty.write("acme/__init__.py", "older = 1")
+    empty.register("acme-cu117", version, "acme")
+    assert empty.check().finding("package-version-conflict")["status"] == status
