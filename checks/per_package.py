@@ -104,6 +104,8 @@ def _failed_beneath(job: Job, framework: Framework) -> Framework | None:
         is_needed = isinstance(framework, Package) and each.name in framework.needs
         if each.name not in needed or not trial or not trial.error:
             continue
+        if fails_the_job(job, framework) and not fails_the_job(job, each):  # A warning explains no failure.
+            continue
         if isinstance(framework, Package) and own and own.error == trial.error:
             return each
         # What fails only in its operations has not stopped an import.
@@ -113,8 +115,19 @@ def _failed_beneath(job: Job, framework: Framework) -> Framework | None:
     return None
 
 
-def _told_by_framework(job: Job, package: Framework) -> str | None:
-    """The check of a framework that fails for this companion of it, or for one that its trial met."""
+def _of_plugin(job: Job, package: Framework) -> str | None:
+    """For a failed operation: a package that it brings fails in that way, or in any if none is known."""
+    trial, causes = job.trial(package), job.causes.causes.get(package.name, ())
+    if not isinstance(package, Package) or not trial or trial.stage == IMPORT:
+        return None
+    ids = [id for id in _ids_in_run(job) if not causes or id == causes[0].id]
+    brought = job.packages.brings.get(package.name, ())
+    plugins = (each for each in job.packages.installed if each.name in brought and not each.optional)
+    return next(filter(None, (predicted_by(job, each, ids) for each in plugins)), None)
+
+
+def _told_by_another(job: Job, package: Framework) -> str | None:
+    """The check that fails a framework for a companion that this is or met, or fails a plugin of this."""
     ids = [id for id in _ids_in_run(job) if id in ABOUT_A_COMPANION]
     met = [each.id for each in job.causes.causes.get(package.name, ())[:1] if each.id in ids]
     for each in job.frameworks.installed:
@@ -122,7 +135,7 @@ def _told_by_framework(job: Job, package: Framework) -> str | None:
             return told
         if any(one.name == package.name and one.mismatch and one.fatal for one in each.companions):
             return predicted_by(job, each, ids)
-    return None
+    return _of_plugin(job, package)
 
 
 def _was_read(framework: Framework, misfit: Misfit) -> bool:
@@ -137,7 +150,7 @@ def _from_trial(job: Job, framework: Framework) -> Finding | None:
     if not trial or not trial.error or trial.timed_out or framework.name not in job.causes.causes:
         return None
     ids = _ids_in_run(job)
-    if _told_by_framework(job, framework) or _failed_beneath(job, framework):
+    if _told_by_another(job, framework) or _failed_beneath(job, framework):
         return None
     causes = job.causes.causes[framework.name]
     misfit = (
@@ -198,7 +211,7 @@ def ids_about(job: Job, packages: Iterable[Package]) -> list[str]:
 
 def cause_of_trial(job: Job, framework: Framework) -> str | None:
     """The id of the finding that explains its failed trial, or that of something that it needs."""
-    if told := _told_by_framework(job, framework):
+    if told := _told_by_another(job, framework):
         return told
     ids = _ids_in_run(job)
     if isinstance(framework, Package):

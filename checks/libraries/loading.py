@@ -174,7 +174,7 @@ def cudnn_mixed(job: Job, framework: Framework) -> Iterator[Finding]:
 
 @framework_check("nvjitlink-mismatch", topic="libraries")
 def nvjitlink_mismatch(job: Job, framework: Framework) -> Iterator[Finding]:
-    """The nvJitLink that the loader picks is older than the cuSPARSE that calls it.
+    """The nvJitLink that the loader picks is older than the cuSPARSE or the compiler that uses it.
 
     Its functions carry the CUDA version in their names, as `__nvJitLinkAddData_12_4` does. An older
     toolkit on LD_LIBRARY_PATH, or wheels of different releases, make `import torch` fail on an undefined
@@ -223,7 +223,7 @@ def stub_loaded(job: Job, framework: Framework) -> Iterator[Finding]:
     """A framework gets a link-time stub in the place of cuBLAS or another of CUDA's libraries.
 
     The toolkit's `stubs` folder is for the linker. Its libraries load, and every call in them fails.
-    The stub of the driver's own library is `stub-libcuda-loaded`.
+    The stub of the driver's own library is `stub-libcuda-loaded`, and this too where it stops a package.
     """
     if faults := library.of("stub-library-loaded", job, framework):
         text = f"{framework} gets a link-time stub for {library.names(faults)}"

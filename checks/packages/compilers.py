@@ -213,6 +213,14 @@ def _no_nvvm(job: Job, package: Package, problem: Problem) -> Finding:
     )
 
 
+@problem_rule("nvjitlink-mismatch", "nvvm-too-new", topic="libraries")
+def _nvvm_too_new(job: Job, package: Package, problem: Problem) -> Finding:
+    return fail(
+        f"{package} compiles with NVVM {problem.found}, whose output nvJitLink {problem.wanted} cannot read",
+        fixes=[wheels.require(job, f"{problem.subject}=={problem.wanted}.*")],
+    )
+
+
 @problem_rule("cuda-runtime-not-installed", "no-cuda-library", topic="libraries")
 def _no_library(_: Job, package: Package, problem: Problem) -> Finding:
     return fail(

@@ -51,6 +51,7 @@ class Jit(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     nvcc_matches_torch: bool = False
     any_nvcc_variable: str = ""
     nvvm: bool = False
+    links_nvvm: bool = False
     trusts_cuda_home: bool = False
     caches: tuple[Cache, ...] = ()
     unless: tuple[str, ...] = ()

@@ -24,7 +24,7 @@ _BY_EXCEPTION = {
     r"killed by signal 7\b|file too short|invalid ELF header|SyntaxError": "package-damaged",
     r"(?i)not (compiled|built) with (CUDA|GPU)|(compiled|built) without": _UNBUILT,
 }
-_OF_A_TOOL = ("jit-", "cuda-home-", "kernel-cache-")
+_OF_A_TOOL = ("nccl-", "jit-", "cuda-home-", "kernel-cache-")
 _OF_A_LIBRARY = ("lib", "cudnn-", "nvjitlink-", "stub-", "cuda-major-", "cxx-abi-")
 _NOT_OF_A_TRIAL = (
     "user-code-bug",
@@ -79,8 +79,8 @@ def _causes(trial: Trial, environment: Environment) -> tuple[Cause, ...]:
     ids = [id for id in dict.fromkeys(_likeliest_first(trial, environment)) if id not in _NOT_OF_A_TRIAL]
     if trial.cure:
         ids = [_of_variable(trial, ids)]
-    known = catalog.load().causes
-    return tuple(Cause(id, known[id].title, known[id].fix, trial.cure) for id in ids)
+    known = catalog.load()
+    return tuple(Cause(id, known.cause(id).title, known.cause(id).fix, trial.cure) for id in ids)
 
 
 def _of_variable(trial: Trial, ids: list[str]) -> str:
@@ -88,6 +88,8 @@ def _of_variable(trial: Trial, ids: list[str]) -> str:
     name = trial.cure[0].name
     if name == "PYTHONPATH":
         return "framework-shadowed"
+    if name == "LD_LIBRARY_PATH" and "stubs" in trial.cure[0].value.split("/"):
+        return "stub-library-loaded"
     if name in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
         closer = (id for id in ids if id.startswith(_OF_A_LIBRARY) and id != "library-missing")
         return next(closer, "library-too-old" if name == "LD_LIBRARY_PATH" else "framework-variable-invalid")

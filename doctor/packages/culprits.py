@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from gpudoctor.core.findings import EnvChange
 
-MOST_TRIES = 14
+MOST_TRIES = 17
+"""Enough for the last of 256 suspects."""
 _MOST_TOGETHER = 2
 _LISTS = ("LD_LIBRARY_PATH", "PYTHONPATH", "PATH")
 _SYSTEM_FOLDERS = re.compile(r"(?i)(/usr)?(/local)?/s?bin/?|[a-z]:\\windows.*")
@@ -37,17 +38,20 @@ class Reached(NamedTuple):
 
 
 def suspects(variables: Mapping[str, str]) -> list[EnvChange]:
-    """Each variable that may go, and each folder of a search path but the driver's and the system's."""
-    found = [
-        EnvChange("unset", name)
-        for name in sorted(variables)
-        if name not in _LISTS and name.isascii() and name.isidentifier() and not _KEPT.fullmatch(name)
+    """Each folder of a search path but the driver's and the system's, and each variable that may go.
+
+    The first cost the fewest tries to find.
+    """
+    folders = [
+        EnvChange("remove", name, entry)
+        for name in _LISTS
+        for entry in dict.fromkeys(filter(None, variables.get(name, "").split(os.pathsep)))
+        if not _SYSTEM_FOLDERS.fullmatch(entry) and not os.path.exists(f"{entry}/libcuda.so.1")
     ]
-    for name in _LISTS:
-        for entry in dict.fromkeys(filter(None, variables.get(name, "").split(os.pathsep))):
-            if not _SYSTEM_FOLDERS.fullmatch(entry) and not os.path.exists(f"{entry}/libcuda.so.1"):
-                found.append(EnvChange("remove", name, entry))
-    return found
+    names = (name for name in sorted(variables) if name.isascii() and name.isidentifier())
+    return folders + [
+        EnvChange("unset", name) for name in names if name not in _LISTS and not _KEPT.fullmatch(name)
+    ]
 
 
 def changed(variables: Mapping[str, str], changes: Sequence[EnvChange]) -> dict[str, str | None]:

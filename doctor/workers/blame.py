@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import traceback
@@ -15,11 +16,26 @@ _NO_ATTRIBUTE = re.compile(r"(?:module '([\w.]+)'|.*) has no attribute '?(\w+)")
 _OTHER_CALL = re.compile(r"(\w+)[\w.<>]*\(\) (?:got |missing \d|takes )")
 
 
+def _earlier(error: BaseException) -> BaseException | None:
+    """What it was raised for. Work that fails in a handler, as in filling a cache, is another matter."""
+    handled = error.__context__
+    if error.__cause__ or handled is None or handled.__traceback__ is None:
+        return error.__cause__
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_fallback = isinstance(error, ImportError) or isinstance(handled, (OSError, ImportError))
+    return handled if is_fallback or frames[-1:] == [handled.__traceback__.tb_frame] else None
+
+
 def _chain(error: BaseException) -> list[BaseException]:
     found = [error]
-    while len(found) < _MOST_CHAINED and (earlier := found[-1].__cause__ or found[-1].__context__):
+    while len(found) < _MOST_CHAINED and (earlier := _earlier(found[-1])):
         found.append(earlier)
     return found
+
+
+def messages(error: BaseException) -> str:
+    """The exceptions that led to it, the earliest first."""
+    return "".join("".join(traceback.format_exception_only(type(each), each)) for each in _chain(error)[::-1])
 
 
 def _definer(name: str) -> str:
@@ -44,7 +60,10 @@ def _lack(error: BaseException) -> tuple[str, str] | None:
             return match[1], f"{match[1]}.{match[2]}"
         owner = getattr(error, "obj", None)
         kind = owner if isinstance(owner, type) else type(owner)
-        return None if kind.__module__ == "builtins" else (kind.__module__, f"{kind.__name__}.{match[2]}")
+        # Python's own objects are given attributes by their users.
+        path = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+        is_pythons = not path or os.path.dirname(path) == os.path.dirname(os.__file__)
+        return None if is_pythons else (kind.__module__, f"{kind.__name__}.{match[2]}")
     if isinstance(error, TypeError) and (match := _OTHER_CALL.match(text)) and (module := _definer(match[1])):
         return module, ""
     return None

@@ -6,10 +6,9 @@ import ast
 import contextlib
 import importlib
 import sys
-import traceback
 from typing import Any, Callable
 
-from .blame import blame
+from .blame import blame, messages
 from .onnx_writer import field, model, tensor_type
 
 SIZE = 64
@@ -161,7 +160,7 @@ def main(request: dict[str, Any], emit: Callable[[dict[str, Any]], None]) -> Non
             emit({"device": _package(request["modules"], request["code"], stage)})
     except BaseException as error:
         # The cause is often in an earlier exception of the chain.
-        emit({"chain": traceback.format_exc(limit=0)})
+        emit({"chain": messages(error)})
         # A module may run code of its own when it is looked at.
         with contextlib.suppress(Exception):
             emit({"blame": blame(error)})

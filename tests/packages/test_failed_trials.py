@@ -37,8 +37,8 @@ def test_a_package_without_kernels_may_lack_an_extension():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_culprit_is_found_among_many(seed):
-    changes = [EnvChange("unset", f"V{number}") for number in range(100)]
-    culprit = random.Random(seed).choice(changes)
+    changes = [EnvChange("unset", f"V{number}") for number in range(256)]
+    culprit = random.Random(seed).choice(changes) if seed else changes[-1]
     assert culprits.cure(
         FAILURE,
         changes,

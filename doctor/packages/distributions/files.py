@@ -24,6 +24,7 @@ from gpudoctor.packages.package import built_for_python
 MOST_FILES = 16
 """Of a package's files, or of alternatives, that are read for one question."""
 _FOR_CPU = re.compile(r"-cpu |\+(?:\w*\d)?cpu$")
+_ASKS_FOR_CUDA = re.compile(r"(?i)\.(?:has|\w*with)_cuda\b|\.cuda_(?:enabled|support)")
 _OTHER_BUILD = (
     "Install a build of {} for CUDA, which may have another name, or build it from source with CUDA"
 )
@@ -232,17 +233,27 @@ class Files:
                     kind="no-cuda", subject=refusing.path, wanted=_OTHER_BUILD.format(name), feature=name
                 )
         elif self._torch and self._torch.cuda:
-            extensions = [each for each in candidate.binaries if each.needs_torch][:MOST_FILES]
-            if refusing := next((each for each in extensions if each.refuses_gpu), None):
-                yield Problem(kind="no-cuda", subject=refusing.path)
-            elif extensions and candidate.listing.has_cuda_source and not candidate.listing.is_published:
-                is_its_job = candidate.listing.is_mostly_kernels
-                yield Problem(
-                    kind="no-cuda",
-                    subject=extensions[0].path,
-                    certain=is_its_job,
-                    feature=name if is_its_job else "",
-                )
+            yield from self._extension_without_cuda()
+
+    def _extension_without_cuda(self) -> Iterator[Problem]:
+        """For a package none of whose binaries holds kernels."""
+        candidate, listing = self._candidate, self._candidate.listing
+        extensions = [each for each in candidate.binaries if each.needs_torch][:MOST_FILES]
+        if refusing := next((each for each in extensions if each.refuses_gpu), None):
+            yield Problem(kind="no-cuda", subject=refusing.path)
+        elif extensions and not listing.is_published:
+            problem = Problem(kind="no-cuda", subject=extensions[0].path, feature=listing.name)
+            if listing.has_cuda_source:
+                yield problem if listing.is_mostly_kernels else replace(problem, certain=False, feature="")
+            elif candidate.is_required and self._asks_for_cuda(extensions):
+                yield problem
+
+    def _asks_for_cuda(self, extensions: list[Binary]) -> bool:
+        """Whether its source asks one of them if that was built with CUDA."""
+        candidate = self._candidate
+        names = [each.name.partition(".")[0] for each in extensions if candidate.is_imported((each,))]
+        sources = (each for each in candidate.imports.sources.values() if any(name in each for name in names))
+        return any(map(_ASKS_FOR_CUDA.search, sources))
 
     def _with_kernels(self, root: Binary) -> list[Binary]:
         """Its own files, or else those of the library that it is a binding of."""

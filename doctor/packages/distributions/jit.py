@@ -50,6 +50,7 @@ class Tools:
         """Also fills in `assemblers`."""
         jit = self._jit
         found = [*self._compiler(), *self._ptxas(), *self._nvcc(), *self._nvvm(), *self._libdevice()]
+        found += self._nvjitlink()
         found += [problem for each in jit.caches for problem in self._cache(each)]
         found += self._programs()
         name = self._candidate.listing.name
@@ -200,6 +201,19 @@ class Tools:
             glob.glob("libnvvm.so*", root_dir=each) for each in (*folders, *own_entries("LD_LIBRARY_PATH"))
         ):
             yield Problem(kind="no-nvvm", subject="libnvvm.so", found=", ".join(dict.fromkeys(roots)))
+
+    def _nvjitlink(self) -> Iterator[Problem]:
+        """nvJitLink cannot read what a later NVVM writes, and nothing holds their wheels to one release."""
+        writer, reader = map(self._candidate.site.listings.get, ("nvidia-nvvm", "nvidia-nvjitlink"))
+        if self._jit.links_nvvm and writer and reader:
+            new, old = (each.distribution.release[:2] for each in (writer, reader))
+            if new > old:
+                yield Problem(
+                    kind="nvvm-too-new",
+                    subject=writer.name,
+                    wanted=format_version(old),
+                    found=format_version(new),
+                )
 
     def _libdevice(self) -> Iterator[Problem]:
         """Outside conda it takes the toolkit that a variable names, whether or not there is one."""

@@ -22,6 +22,7 @@ FOLDERS_WALKED = 2000
 """For a distribution that does not list its files, such as an editable one."""
 _EDITABLE_ROWS = 16 * KIB
 """An editable install's RECORD lists little but its metadata."""
+_SAMPLED, _FEWEST_USES = 40, 4
 _PACKAGE_FOLDER = re.compile(r"[\w/]+")
 _REQUIRES = re.compile(r"\nRequires-Dist: *(([\w.-]+) *(?:\[([^\]\n]*)\])?.*)")
 _NOT_THE_PACKAGE = {"test", "tests", "example", "examples", "benchmark", "benchmarks", "docs", "build"}
@@ -76,10 +77,16 @@ class Listing:
         """Each one's whole text, its name and its extras."""
         return _REQUIRES.findall(self.header)
 
-    def sources(self) -> Iterator[str]:
-        """The text of each Python file that its RECORD lists."""
-        for path in re.findall(r"^([^,\n]+\.py),", self.rows(), re.MULTILINE):
+    def sources(self, most: int = 0) -> Iterator[str]:
+        """The text of each Python file that its RECORD lists, or of about `most`, evenly spread."""
+        paths = re.findall(r"^([^,\n]+\.py),", self.rows(), re.MULTILINE)
+        for path in paths[:: max(1, len(paths) // most) if most else 1]:
             yield text_files.read(f"{self.distribution.location}/{path}")
+
+    def is_written_in(self, module: str) -> bool:
+        """Whether a third of its files import it, as those of a library of Triton kernels do."""
+        uses = [bool(re.search(rf"(?m)^(?:import|from) {module}\b", each)) for each in self.sources(_SAMPLED)]
+        return sum(uses) >= _FEWEST_USES and 3 * sum(uses) >= len(uses)
 
     @property
     def is_mostly_kernels(self) -> bool:

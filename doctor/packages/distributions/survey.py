@@ -151,9 +151,12 @@ class _Reader:
         tools = _tools(site)(candidate, Jit() if is_replaced or is_for_cpu else jit, self._deadline)
         problems += tools.problems()
         problems, faults = requirements.behind(files.faults, problems)
+        # What replaces its compiling has the same trial.
+        trial = "" if is_replaced and not candidate.is_required else package.trial
         imported = [each.record.name for each in self.uses.compilers(candidate)]
         return replace(
             package,
+            trial=trial,
             cuda=files.cuda,
             code=files.kernels.code,
             ptx_cuda=files.kernels.ptx_cuda,

@@ -21,8 +21,10 @@ class Uses:
             may_be_under_if = each in declared and not (
                 candidate.has_record or candidate.is_only_a_dependency
             )
-            if candidate.imports.needs(each.modules) or (
-                may_be_under_if and candidate.conditional_imports.modules.keys() & each.modules
+            if (
+                candidate.imports.needs(each.modules)
+                or (may_be_under_if and candidate.conditional_imports.modules.keys() & each.modules)
+                or (candidate.is_required and any(map(candidate.listing.is_written_in, each.modules)))
             ):
                 yield each
 

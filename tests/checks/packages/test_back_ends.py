@@ -101,6 +101,35 @@ def test_kernels_that_were_not_built_fail_a_required_package_that_is_mostly_thos
     assert venv.check("--require", "acme").finding("extension-built-without-cuda")["status"] == status
 
 
+def test_a_library_of_triton_kernels_needs_triton_whatever_its_import_does(venv):
+    venv.add_package("triton", version="3.6.0")
+    venv.register("torch", "2.5.1", "torch", requires=["triton"])
+    for kernels, code in ((1, 0), (5, 1)):
+        for number in range(8):
+            venv.write(f"acme/op{number}.py", "import triton" * (number < kernels))
+        venv.add_package("acme", requires=["torch"])
+        result = venv.check("--require", "acme", env={"CC": "/absent"})
+        assert (result.code, result.ids()) == (code, ["jit-needs-c-compiler"])
+
+
+@pytest.mark.parametrize(("use", "code"), [("backend.has_cuda()", 1), ("backend.solve()", 0)])
+def test_an_extension_that_is_asked_whether_it_was_built_with_cuda(venv, use, code):
+    library(venv.site / "acme/backend.abi3.so", "", venv.site / "torch/lib/libtorch_cpu.so")
+    venv.add_package("acme", f"import torch\nfrom . import backend\ndef solve(): return {use}")
+    assert venv.check().ids() == []
+    assert venv.check("--require", "acme").ids() == ["extension-built-without-cuda"] * code
+
+
+@pytest.mark.parametrize(("nvvm", "ids"), [("13.2.78", ["nvjitlink-mismatch"]), ("13.0.88", [])])
+def test_nvjitlink_must_read_what_nvvm_writes(empty, nvvm, ids):
+    library(empty.site / "nvidia_nvvm/libnvvm.so.4")
+    empty.add_package("nvidia-nvvm", version=nvvm)
+    empty.add_package("nvidia-nvjitlink", version="13.0.88")
+    empty.write("numba/cuda.py")
+    empty.add_package("numba-cuda", version="0.31.0")
+    assert empty.check().ids() == ids
+
+
 def test_numba_takes_the_toolkit_that_cuda_home_names(empty, tmp_path):
     library(empty.site / "nvvm/libnvvm.so.4")
     empty.add_package("nvvm")

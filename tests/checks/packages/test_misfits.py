@@ -56,6 +56,8 @@ def test_the_other_distribution_is_named(empty, source, summary):
         "def start(): raise OSError('the disk is full')",
         "def start(): raise RuntimeError('the CUDA device is busy')",
         "raise RuntimeError('a surprise')",
+        "import os\ndef fill(): raise OSError('the disk is full')\n"
+        "def start():\n    try: os.cached\n    except AttributeError: fill()",
     ],
 )
 def test_a_call_that_fails_for_the_machine_blames_no_release(empty, helper):
@@ -124,6 +126,15 @@ def test_what_fails_by_a_companion_of_torch_is_shown_under_that(venv):
     found = venv.check("--deep").json["findings"]
     causes = [each.get("caused_by") for each in found if "acme" in each["summary"]]
     assert causes == ["torch-torchvision-mismatch"]
+
+
+def test_a_required_package_owns_the_cause_that_it_shares_with_an_optional_one(empty):
+    source = "raise RuntimeError('nvJitLinkError: ERROR 4, may need newer version of nvJitLink library')"
+    empty.write("numba/cuda.py", source)
+    empty.add_package("numba")
+    empty.add_package("acme", "if True:\n    import numba.cuda", requires=["numba"])
+    result = empty.check("--deep", "--require", "acme")
+    assert result.ids("fail")[0] == "nvjitlink-mismatch"
 
 
 def test_a_snapshot_keeps_it_and_one_without_it_is_still_judged(empty, tmp_path):

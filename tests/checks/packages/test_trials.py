@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.wheels import first_on_path
+
 
 @pytest.mark.parametrize(
     ("source", "cause"),
@@ -103,6 +105,21 @@ def test_the_folder_that_stops_an_import_is_named(empty, tmp_path):
     empty.add_extension("acme", "if True:\n    import helper\n    helper.value")
     result = empty.check("--deep", env={"PYTHONPATH": f"{tmp_path}/other:{tmp_path}/old"})
     assert f"{tmp_path}/old on PYTHONPATH" in result.finding("framework-shadowed")["summary"]
+
+
+@pytest.mark.slow
+def test_a_folder_of_stubs_that_stops_an_import_is_called_that(empty):
+    empty.add_extension("acme", "import os\nassert '/stubs' not in os.environ['LD_LIBRARY_PATH']")
+    result = empty.check("--deep", env=first_on_path("/toolkit/stubs"))
+    assert "/toolkit/stubs" in result.finding("stub-library-loaded")["summary"]
+
+
+@pytest.mark.slow
+def test_a_trial_that_fails_for_a_broken_plugin_is_shown_under_that(empty):
+    empty.add_extension("openmm_cuda", "import absent")
+    empty.add_package("openmm", "class Platform:\n    getPlatformByName = {}.pop", requires=["openmm-cuda"])
+    found = empty.check("--deep", "--require", "openmm").json["findings"]
+    assert [each["id"] for each in found if not each.get("caused_by")] == ["package-dependency-missing"]
 
 
 @pytest.mark.slow
