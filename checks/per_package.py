@@ -116,13 +116,14 @@ def _failed_beneath(job: Job, framework: Framework) -> Framework | None:
 
 
 def _of_plugin(job: Job, package: Framework) -> str | None:
-    """For a failed operation: a package that it brings fails in that way, or in any if none is known."""
+    """For a failed operation: something that it brings fails in that way, or in any if none is known."""
     trial, causes = job.trial(package), job.causes.causes.get(package.name, ())
     if not isinstance(package, Package) or not trial or trial.stage == IMPORT:
         return None
     ids = [id for id in _ids_in_run(job) if not causes or id == causes[0].id]
     brought = job.packages.brings.get(package.name, ())
-    plugins = (each for each in job.packages.installed if each.name in brought and not each.optional)
+    needed = (each for each in job.judged if each.name in brought)
+    plugins = (each for each in needed if not (isinstance(each, Package) and each.optional))
     return next(filter(None, (predicted_by(job, each, ids) for each in plugins)), None)
 
 

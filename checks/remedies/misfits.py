@@ -7,6 +7,7 @@ from gpudoctor.facts.job import Job, Misfit
 
 IDS = {
     "conflict": "package-version-conflict",
+    "hidden": "framework-shadowed",
     "absent": "package-dependency-missing",
     "unbuilt": "extension-built-without-cuda",
 }
@@ -24,6 +25,9 @@ def finding(job: Job, framework: Framework, misfit: Misfit) -> Finding:
         who = str(framework) if _is_itself(job, framework, user.name) else f"{framework} uses {user}, which"
     if misfit.kind == "unbuilt":
         return fail(f"{who} was built without {misfit.name}", fixes=[Fix(wheels.BUILD_AGAIN)])
+    if other and misfit.kind == "hidden":
+        text = f"{who} gets the module of {other} in the place of {misfit.requirement}'s"
+        return fail(text, fixes=[Fix(f"Uninstall {other.name}")])
     fixes = [wheels.require(job, misfit.requirement)] if misfit.requirement else []
     if other is None:
         advice = Fix(f"Install the package that has the module {misfit.name}")

@@ -22,8 +22,9 @@ COMPLAINED = "starting on the GPU"
 class Misfit(Struct, frozen=True):
     """Where a trial failed.
 
-    `kind` is `conflict` where `user` asked `other` for what that lacks or refuses, `absent` for a module that
-    no distribution has, and `unbuilt` for a compiled module of `user`'s own.
+    `kind` is `conflict` where `user` asked `other` for what that lacks or refuses, `hidden` where `other`
+    was imported in the place of `requirement`, `absent` for a module that no distribution has, and `unbuilt`
+    for a compiled module of `user`'s own.
     """
 
     kind: str

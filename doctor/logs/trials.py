@@ -12,7 +12,7 @@ from gpudoctor.facts.job import COMPLAINED, Cause, Trial, TrialCauses, Trials
 
 _CONFLICT, _MISSING = "package-version-conflict", "package-dependency-missing"
 _UNBUILT = "extension-built-without-cuda"
-_BY_MISFIT = {"conflict": _CONFLICT, "absent": _MISSING, "unbuilt": _UNBUILT}
+_BY_MISFIT = {"conflict": _CONFLICT, "absent": _MISSING, "unbuilt": _UNBUILT, "hidden": "framework-shadowed"}
 # A trial's own code is right, so these mean more here than they do in a user's log.
 _BY_EXCEPTION = {
     r"cannot open shared object file": "library-missing",

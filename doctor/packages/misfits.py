@@ -110,6 +110,16 @@ class Misfits:
         lines = (f"{other.name}{each.specifier}" for each in declared if canonical(each.name) == other.name)
         return next(filter(self._site.refused_by, lines), "")
 
+    def _hidden(self, user: Distribution, blame: Blame) -> str:
+        """Its requirement that has the module which it asked, in other files than it got."""
+        top, path = blame.module.partition(".")[0], blame.file.replace(os.sep, "/")
+        required = (self._listings[name] for name in sorted(self._site.required_by(user.name)))
+        holders = [each for each in required if top in each.modules]
+        is_got = any(self._holds(each, path) for each in holders)
+        owner = self._owner(blame.file)
+        is_part = owner is not None and owner.name in self._site.brings(user.name)
+        return holders[0].name if holders and not is_got and not is_part else ""
+
     def of(self, said: object) -> Misfit | None:
         """`said` is a worker's record of a `Blame`, or None."""
         if said is None:
@@ -127,4 +137,6 @@ class Misfits:
             return Misfit("unbuilt", owner, name=blame.name)
         if not (pair := self._pair(blame, users)):
             return None
+        if blame.file and (hidden := self._hidden(pair[0], blame)):
+            return Misfit("hidden", *pair, blame.name, hidden)
         return Misfit("conflict", *pair, blame.name, self._unmet(*pair) or self._unmet(*pair[::-1]))

@@ -128,7 +128,7 @@ class Files:
         others = (
             self._linked[each].loads or self._candidate.is_loaded(each)
             for each in self.main
-            if each in self._linked
+            if each in self._linked and each != group
         )
         modules = [each for each in self.main if each[0].is_module]
         return group in (modules or self.main) and not any(others)

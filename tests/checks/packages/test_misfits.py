@@ -137,6 +137,16 @@ def test_a_required_package_owns_the_cause_that_it_shares_with_an_optional_one(e
     assert result.ids("fail")[0] == "nvjitlink-mismatch"
 
 
+def test_a_module_of_one_distribution_that_hides_another_s(empty):
+    empty.write("monitor.py", "def pointer(): pass")
+    empty.register("official", "1.0", "monitor.py")
+    empty.add_package("monitor")
+    empty.add_extension("acme", "if True:\n    from monitor import pointer")
+    empty.register("acme", "1.0", "acme", requires=["official"])
+    found = root(empty.check("--deep"))
+    assert (found["id"], found["fixes"][0]["summary"]) == ("framework-shadowed", "Uninstall monitor")
+
+
 def test_a_snapshot_keeps_it_and_one_without_it_is_still_judged(empty, tmp_path):
     empty.add_package("hub", HUB, version="2.0")
     empty.add_extension("acme", "import hub\nhub.download()")
