@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from gpudoctor.checks.libraries.driver_version import driver_evidence
-from gpudoctor.checks.per_package import findings, framework_check, framework_rule
+from gpudoctor.checks.per_package import findings, framework_check
 from gpudoctor.checks.project import arch_findings
 from gpudoctor.checks.project.pins import pin_findings, with_pins
 from gpudoctor.checks.remedies.driver_install import update_driver
 from gpudoctor.checks.remedies.frameworks import suitable
+from gpudoctor.checks.rules import framework_rule
 from gpudoctor.core.archs import Code, serves
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpudoctor.checks.per_package import findings, problem_rule
+from gpudoctor.checks.per_package import findings
 from gpudoctor.checks.remedies import wheels
+from gpudoctor.checks.rules import problem_rule
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, fail

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from gpudoctor.checks.frameworks.architectures import codes, compiled_at_start, gpus
-from gpudoctor.checks.per_package import environment_fix, framework_check
+from gpudoctor.checks.per_package import framework_check
 from gpudoctor.checks.remedies import wheels
+from gpudoctor.checks.remedies.variables import environment_fix
 from gpudoctor.core.archs import serves
 from gpudoctor.core.findings import EnvChange, Finding, Fix, fail, warn
 from gpudoctor.core.specifiers import release_of

@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 
 from gpudoctor.checks.libraries.library_faults import cause
-from gpudoctor.checks.per_package import (
-    environment_fix,
-    framework_check,
-    predicted_by,
-)
+from gpudoctor.checks.per_package import framework_check
 from gpudoctor.checks.project.pins import with_pins
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.checks.remedies.frameworks import suitable
+from gpudoctor.checks.remedies.variables import environment_fix
+from gpudoctor.checks.rules import predicted_by
 from gpudoctor.core.declare import TopicLine, check, summary
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, Status, fail, finding, note, warn

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from gpudoctor.checks.per_package import findings, framework_rule
+from gpudoctor.checks.per_package import findings
 from gpudoctor.checks.project import base_images
 from gpudoctor.checks.project.pins import pin_findings
 from gpudoctor.checks.remedies.driver_install import update_driver
 from gpudoctor.checks.remedies.frameworks import suitable
+from gpudoctor.checks.rules import framework_rule
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, fail, warn

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpudoctor.checks.per_package import environment_fix
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.checks.remedies.frameworks import suitable
+from gpudoctor.checks.remedies.variables import environment_fix
 from gpudoctor.core.findings import EnvChange, Finding, Fix, Grade, finding
 from gpudoctor.core.paths import file_in, file_name, folder_of
 from gpudoctor.core.specifiers import release_of

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from gpudoctor.checks.libraries import library_faults as library
 from gpudoctor.checks.libraries import windows_dlls
 from gpudoctor.checks.libraries.old_libstdcxx import old_libstdcxx
-from gpudoctor.checks.per_package import findings, framework_check, framework_rule, predicted_by
+from gpudoctor.checks.per_package import findings, framework_check
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.checks.remedies.system_packages import install_library, update_libstdcxx
+from gpudoctor.checks.rules import framework_rule, predicted_by
 from gpudoctor.core.declare import check, summary
 from gpudoctor.core.findings import Evidence, Finding, Fix, finding
 from gpudoctor.core.paths import file_name, folder_of

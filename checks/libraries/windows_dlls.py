@@ -12,9 +12,10 @@ from gpudoctor.checks.libraries.missing_libraries import (
     place,
     unsearched_folders,
 )
-from gpudoctor.checks.per_package import findings, framework_rule
+from gpudoctor.checks.per_package import findings
 from gpudoctor.checks.remedies.system_packages import conda_install
 from gpudoctor.checks.remedies.windows import install_visual_cpp_runtime
+from gpudoctor.checks.rules import framework_rule
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Finding, Fix, Status, fail, finding, note

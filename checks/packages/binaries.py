@@ -3,18 +3,13 @@
 import posixpath
 from collections.abc import Iterator
 
-from gpudoctor.checks.per_package import (
-    environment_fix,
-    findings,
-    framework_rule,
-    ids_about,
-    package_check,
-    problem_rule,
-)
+from gpudoctor.checks.per_package import findings, ids_about, package_check
 from gpudoctor.checks.project.pins import with_pins
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.checks.remedies.system_packages import install_library
+from gpudoctor.checks.remedies.variables import environment_fix
+from gpudoctor.checks.rules import framework_rule, problem_rule
 from gpudoctor.core.declare import TopicLine, check, summary
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.core.findings import Command, EnvChange, Finding, Fix, fail

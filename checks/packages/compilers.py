@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 from gpudoctor.checks.libraries.driver_version import driver_evidence
-from gpudoctor.checks.per_package import environment_fix, framework_rule, package_check, problem_rule
+from gpudoctor.checks.per_package import package_check
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.checks.remedies.driver_install import update_driver
 from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.checks.remedies.system_packages import system_install
+from gpudoctor.checks.remedies.variables import environment_fix
 from gpudoctor.checks.remedies.windows import install_build_tools
+from gpudoctor.checks.rules import framework_rule, problem_rule
 from gpudoctor.core.findings import Command, EnvChange, Finding, Fix, fail
 from gpudoctor.core.paths import folder_of
 from gpudoctor.core.units import format_version

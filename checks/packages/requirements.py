@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from gpudoctor.checks.per_package import framework_rule, package_check, problem_rule
+from gpudoctor.checks.per_package import package_check
 from gpudoctor.checks.remedies import wheels
 from gpudoctor.checks.remedies.frameworks import suitable
 from gpudoctor.checks.remedies.windows import install_triton, use_wsl
+from gpudoctor.checks.rules import framework_rule, problem_rule
 from gpudoctor.core.findings import Finding, Fix, fail, warn
 from gpudoctor.core.specifiers import release_of
 from gpudoctor.core.units import format_version

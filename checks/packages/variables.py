@@ -1,6 +1,7 @@
 """The variables that a package reads."""
 
-from gpudoctor.checks.per_package import environment_fix, problem_rule
+from gpudoctor.checks.remedies.variables import environment_fix
+from gpudoctor.checks.rules import problem_rule
 from gpudoctor.core.findings import EnvChange, Finding, Fix, fail
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package, Problem
