@@ -21,6 +21,8 @@ _OF_THE_MACHINE = re.compile(
     r"(?i)\b(cuda|cudnn|cublas|nccl|nvcc|nvrtc|ptx|gpu|driver|device|memory)|\.so\b|\bDLL\b|\bsm_\d"
 )
 _OF_VERSIONS = re.compile(r"(?i)\d\.\d|version|compatib|(up|down)grad|deprecat|removed|no longer|too old")
+_OF_AN_EXTRA = re.compile(r"(?i)\binstall|not (be )?found|not available")
+_FOUND_RELEASE = re.compile(r"(?i)compatib|(up|down)grad|\b(found|have|got|detected)\b[^\n.]{0,40}\d\.\d")
 _WORD = re.compile(r"(?<![\w./-])[A-Za-z][\w-]{2,60}")
 # What these refuse of a class or a function has changed from Python to Python.
 _OF_THE_LANGUAGE = re.compile(r"[/\\](dataclasses|typing|enum|abc)\.py$")
@@ -95,6 +97,8 @@ class Misfits:
         if asker and asked and asker != asked:
             return asker, asked
         if blame.name or blame.of_system or _OF_THE_MACHINE.search(blame.message):
+            return None
+        if _OF_AN_EXTRA.search(blame.message) and not _FOUND_RELEASE.search(blame.message):
             return None
         if named := [each for each in self._named(blame.message) if each != users[0]]:
             return users[0], named[0]

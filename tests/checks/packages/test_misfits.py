@@ -14,6 +14,8 @@ class Config:
     def __init__(self, name): pass
 def load():
     raise ValueError("weights only")
+def needs(extra):
+    raise ImportError(f"acme needs an extra: pip install {extra}")
 def __getattr__(name):
     raise AttributeError(f"module 'hub' has no attribute '{name}'")
 """
@@ -94,6 +96,7 @@ def test_a_module_that_was_not_built_stays_so_under_deep(venv):
     [
         ("", "import hub\nhub.load()", 1),
         ("", "import an_extra", 0),
+        ("", "import hub\nhub.needs('plots>=1.2')", 0),
         ("", "import os\nos.abort()", 0),
         ("from . import data, nets", "import hub\nhub.load()", 0),
     ],
