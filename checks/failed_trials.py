@@ -54,7 +54,8 @@ def _of_plugin(job: Job, package: Framework) -> str | None:
 def told_by_another(job: Job, package: Framework) -> str | None:
     """The check that fails a framework for a companion that this is or met, or fails a plugin of this."""
     ids = [id for id in ids_in_run(job) if id in ABOUT_A_COMPANION]
-    met = [each.id for each in job.causes.causes.get(package.name, ())[:1] if each.id in ids]
+    possible = [id for id in ids_in_run(job) if id in (*ids, "ort-cpu-wheel-shadows-gpu")]
+    met = [each.id for each in job.causes.causes.get(package.name, ())[:1] if each.id in possible]
     for each in job.frameworks.installed:
         if isinstance(package, Package) and (told := predicted_by(job, each, met)):
             return told

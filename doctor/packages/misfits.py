@@ -110,7 +110,9 @@ class Misfits:
 
     def _unmet(self, user: Distribution, other: Distribution) -> str:
         """What `user` requires of `other`, if that is not met."""
-        declared = self._site.requirements(self._listings[user.name]) if user.name in self._listings else []
+        if (listing := self._listings.get(user.name)) is None:
+            return ""
+        declared = (*self._site.requirements(listing), *self._site.for_extras(listing, {other.name}))
         lines = (f"{other.name}{each.specifier}" for each in declared if canonical(each.name) == other.name)
         return next(filter(self._site.refused_by, lines), "")
 

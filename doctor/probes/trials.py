@@ -97,7 +97,13 @@ def trials(
 
     def with_parts(name: str) -> Trial:
         end = Deadline(min(deadline.at - _SPARE_SECONDS, Deadline.after(_SECONDS_FOR_PARTS).at))
-        outcome = run_worker("parts", requests[name], end, python=interpreter.startable(), env=variables)
+        outcome = run_worker(
+            "parts",
+            {**requests[name], "doubted": _doubted(packages or Packages(), name)},
+            end,
+            python=interpreter.startable(),
+            env=variables,
+        )
         for each in outcome.records:
             # A part may need an extra, so that a module which is merely absent is no fault.
             if (misfit := misfits.of(each.get("blame"))) and misfit.kind != "absent":
@@ -116,6 +122,15 @@ class _Try(NamedTuple):
     steps: int
     seconds: float
     blame: object
+
+
+def _doubted(packages: Packages, name: str) -> list[str]:
+    """The top-level modules of the distributions whose releases it does not accept."""
+    others = [
+        one.subject for each in packages.called(name) for one in each.problems if one.kind == "conflict"
+    ]
+    known = (module for other in others for each in packages.called(other) for module in each.modules)
+    return [*(each.partition(".")[0] for each in known), *(each.replace("-", "_") for each in others)]
 
 
 def _cure(

@@ -9,6 +9,7 @@ import sys
 from typing import Any, Callable
 
 from .blame import blame
+from .names import lacking
 
 _NOT_ITS_JOB = re.compile(
     r"^_|test|example|sample|demo|bench|^docs?$|script|^tools?$|setup|contrib|experimental|deprecated|legacy"
@@ -24,8 +25,13 @@ def _left_to_users(name: str) -> list[str]:
 
 
 def main(request: dict[str, Any], emit: Callable[[dict[str, Any]], None]) -> None:
+    """`doubted` has the modules of distributions whose releases the package does not accept."""
+    for name in request["modules"]:
+        importlib.import_module(name)
     for part in [each for name in request["modules"] if "." not in name for each in _left_to_users(name)]:
         try:
             importlib.import_module(part)
         except BaseException as error:
             emit({"part": part, "error": f"{type(error).__name__}: {error}", "blame": blame(error)})
+    for each in lacking(request["modules"], request["doubted"]):
+        emit({"part": each["message"], "error": "there is no such name", "blame": each})

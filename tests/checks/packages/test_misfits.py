@@ -150,6 +150,27 @@ def test_a_module_of_one_distribution_that_hides_another_s(empty):
     assert (found["id"], found["fixes"][0]["summary"]) == ("framework-shadowed", "Uninstall monitor")
 
 
+@pytest.mark.parametrize(
+    ("pin", "use", "code"),
+    [
+        ("==0.9", "k.types.removed()", 1),
+        ("==0.9", "k.types.kept()", 0),
+        ("==0.9", "k.lazy.kept()", 0),
+        ("==0.9", "hasattr(k.types, 'removed') and k.types.removed()", 0),
+        ("==0.9", "\n    @k.types.kept\n    def kernel(): k.int(1)", 0),
+        ("", "k.types.removed()", 0),
+    ],
+)
+def test_a_name_that_a_function_uses_proves_a_pin_that_is_not_met(empty, pin, use, code):
+    for name in ("types", "lazy"):
+        empty.write(f"kernels/{name}.py", "def kept(): pass")
+    empty.add_extension("kernels", "from . import types")
+    source = f"try:\n    import kernels as k\nexcept ImportError:\n    pass\ndef run(): {use}"
+    empty.add_package("acme", source, requires=[f'kernels{pin}; extra == "fast"'])
+    result = empty.check("--deep", "--require", "acme")
+    assert result.code == code and ("Install kernels==0.9" in result.out) == bool(pin)
+
+
 def test_a_snapshot_keeps_it_and_one_without_it_is_still_judged(empty, tmp_path):
     empty.add_package("hub", HUB, version="2.0")
     empty.add_extension("acme", "import hub\nhub.download()")
