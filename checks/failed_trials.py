@@ -12,6 +12,9 @@ from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.job import IMPORT, Job, Misfit
 from gpudoctor.facts.packages import Package
 
+# Only a framework has these faults, whichever package's trial meets them.
+_OF_A_FRAMEWORK = (*ABOUT_A_COMPANION, "ort-cpu-wheel-shadows-gpu")
+
 
 def with_parts(job: Job, framework: Framework) -> list[Framework]:
     return [framework, *(each for each in job.packages.installed if each.part_of == framework.name)]
@@ -39,29 +42,32 @@ def failed_beneath(job: Job, framework: Framework) -> Framework | None:
     return None
 
 
-def _of_plugin(job: Job, package: Framework) -> str | None:
-    """For a failed operation: something that it brings fails in that way, or in any if none is known."""
+def _predicted_beneath(job: Job, package: Framework) -> str | None:
+    """For a trial that failed after its import: the check that fails something which the package needs.
+
+    If the trial's message gave a cause, it must be that check.
+    """
     trial, causes = job.trial(package), job.causes.causes.get(package.name, ())
     if not isinstance(package, Package) or not trial or trial.stage == IMPORT:
         return None
     ids = [id for id in ids_in_run(job) if not causes or id == causes[0].id]
     brought = job.packages.brings.get(package.name, ())
     needed = (each for each in job.judged if each.name in brought)
-    plugins = (each for each in needed if not (isinstance(each, Package) and each.optional))
-    return next(filter(None, (predicted_by(job, each, ids) for each in plugins)), None)
+    vital = (each for each in needed if not (isinstance(each, Package) and each.optional))
+    return next(filter(None, (predicted_by(job, each, ids) for each in vital)), None)
 
 
 def told_by_another(job: Job, package: Framework) -> str | None:
-    """The check that fails a framework for a companion that this is or met, or fails a plugin of this."""
+    """The check that already reports, as a fault of another package, what stopped this one's trial."""
     ids = [id for id in ids_in_run(job) if id in ABOUT_A_COMPANION]
-    possible = [id for id in ids_in_run(job) if id in (*ids, "ort-cpu-wheel-shadows-gpu")]
-    met = [each.id for each in job.causes.causes.get(package.name, ())[:1] if each.id in possible]
+    first = {each.id for each in job.causes.causes.get(package.name, ())[:1]}
+    met = [id for id in ids_in_run(job) if id in first and id in _OF_A_FRAMEWORK]
     for each in job.frameworks.installed:
         if isinstance(package, Package) and (told := predicted_by(job, each, met)):
             return told
         if any(one.name == package.name and one.mismatch and one.fatal for one in each.companions):
             return predicted_by(job, each, ids)
-    return _of_plugin(job, package)
+    return _predicted_beneath(job, package)
 
 
 def _was_read(framework: Framework, misfit: Misfit) -> bool:

@@ -95,7 +95,7 @@ def trials(
         for name, each in tries.items()
     }
 
-    def with_parts(name: str) -> Trial:
+    def try_subpackages(name: str) -> Trial:
         end = Deadline(min(deadline.at - _SPARE_SECONDS, Deadline.after(_SECONDS_FOR_PARTS).at))
         outcome = run_worker(
             "parts",
@@ -111,10 +111,9 @@ def trials(
                 return Trial(framework=name, stage=IMPORT, error=error, misfit=misfit)
         return done[name]
 
-    unproved = (
-        name for name in settings.require if name in done and not done[name].error + done[name].device
-    )
-    return Trials(tuple((done | parallel_map(with_parts, unproved, at_once)).values()))
+    only_imported = [name for name, each in done.items() if not (each.error or each.device)]
+    required = (name for name in settings.require if name in only_imported)
+    return Trials(tuple((done | parallel_map(try_subpackages, required, at_once)).values()))
 
 
 class _Try(NamedTuple):

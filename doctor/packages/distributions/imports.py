@@ -10,7 +10,7 @@ import re
 import textwrap
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from gpudoctor.packages.distributions.modules import Finder, Module, source_of, top_level
 from gpudoctor.system import text_files
@@ -29,6 +29,7 @@ _SIBLINGS = re.compile(
 _NOT_A_NAME = re.compile(r"#.*|[()\\]")
 _SUPPLIES_SUBMODULES = ("meta_path", "__path__", "sys.modules")
 _FILES_FOR_HOOKS = 40
+_PACKAGES_KEPT = 8
 COMPILED_NAME = re.compile(r"_C|_C_\w+|_ext|\w+_cuda\w*|\w+_CUDA|\w+_kernels")
 """How extensions for the GPU are usually named."""
 
@@ -233,11 +234,16 @@ class Imports:
         return any(word in source for word in _SUPPLIES_SUBMODULES) or bool(re.search(rf"\b{last}\b", source))
 
 
+@lru_cache(maxsize=_PACKAGES_KEPT)
+def _hooks(finder: Finder, top: str) -> list[str]:
+    sources = Imports(finder, [top], _FILES_FOR_HOOKS).sources.values()
+    return [each for each in sources if "meta_path" in each or "sys.modules[" in each]
+
+
 def is_kept_by_hook(finder: Finder, name: str) -> bool:
     """A package that has moved a module may keep its old name, by an import hook in another of its files."""
-    sources = Imports(finder, [name.partition(".")[0]], _FILES_FOR_HOOKS).sources.values()
-    hooks = (each for each in sources if "meta_path" in each or "sys.modules[" in each)
-    return "." in name and any(f'"{name}"' in each or f"'{name}'" in each for each in hooks)
+    top, dot, _ = name.partition(".")
+    return bool(dot) and any(f'"{name}"' in each or f"'{name}'" in each for each in _hooks(finder, top))
 
 
 def stem(path: str) -> str:

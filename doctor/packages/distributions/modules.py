@@ -131,19 +131,19 @@ def source_of(path: str) -> str:
     return ""
 
 
+def _lists_lazy_names(source: str) -> bool:
+    """A package that loads its names lazily tells them all to type checkers."""
+    told = "".join(FOR_TYPE_CHECKERS.findall(source + "\n"))
+    return told.count("\n") > _LINES_OF_A_LIST and "import *" not in source
+
+
 def _spelling(path: str) -> str:
     """A text that holds every name that the module defines; empty if there is none."""
     source, stubs = source_of(path), source_of(f"{path}i")
     # Stubs with an empty `__all__`, such as OpenCV's, lack names that the binary defines.
     are_whole = bool(_LISTS_NAMES.search(stubs)) and "import *" not in stubs
-    # A package that loads its names lazily tells them all to type checkers.
-    told = "".join(FOR_TYPE_CHECKERS.findall(source + "\n"))
-    are_whole |= told.count("\n") > _LINES_OF_A_LIST and "import *" not in source
-    return (
-        source + stubs
-        if source and (are_whole or not any(word in source for word in _DEFINES_UNSEEN))
-        else ""
-    )
+    is_spelt = are_whole or not any(word in source for word in _DEFINES_UNSEEN) or _lists_lazy_names(source)
+    return source + stubs if source and is_spelt else ""
 
 
 def _has_word(text: str, word: str) -> bool:

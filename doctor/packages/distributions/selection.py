@@ -57,8 +57,8 @@ class Selection:
     def _uses_framework(self, candidate: Candidate) -> bool:
         if candidate.record.framework or candidate.record.optional or candidate.is_cuda_runtime:
             return False
-        names = (canonical(name) for _, name, _ in candidate.listing.requirements)
         listing = candidate.listing
+        names = (canonical(name) for _, name, _ in listing.requirements)
         # With binaries and a back end for the GPU, it is a framework itself, as MLX is.
         return (
             listing.name in self.found
