@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from gpudoctor.cli import streams
+from gpudoctor.cli import signals, streams
 from gpudoctor.core.errors import InputError, NotRecorded
 from gpudoctor.core.report import BROKEN
 from gpudoctor.core.version import __version__
@@ -61,10 +61,9 @@ def cli() -> None:
     """
 
 
+@signals.handled()
 def main() -> None:
     streams.prepare()
-    # Leaving through SystemExit kills our children on the way.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # A command is short, and its probes' threads mostly wait: collect seldom, and switch often.
     gc.set_threshold(100_000)
     sys.setswitchinterval(0.001)

@@ -68,7 +68,7 @@ class Collection:
                 self.start(fact.key)
             for key in self.started:
                 self.wait(key)
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt:
             interrupts.interrupt()
             raise
         if self.bad_input:
@@ -152,6 +152,8 @@ class Collection:
                 "unrecorded" if isinstance(why, NotRecorded) else "absent", None, probe.source, str(why)
             )
         except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
+                raise
             if isinstance(error, InputError):
                 self.bad_input.append(error)
             reason = f"the {probe.fact.key} probe broke: {describe(error)}"

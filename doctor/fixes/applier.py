@@ -106,7 +106,7 @@ def _attempt_here(work: Callable[[], None], root: Path) -> str:
     """For Windows, which cannot fork. If this process is killed, the next run finishes or rolls back."""
     try:
         return _attempt(work, root)
-    except (KeyboardInterrupt, SystemExit):
+    except KeyboardInterrupt:
         recover(root)
         raise
 

@@ -138,6 +138,37 @@ def test_the_process_that_reads_packages_takes_its_children_along(tmp_path, mark
     assert eventually(lambda: not marked(mark))
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("where", "how"),
+    [
+        ("registry._import", "send()"),
+        ("judge.findings_of", "send()"),
+        ("registry._import", "weakref.finalize(set(), send); time.sleep(100)"),
+    ],
+    ids=["as-checks-load", "in-a-check", "in-a-callback"],
+)
+def test_a_signal_ends_the_command_wherever_it_lands(where, how, number):
+    script = f"""
+import signal, time, weakref
+from gpudoctor.cli import main
+from gpudoctor.engine import judge, registry
+send = lambda: signal.raise_signal({int(number)})
+def signalled(*_):
+    {how}
+{where} = signalled
+main()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script, "check"],
+        env=environment(fake_driver()),
+        capture_output=True,
+        preexec_fn=default_interrupt,
+        timeout=60,
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (128 + number, b"", b"")
+
+
 @two_cores
 def test_a_fork_that_is_stopped_as_it_starts_a_child_takes_that_along(mark):
     script = """
