@@ -9,7 +9,7 @@ from gpudoctor.checks.severity import ABOUT_A_COMPANION, fails_the_job
 from gpudoctor.core.findings import Evidence, Finding, Fix, fail
 from gpudoctor.core.wording import listed
 from gpudoctor.facts.frameworks import Framework
-from gpudoctor.facts.job import IMPORT, Job, Misfit
+from gpudoctor.facts.job import IMPORT, MISFIT_IDS, Job, Misfit
 from gpudoctor.facts.packages import Package
 
 # Only a framework has these faults, whichever package's trial meets them.
@@ -87,7 +87,7 @@ def from_trial(job: Job, framework: Framework) -> Finding | None:
     causes = job.causes.causes[framework.name]
     misfit = (
         trial.misfit
-        if trial.misfit and causes and causes[0].id == misfits.IDS.get(trial.misfit.kind)
+        if trial.misfit and causes and causes[0].id == MISFIT_IDS.get(trial.misfit.kind)
         else None
     )
     # An import that stopped at a lacking name never came to the other faults that were predicted.

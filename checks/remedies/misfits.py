@@ -5,13 +5,6 @@ from gpudoctor.core.findings import Finding, Fix, fail
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.job import Job, Misfit
 
-IDS = {
-    "conflict": "package-version-conflict",
-    "hidden": "framework-shadowed",
-    "absent": "package-dependency-missing",
-    "unbuilt": "extension-built-without-cuda",
-}
-
 
 def _is_itself(job: Job, framework: Framework, name: str) -> bool:
     return name == framework.name or any(each.name == name for each in job.packages.called(framework.name))

@@ -19,6 +19,15 @@ COMPLAINED = "starting on the GPU"
 """The stage of an import that passed, but printed that it does without the GPU or its kernels."""
 
 
+MISFIT_IDS = {
+    "conflict": "package-version-conflict",
+    "hidden": "framework-shadowed",
+    "absent": "package-dependency-missing",
+    "unbuilt": "extension-built-without-cuda",
+}
+"""The check that reports each kind of `Misfit`."""
+
+
 class Misfit(Struct, frozen=True):
     """Where a trial failed.
 

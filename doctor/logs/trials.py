@@ -8,11 +8,9 @@ from gpudoctor.core.declare import probe
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.facts.driver import CudaProof
 from gpudoctor.facts.host import Environment
-from gpudoctor.facts.job import COMPLAINED, Cause, Trial, TrialCauses, Trials
+from gpudoctor.facts.job import COMPLAINED, MISFIT_IDS, Cause, Trial, TrialCauses, Trials
 
-_CONFLICT, _MISSING = "package-version-conflict", "package-dependency-missing"
-_UNBUILT = "extension-built-without-cuda"
-_BY_MISFIT = {"conflict": _CONFLICT, "absent": _MISSING, "unbuilt": _UNBUILT, "hidden": "framework-shadowed"}
+_CONFLICT, _MISSING, _UNBUILT = (MISFIT_IDS[kind] for kind in ("conflict", "absent", "unbuilt"))
 # A trial's own code is right, so these mean more here than they do in a user's log.
 _BY_EXCEPTION = {
     r"cannot open shared object file": "library-missing",
@@ -24,7 +22,7 @@ _BY_EXCEPTION = {
     r"killed by signal 7\b|file too short|invalid ELF header|SyntaxError": "package-damaged",
     r"(?i)not (compiled|built) with (CUDA|GPU)|(compiled|built) without": _UNBUILT,
 }
-_OF_A_TOOL = ("nccl-", "jit-", "cuda-home-", "kernel-cache-")
+_OF_A_TOOL = ("nccl-", "jit-", "cuda-home-", "kernel-cache-", "toolkit-")
 _OF_A_LIBRARY = ("lib", "cudnn-", "nvjitlink-", "stub-", "cuda-major-", "cxx-abi-")
 _NOT_OF_A_TRIAL = (
     "user-code-bug",
@@ -65,7 +63,7 @@ def _likeliest_first(trial: Trial, environment: Environment) -> Iterator[str]:
         return
     first = found["concluded"][:1]
     yield from (id for id in first if id == "cpu-only-build" or (id == _UNBUILT and not trial.misfit))
-    misfit = [_BY_MISFIT[trial.misfit.kind]] if trial.misfit and trial.misfit.kind in _BY_MISFIT else []
+    misfit = [MISFIT_IDS[trial.misfit.kind]] if trial.misfit and trial.misfit.kind in MISFIT_IDS else []
     # A name that was lacking is a fact. That one package's call failed in another is only a lead.
     if trial.misfit and trial.misfit.name:
         yield from misfit
