@@ -19,6 +19,7 @@ from gpudoctor.packages.distributions import attributes, hidden
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.imports import COMPILED_NAME, is_kept_by_hook
 from gpudoctor.packages.distributions.listing import Listing
+from gpudoctor.packages.distributions.modules import source_of
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -165,8 +166,9 @@ def _missing_attributes(candidate: Candidate) -> list[str]:
     if not candidate.is_asked_for:
         return []
     site, tops = candidate.site, {each.partition(".")[0] for each in candidate.imports.foreign}
+    absent = attributes.later_than(release_of(site.torch.version)[:2] if site.torch else ())
     return attributes.missing(
-        candidate.imports, tops, site.finder, lazy_annotations=site.python.version >= (3, 14)
+        candidate.imports, tops, site.finder, absent, lazy_annotations=site.python.version >= (3, 14)
     )
 
 
@@ -209,6 +211,12 @@ def _absent(candidate: Candidate, module: str) -> Problem:
     return Problem(kind="no-module", subject=module, wanted=wanted)
 
 
+def _is_namespace(init: str) -> bool:
+    """Each wheel of a namespace, such as `nvidia`, may bring an `__init__.py` that defines nothing."""
+    code = re.sub(r'(?s)#[^\n]*|""".*?"""', "", source_of(init))
+    return not code.strip() or "extend_path" in code or "declare_namespace" in code
+
+
 def overwritten(candidate: Candidate, gpu: set[str]) -> Iterator[Problem]:
     """By a distribution that installs into the same folder, as faiss-cpu does into faiss-gpu's."""
     own = candidate.listing.distribution
@@ -217,7 +225,7 @@ def overwritten(candidate: Candidate, gpu: set[str]) -> Iterator[Problem]:
     tops = {top for top in folders if os.path.isfile(f"{own.location}/{top}/__init__.py")}
     if not tops:
         return
-    words = list(map(canonical, tops))
+    words, inits = list(map(canonical, tops)), {f"{own.location}/{top}/__init__.py" for top in tops}
     for name, other in candidate.site.listings.items():
         is_named_alike = any(f"-{top}-" in f"-{name}-" for top in words)
         if name == own.name or not is_named_alike or other.distribution.location != own.location:
@@ -225,7 +233,8 @@ def overwritten(candidate: Candidate, gpu: set[str]) -> Iterator[Problem]:
         is_rival = any(
             f"{top}/__init__.py," in other.rows() for top in tops
         ) and name not in candidate.site.brings(own.name)
-        if is_rival and (found := metadata.overwrite([own, other.distribution])) and found.winner == name:
+        found = metadata.overwrite([own, other.distribution]) if is_rival else None
+        if found and found.winner == name and not (found.path in inits and _is_namespace(found.path)):
             for_cpu = bool(other.libraries) and (name not in gpu or not candidate.gpu_groups)
             kind = "overwritten-for-cpu" if for_cpu else "overwritten"
             is_older = other.distribution.release[:2] < own.release[:2] and bool(candidate.gpu_groups)

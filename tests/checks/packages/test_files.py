@@ -279,6 +279,20 @@ def test_a_wheel_for_the_cpu_that_overwrote_it(venv, module, rival):
     assert only(venv.check())[:2] == ("fail", "cpu-only-build")
 
 
+@pytest.mark.parametrize("init", ["", "__path__ = __import__('pkgutil').extend_path(__path__, __name__)"])
+def test_wheels_that_share_a_namespace_have_not_overwritten_each_other(venv, init):
+    cudart = venv.wheel("cuda_runtime") / "libcudart.so.12"
+    library(venv.site / "vendor/codec/libops.so", "", cudart, runpath(str(cudart.parent)))
+    venv.write("vendor/codec/__init__.py", LOAD)
+    venv.write("vendor/__init__.py", "# A licence.")
+    venv.register("vendor-codec-cu12", "1.0", "vendor")
+    library(venv.site / "vendor/math/libmath.so", function("on_the_cpu"))
+    venv.write("vendor/__init__.py", init)
+    venv.register("vendor-math", "1.0", "vendor/math", "vendor/__init__.py")
+    assert venv.runs("import vendor.codec")
+    assert venv.check().ids() == []
+
+
 def test_a_second_finding_is_shown_when_the_first_is_ignored(venv):
     needing(venv, "acme/libops.so", "libcudart.so.11.0")
     venv.add_package("acme", LOAD + "import absent\n")

@@ -93,6 +93,21 @@ def test_stubs_tell_what_a_module_with_star_imports_holds(empty, name, listed):
     assert empty.check("--require", "server").code == (not empty.runs("import server"))
 
 
+@pytest.mark.parametrize(
+    ("use", "lacking"),
+    [
+        ("kinds = {torch.int4: 4}", ["server 1.0 imports torch.int4, which torch 2.5.1 lacks"]),
+        ("kinds = {torch.uint4: 4}", []),
+        ("def kind(): return torch.int4", []),
+        ("kind = torch.int4 if torch.__version__ >= '2.6' else None", []),
+    ],
+)
+def test_an_attribute_that_came_with_a_later_torch(venv, use, lacking):
+    venv.write("torch/__init__.py", (venv.site / "torch/__init__.py").read_text() + "from os.path import *")
+    venv.add_package("server", f"import torch\n{use}")
+    assert [each["summary"] for each in venv.check("--require", "server").json["findings"]] == lacking
+
+
 LAZY = """
 from typing import TYPE_CHECKING
 if TYPE_CHECKING:
