@@ -15,7 +15,8 @@ from gpudoctor.facts.toolchain import VISUAL_STUDIO, TrialBuild
 
 _CMAKE_KEYWORDS = ("all", "all-major", "native", "OFF")
 _PREDICTED = (
-    "nvcc-broken", "host-compiler-not-found", "host-gcc-too-new", "host-clang-unsupported",
+    "nvcc-broken", "toolkit-parts-mixed",
+    "host-compiler-not-found", "host-gcc-too-new", "host-clang-unsupported",
     "nvcc-gcc11-parameter-packs", "glibc-cuda-header-conflict", "toolkit-dev-headers-missing",
     "ld-missing-cudart", "host-msvc-unsupported",
 )  # fmt: skip

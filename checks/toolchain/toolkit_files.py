@@ -10,7 +10,7 @@ from gpudoctor.core.paths import folder_of
 from gpudoctor.core.wording import listed
 from gpudoctor.data import build_plan as plan
 from gpudoctor.facts.build_context import ATEN_CONTEXT, ATEN_INCLUDES, BuildContext
-from gpudoctor.facts.toolchain import Toolkit
+from gpudoctor.facts.toolchain import CCCL_HEADERS, Toolkit
 
 # The part of the toolkit that brings each header.
 _ESSENTIAL = {"cuda_runtime.h": "cudart", "crt/host_config.h": "nvcc"}
@@ -19,7 +19,6 @@ _OPTIONAL = {
     "cufft.h": "cufft", "nvrtc.h": "nvrtc", "nvml.h": "nvidia-ml", "cuda_profiler_api.h": "profiler",
     "npp.h": "npp", "nccl.h": "nccl",
 }  # fmt: skip
-_CCCL = ("thrust/version.h", "cub/cub.cuh")
 _INCLUDED_BY = {"nv/target": "cuda_fp16.h"}
 _FIRST_WITH_NV_TARGET = (12, 2)
 _LINK_FOLDER = "/usr/local/lib/cuda-link"
@@ -108,7 +107,7 @@ def cccl_headers_missing(context: BuildContext) -> Iterator[Finding]:
     and from CUDA 12.2 so does cuda_fp16.h, which stops with "nv/target: No such file or directory".
     """
     _, toolkit = plan.working(context)
-    needed = {header: context.included(header) for header in _CCCL}
+    needed = {header: context.included(header) for header in CCCL_HEADERS}
     if toolkit.version >= _FIRST_WITH_NV_TARGET:
         needed["nv/target"] = context.included("cuda_fp16.h") or context.place("system", "torch")
     missing = [header for header in needed if header not in toolkit.headers]

@@ -2,13 +2,13 @@
 
 import re
 
-from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.errors import NotRecorded, Unavailable
 from gpudoctor.core.findings import EnvChange, Fix
 from gpudoctor.core.paths import file_name, folder_of
 from gpudoctor.core.units import GIB, format_version
 from gpudoctor.data import arch_lists, cuda, toolkits
 from gpudoctor.facts.build_context import BuildContext
-from gpudoctor.facts.toolchain import VISUAL_STUDIO, Compiler, Toolchain, Toolkit
+from gpudoctor.facts.toolchain import VISUAL_STUDIO, Compiler, MixedWheels, Toolchain, Toolkit
 
 Changes = tuple[EnvChange, ...]
 
@@ -107,6 +107,13 @@ def is_newer_than_driver(context: BuildContext, toolkit: Toolkit) -> bool:
     return bool(driver) and not cuda.driver_runs(driver, toolkit.version)
 
 
+def mixed_wheels(toolkit: Toolkit) -> MixedWheels | None:
+    try:
+        return toolkit.mixed_wheels
+    except NotRecorded:  # An older snapshot keeps its verdict.
+        return None
+
+
 def best_toolkit(context: BuildContext) -> Toolkit | None:
     """The one in use, unless another installed one is better. `faults` lists the worst problem first."""
     torch, gpus = context.torch, context.target.archs
@@ -116,7 +123,7 @@ def best_toolkit(context: BuildContext) -> Toolkit | None:
     def faults(toolkit: Toolkit) -> tuple[bool, ...]:
         return (
             bool(toolkit.missing_programs) or "cuda_runtime.h" not in toolkit.headers,
-            bool(toolkit.math_conflicts),
+            bool(toolkit.math_conflicts or mixed_wheels(toolkit)),
             not all(map(toolkit.code_for, gpus)),
             is_newer_than_driver(context, toolkit),
             torch is not None and toolkit.version[:1] != torch.cuda[:1],

@@ -53,6 +53,18 @@ class Compiler(Struct, frozen=True, kw_only=True):
         return (place[1], place[2]) if place else None
 
 
+COMPILER_WHEELS = ("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-crt", "nvidia-cuda-runtime")
+CCCL_HEADERS = ("thrust/version.h", "cub/cub.cuh")
+
+
+class MixedWheels(Struct, frozen=True):
+    """The release of each of `COMPILER_WHEELS`, where those do not go together."""
+
+    releases: tuple[str, ...]
+    stops_all: bool
+    """False if only CCCL refuses them, since the runtime's headers are not of nvcc's release."""
+
+
 class Toolkit(Struct, frozen=True, kw_only=True):
     """One CUDA toolkit. One that is only described, by its version, has no `nvcc` and no paths."""
 
@@ -78,6 +90,7 @@ class Toolkit(Struct, frozen=True, kw_only=True):
     headers: tuple[str, ...] = ()
     """Those of `WATCHED_HEADERS` that nvcc finds."""
     missing_programs: tuple[str, ...] = ()
+    mixed_wheels: MixedWheels | None = None
     max_gcc: int | None = None
     max_clang: int | None = None
     host_compiler: str = ""

@@ -21,6 +21,7 @@ from gpudoctor.system.machine import processor
 from gpudoctor.system.programs import which
 from gpudoctor.system.text_files import read
 from gpudoctor.system.threads import parallel_map
+from gpudoctor.toolchain import mixed_wheels
 
 _DEBIAN_ROOT = "/usr/lib/nvidia-cuda-toolkit"
 STAGES = ("cicc", "ptxas", "cudafe++", "fatbinary")
@@ -192,6 +193,7 @@ def ask(nvcc: str, deadline: Deadline) -> Toolkit:
         layout=_layout(root),
         archs=archs_of(nvcc, version, deadline) if version else (),
         missing_programs=tuple(missing),
+        mixed_wheels=mixed_wheels.of_toolkit(root),
         host_compiler=shutil.which(compiler, path=own_path) or compiler,
         problem=problem,
         refusal=dry.last_line if dry.last_line.startswith("nvcc fatal") else "",

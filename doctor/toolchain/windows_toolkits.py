@@ -15,7 +15,7 @@ from gpudoctor.system.children import Deadline
 from gpudoctor.system.locations import toolkit_roots
 from gpudoctor.system.programs import which
 from gpudoctor.system.text_files import read
-from gpudoctor.toolchain import nvcc_search
+from gpudoctor.toolchain import mixed_wheels, nvcc_search
 
 
 def installed(prefixes: list[str]) -> list[str]:
@@ -58,6 +58,7 @@ def ask(nvcc: str, deadline: Deadline) -> Toolkit:
         nvcc_link_dirs=library_dirs,
         usual_folders=os.path.isfile(os.path.join(usual, "cudart.lib")),
         missing_programs=tuple(name for name in nvcc_search.STAGES if not which(name, stages)),
+        mixed_wheels=mixed_wheels.of_toolkit(root),
         problem=problem,
     )
 

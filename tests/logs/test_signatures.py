@@ -39,6 +39,14 @@ FAILURES = [
     ("fabric-manager-not-running", "CUDA error code=802(cudaErrorSystemNotReady)"),
     ("stub-libcuda-loaded", "pycuda: cuInit failed: CUDA driver is a stub library"),
     ("ptx-newer-than-driver", "ptxas fatal : Unsupported .version 8.7; current version is '8.4'"),
+    (
+        "toolkit-parts-mixed",
+        "ptxas /tmp/tmpxft_0a_0-6_k.ptx, line 9; fatal : Unsupported .version 9.5; current version is '9.0'",
+    ),
+    (
+        "toolkit-parts-mixed",
+        'k.stub.c:13:9: error: macro "__cudaLaunch" passed 2 arguments, but takes just 1',
+    ),
     ("torch-torchvision-mismatch", "RuntimeError: No such operator torchvision::roi_align"),
     ("fork-after-cuda-init", "CudaDriverError: CUDA initialized before forking"),
     ("thread-limit-exceeded", "libgomp: Thread creation failed: Resource temporarily unavailable"),

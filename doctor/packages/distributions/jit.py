@@ -19,6 +19,7 @@ from gpudoctor.packages import caches
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.system import programs
 from gpudoctor.system.children import Deadline, run_command
+from gpudoctor.toolchain import mixed_wheels
 
 _CACHED = 16
 
@@ -141,9 +142,21 @@ class Tools:
         nvcc = (
             f"{os.environ[variable]}/bin/nvcc"
             if variable
-            else self._which("nvcc") or f"{self._default_root()}/bin/nvcc"
+            else self._which("nvcc") or self._nvcc_of_wheel() or f"{self._default_root()}/bin/nvcc"
         )
         return nvcc, variable
+
+    def _nvcc_of_wheel(self) -> str:
+        wheel = self._candidate.site.listings.get("nvidia-cuda-nvcc") if self._jit.nvcc_from_wheel else None
+        if not wheel or not wheel.distribution.release:
+            return ""
+        return f"{wheel.distribution.location}/nvidia/cu{wheel.distribution.release[0]}/bin/nvcc"
+
+    def _mixed_wheels(self, nvcc: str) -> Iterator[Problem]:
+        root = os.path.dirname(os.path.dirname(resolved(nvcc)))
+        if (mixed := mixed_wheels.of_toolkit(root)) and (mixed.stops_all or self._jit.cccl):
+            kind = "mixed-wheels" if mixed.stops_all else "mixed-headers"
+            yield Problem(kind=kind, subject=root, found=" ".join(mixed.releases))
 
     def host_compiler(self) -> Iterator[Problem]:
         """nvcc hands C++ to gcc, or to what a variable names. A gcc beside its g++ is not asked."""
@@ -167,6 +180,7 @@ class Tools:
             yield Problem(kind="no-nvcc", subject=variable, found=nvcc)
             return
         yield from self.host_compiler()
+        yield from self._mixed_wheels(nvcc)
         if not self._candidate.has_record and not self._which("nvcc") and self._runs_plain_nvcc():
             yield Problem(kind="nvcc-off-path", subject=os.path.dirname(nvcc))
         wanted = self._torch.cuda if self._torch and self._jit.nvcc_matches_torch else ()

@@ -29,6 +29,7 @@ _EXTENSION_BUILDER = Jit(
     programs=("ninja",),
     python_headers=True,
     nvcc=True,
+    cccl=True,
     optional=True,
 )
 """What torch's `cpp_extension.load` needs."""

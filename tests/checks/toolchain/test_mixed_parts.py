@@ -1,0 +1,59 @@
+"""Toolkits made of real wheels of two releases. The real nvcc says what each compiles."""
+
+import subprocess
+import sys
+
+import pytest
+
+from support.cli import gpudoctor
+from support.edits import write
+from support.toolchains import KERNEL, Machine
+from support.tools import tool
+from support.wheels import Venv, machine
+
+pytestmark = pytest.mark.slow
+
+ID = "toolkit-parts-mixed"
+PARTS = ("cuda_nvcc", "nvvm", "cuda_crt", "cuda_runtime", "cuda_cccl")
+
+
+def toolkit(folder, newer):
+    """A venv with the toolkit of CUDA 13.0, but for the `newer` parts."""
+    venv = Venv.create(folder / "venv")
+    files = [next(tool(f"nvcc-13.{2 * (part in newer)}").glob(f"nvidia_{part}-*")) for part in PARTS]
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--target", venv.site]
+    subprocess.run([*install, *files], check=True)
+    return venv, venv.site / "nvidia/cu13"
+
+
+@pytest.mark.parametrize(
+    "newer", [(), ("nvvm", "cuda_crt"), ("cuda_crt",), ("cuda_nvcc", "cuda_runtime"), PARTS[:3]], ids=str
+)
+def test_the_verdict_is_nvccs(tmp_path, newer):
+    venv, root = toolkit(tmp_path, newer)
+    host = Machine(tmp_path)
+    host.env["CUDA_HOME"] = str(root)
+    for header in ("cuda_runtime.h", "thrust/version.h"):
+        makefile = "all:\n\t$(CUDA_HOME)/bin/nvcc -arch=sm_90 -c a.cu\n"
+        write(host.project, {"a.cu": f"#include <{header}>\n{KERNEL}", "Makefile": makefile})
+        built = host.run("make")
+        result = host.check(host.project, "--arch", "90", "--python", venv.python, select=ID)
+        assert result.ids("fail") == ([ID] if built.returncode else []), built.stdout
+        if built.returncode:
+            explained = gpudoctor("explain", "--format", "json", stdin=built.stdout.encode())
+            assert explained.ids()[0] == ID
+            pins = result.finding(ID)["fixes"][-1]["commands"][-1]["argv"][-4:]
+            assert {each.partition("==")[2] for each in pins} == {"13.0.*"}
+
+
+@pytest.mark.parametrize(
+    ("newer", "failing"), [(("nvvm",), ["flashinfer", "tilelang"]), (PARTS[:3], ["flashinfer"])], ids=str
+)
+def test_packages_that_compile_with_it(tmp_path, newer, failing):
+    venv, root = toolkit(tmp_path, newer)
+    # tilelang finds the wheel's nvcc by itself.
+    for name, home in (("flashinfer", root), ("tilelang", None)):
+        venv.add_package(name)
+        env = machine({"CUDA_HOME": home, "CUDA_PATH": None, **venv.without_uv})
+        words = ("--python", venv.python, "--select", ID, "--require", name, "--format", "json")
+        assert gpudoctor("check", *words, env=env).ids("fail") == [ID] * (name in failing)
