@@ -14,6 +14,7 @@ from gpudoctor.facts.packages import Package
 
 # Only a framework has these faults, whichever package's trial meets them.
 _OF_A_FRAMEWORK = (*ABOUT_A_COMPANION, "ort-cpu-wheel-shadows-gpu")
+_NO_BACK_END = "gpu-backend-not-loaded"
 
 
 def with_parts(job: Job, framework: Framework) -> list[Framework]:
@@ -45,12 +46,12 @@ def failed_beneath(job: Job, framework: Framework) -> Framework | None:
 def _predicted_beneath(job: Job, package: Framework) -> str | None:
     """For a trial that failed after its import: the check that fails something which the package needs.
 
-    If the trial's message gave a cause, it must be that check.
+    If the trial's message gave a cause, it must be that check, unless it only says that a back end is absent.
     """
     trial, causes = job.trial(package), job.causes.causes.get(package.name, ())
     if not isinstance(package, Package) or not trial or trial.stage == IMPORT:
         return None
-    ids = [id for id in ids_in_run(job) if not causes or id == causes[0].id]
+    ids = [id for id in ids_in_run(job) if not causes or causes[0].id in (id, _NO_BACK_END)]
     brought = job.packages.brings.get(package.name, ())
     needed = (each for each in job.judged if each.name in brought)
     vital = (each for each in needed if not (isinstance(each, Package) and each.optional))
@@ -60,8 +61,8 @@ def _predicted_beneath(job: Job, package: Framework) -> str | None:
 def told_by_another(job: Job, package: Framework) -> str | None:
     """The check that already reports, as a fault of another package, what stopped this one's trial."""
     ids = [id for id in ids_in_run(job) if id in ABOUT_A_COMPANION]
-    first = {each.id for each in job.causes.causes.get(package.name, ())[:1]}
-    met = [id for id in ids_in_run(job) if id in first and id in _OF_A_FRAMEWORK]
+    suspected = {each.id for each in job.causes.causes.get(package.name, ())}
+    met = [id for id in ids_in_run(job) if id in suspected and id in _OF_A_FRAMEWORK]
     for each in job.frameworks.installed:
         if isinstance(package, Package) and (told := predicted_by(job, each, met)):
             return told

@@ -118,7 +118,11 @@ def _candidates(context: BuildContext, name: str, copies: list[Library]) -> list
 
 def _link_fixes(context: BuildContext, name: str, copies: list[Library]) -> Iterator[Fix]:
     toolkit = plan.best_toolkit(context)
-    others = [each for each in copies if not (toolkit and wheel_parts.wheel_of(context, each))]
+    others = [
+        each
+        for each in copies
+        if not toolkit or each.folder in toolkit.library_dirs or not wheel_parts.wheel_of(context, each)
+    ]
     usable = _candidates(context, name, others)
     if toolkit and not (usable and usable[0].linkable):
         yield from wheel_parts.library_fixes(context, toolkit, [name])

@@ -115,11 +115,25 @@ def test_a_folder_of_stubs_that_stops_an_import_is_called_that(empty):
 
 
 @pytest.mark.slow
-def test_a_trial_that_fails_for_a_broken_plugin_is_shown_under_that(empty):
+@pytest.mark.parametrize("said", ["a surprise", 'There is no registered Platform called "CUDA"'])
+def test_a_trial_that_fails_for_a_broken_plugin_is_shown_under_that(empty, said):
     empty.add_extension("openmm_cuda", "import absent")
-    empty.add_package("openmm", "class Platform:\n    getPlatformByName = {}.pop", requires=["openmm-cuda"])
+    source = f"class Platform:\n    def getPlatformByName(name): raise Exception({said!r})"
+    empty.add_package("openmm", source, requires=["openmm-cuda"])
     found = empty.check("--deep", "--require", "openmm").json["findings"]
-    assert [each["id"] for each in found if not each.get("caused_by")] == ["package-dependency-missing"]
+    assert {each.get("caused_by") or each["id"] for each in found} == {"package-dependency-missing"}
+
+
+@pytest.mark.slow
+def test_a_trial_that_misses_onnxruntimes_provider_is_shown_under_the_cpu_wheel(empty):
+    empty.add_onnxruntime()
+    empty.add_onnxruntime(gpu=False)
+    said = "Specified provider 'CUDAExecutionProvider' is not in available provider names."
+    empty.add_extension("acme", f"raise ValueError({said!r})")
+    found = empty.check("--deep").json["findings"]
+    assert [each.get("caused_by") for each in found if "acme" in each["summary"]] == [
+        "ort-cpu-wheel-shadows-gpu"
+    ]
 
 
 @pytest.mark.slow

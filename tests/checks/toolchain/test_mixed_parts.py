@@ -57,3 +57,16 @@ def test_packages_that_compile_with_it(tmp_path, newer, failing):
         env = machine({"CUDA_HOME": home, "CUDA_PATH": None, **venv.without_uv})
         words = ("--python", venv.python, "--select", ID, "--require", name, "--format", "json")
         assert gpudoctor("check", *words, env=env).ids("fail") == [ID] * (name in failing)
+
+
+def test_a_toolkit_of_wheels_links_its_own_runtime_after_the_fix(tmp_path):
+    venv, root = toolkit(tmp_path, ())
+    host = Machine(tmp_path)
+    host.env["CUDA_HOME"] = str(root)
+    write(host.project, {"a.cu": KERNEL, "Makefile": "all:\n\t$(CUDA_HOME)/bin/nvcc a.cu\n"})
+    if not host.run("make").returncode:
+        pytest.skip("this machine's linker finds a runtime by itself")
+    found = host.check("--python", venv.python, select="ld-missing-cudart").finding("ld-missing-cudart")
+    (change,) = found["fixes"][0]["env"]
+    host.env[change["name"]] = change["value"]
+    assert host.run("make").returncode == 0
