@@ -46,4 +46,7 @@ def supplier(candidate: Candidate, name: str) -> str | None:
     if name in TORCH_LIBRARIES and (own := candidate.site.of_torch(name)):
         return own
     holders = sorted(candidate.site.holders.get(name, ()), key=lambda each: each[0] is not candidate.listing)
-    return next((path for holder, path in holders if _is_known(candidate, name, holder)), None)
+    known = (path for holder, path in holders if _is_known(candidate, name, holder))
+    # A wheel holds no links, so its libfoo.so.2.0.1 answers for libfoo.so.2 only once it is loaded.
+    by_soname = (each.path for each in candidate.binaries if each.soname == name)
+    return next(known, None) or (next(by_soname, None) if candidate.imports.mentions(*_LOADING) else None)

@@ -293,6 +293,21 @@ def test_wheels_that_share_a_namespace_have_not_overwritten_each_other(venv, ini
     assert venv.check().ids() == []
 
 
+@pytest.mark.parametrize(
+    "preload", ["import ctypes; ctypes.CDLL(__path__[0] + '/own/libdenoise.so.2.0.1')", ""]
+)
+def test_its_own_library_under_a_longer_name_than_its_soname(empty, preload):
+    own = library(empty.site / "acme/own/libdenoise.so.2")
+    cudart = library(empty.site / "acme/libcudart.so.12", function("cudaMalloc"))
+    init = "void *PyModuleDef_Init(void *); void *PyInit_core(void) {"
+    init += ' static void *def[13] = {(void *)1, [5] = "core"}; return PyModuleDef_Init(def); }'
+    library(empty.site / "acme/core.so", init, own, cudart, runpath("$ORIGIN"))
+    own.rename(f"{own}.0.1")
+    empty.add_package("acme", f"{preload}\nfrom . import core")
+    assert empty.runs("import acme") == bool(preload)
+    assert empty.check().ids() == ([] if preload else ["library-missing"])
+
+
 def test_a_second_finding_is_shown_when_the_first_is_ignored(venv):
     needing(venv, "acme/libops.so", "libcudart.so.11.0")
     venv.add_package("acme", LOAD + "import absent\n")
