@@ -46,6 +46,10 @@ def job(
     flow: Flow | None,
     settings: Settings,
 ) -> Job:
+    if packages and tried:
+        from gpudoctor.packages.missed_libraries import with_missed
+
+        packages = with_missed(packages, found, tried)
     return Job(
         python=python,
         frameworks=found,

@@ -148,3 +148,18 @@ def test_a_fallback_to_the_cpu_fails_only_a_required_package(empty):
 def test_a_bare_error_code_does_not_blame_the_gpu(empty):
     empty.add_extension("acme", "raise OSError('[801] cuCtxGetCurrent results in CUDA_ERROR_NOT_SUPPORTED')")
     assert empty.check("--deep").ids() == ["framework-trial-failed"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("libcusparse.so.12", "pip-cuda-libs-not-on-loader-path"), ("libcusolver.so.11", "library-missing")],
+)
+def test_a_cuda_library_that_a_trial_misses_is_looked_for_on_the_machine(empty, name, cause):
+    empty.add_cuda_12()
+    empty.add_extension("acme", f"import ctypes\nif True:\n    ctypes.CDLL({name!r})")
+    if empty.runs("import acme"):
+        pytest.skip(f"this machine has {name}")
+    root, effect = empty.check("--deep").json["findings"]
+    assert (root["id"], effect["caused_by"]) == (cause, cause)
+    assert root["summary"].startswith("acme 1.0 ") and name in root["summary"]
