@@ -83,6 +83,19 @@ def _no_extra(_: Job, package: Package, problem: Problem) -> Finding:
     )
 
 
+@problem_rule("package-version-conflict", "no-back-end")
+def _no_back_end(job: Job, package: Package, problem: Problem) -> Finding:
+    other = f"{problem.subject} {problem.found}"
+    return fail(
+        f"{package} reaches the GPU through {problem.wanted}, which {other} lacks",
+        evidence=[("result", "its import passes, without that back end")],
+        fixes=[
+            *wheels.upgrade(package, job.python),
+            Fix(f"Install the release of {problem.subject} that {package} was made for"),
+        ],
+    )
+
+
 @package_check("wrong-package-same-name", "namesake")
 def namesake(_: Job, package: Package, problem: Problem) -> Finding:
     """The installed package is an unrelated one of the same name.

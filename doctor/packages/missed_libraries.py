@@ -24,7 +24,7 @@ def with_missed(packages: Packages, frameworks: Frameworks, tried: Trials) -> Pa
     missed = {each.framework: name for each in tried.trials if (name := _missed(each)) and name not in known}
     installed = (
         replace(each, faults=(Fault(kind="missing", library=missed[each.name]), *each.faults))
-        if each.name in missed
+        if each.name in missed and not any(one.certain and not one.feature for one in each.problems)
         else each
         for each in packages.installed
     )

@@ -77,10 +77,15 @@ class Finder:
         return top in _STANDARD and top not in self._platform.absent_modules
 
     def may_define(self, name: str, attribute: str) -> bool:
-        """False only for a module of plain source, or with whole stubs, that never spells the attribute."""
+        """False for a module of plain source, or with whole stubs, that never spells the attribute.
+
+        A namespace package has only its submodules.
+        """
         module = self.find(name)
-        if module is None or not module.path.endswith(".py") or attribute.startswith("__"):
+        if module is None or attribute.startswith("__"):
             return True
+        if not module.path.endswith(".py"):
+            return module.path not in module.folders or self.find(f"{name}.{attribute}") is not None
         if module.path not in self._spelt:
             self._spelt[module.path] = _spelling(module.path)
         text = self._spelt[module.path]

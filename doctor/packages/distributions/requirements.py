@@ -172,12 +172,23 @@ def _missing_attributes(candidate: Candidate) -> list[str]:
     )
 
 
+def _of_namespace(candidate: Candidate, module: str) -> Listing | None:
+    """A requirement that is named for the namespace, as cuda-bindings is, unless another has this part."""
+    top, part = module.split(".")[:2]
+    if any(canonical(part) in canonical(name) for _, name, _ in candidate.listing.requirements):
+        return None
+    site = candidate.site
+    alike = (each for each in sorted(site.brings(candidate.listing.name)) if each.startswith(f"{top}-"))
+    holders = (site.listings[name] for name in alike if name in site.listings)
+    return next((each for each in holders if any(one.startswith(f"{top}.") for one in each.modules)), None)
+
+
 def unimportable(candidate: Candidate) -> Iterator[Problem]:
     """By the import statements in its source."""
     imports, own = candidate.imports, {each.partition(".")[0] for each in candidate.modules}
     for module in (*imports.missing, *imports.missing_names, *_missing_attributes(candidate)):
         top = module.partition(".")[0]
-        owner = candidate.owner_of(top) if module != top else None
+        owner = (candidate.owner_of(top) or _of_namespace(candidate, module)) if module != top else None
         is_own = top in own and (owner is None or owner is candidate.listing)
         if is_own and any(f"{module.replace('.', '/')}." in each for each in candidate.listing.libraries):
             continue  # The file is lost, or for another Python, which is told.

@@ -142,8 +142,7 @@ class _Reader:
             each.certain and each.kind in ("damaged", "own-module", "overwritten") for each in problems
         ):
             problems += lost_modules(candidate)
-        if extras := self.uses.lacking_extras(candidate):
-            problems.append(Problem(kind="no-extra", subject=" ".join(extras)))
+        problems += self.uses.no_way(candidate)
         if self._companion(listing.name):
             problems = [each for each in problems if each.kind != "no-cuda"]
         jit = record.jit or (_EXTENSION_BUILDER if self._selection.builds_extensions(candidate) else Jit())

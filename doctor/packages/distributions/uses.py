@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from gpudoctor.core.specifiers import canonical
+from gpudoctor.facts.packages import Problem
+from gpudoctor.packages.distributions import back_ends
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.selection import Selection
 from gpudoctor.packages.distributions.site import Site
@@ -51,7 +53,30 @@ class Uses:
         extras = self._site.gpu_extras(own) if candidate.is_required else []
         return names.union(*(self._site.required_by(own, extra) for extra in extras))
 
-    def lacking_extras(self, candidate: Candidate) -> list[str]:
+    def no_way(self, candidate: Candidate) -> Iterator[Problem]:
+        """Why a required package cannot reach the GPU: no extra, nor a back end that it does not declare."""
+        if not (extras := self._lacking_extras(candidate)):
+            return
+        # Many import a framework or a compiler only to accept its arrays and functions.
+        owners = {
+            module.partition(".")[0]: each.listing
+            for each in self._selection.found.values()
+            for module in each.modules
+            if not (
+                each is candidate or each.record.framework or each.record.optional or each.record.on_request
+            )
+        }
+        has_bindings = self._site.bindings(candidate.listing.name)
+        tried = [] if has_bindings else list(back_ends.tried(candidate, owners))
+        if not tried:
+            yield Problem(kind="no-extra", subject=" ".join(extras))
+        elif all(each.lacking for each in tried):
+            owner, name = tried[0]
+            yield Problem(
+                kind="no-back-end", subject=owner.name, wanted=name, found=owner.distribution.version
+            )
+
+    def _lacking_extras(self, candidate: Candidate) -> list[str]:
         """The extras for the GPU of a required package that has no way to the GPU without one."""
         name, selection = candidate.listing.name, self._selection
         bindings = self._site.bindings(name) if candidate.is_required else {}

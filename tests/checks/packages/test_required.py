@@ -212,6 +212,35 @@ def test_an_extra_for_the_gpu_that_is_not_installed(venv):
     assert venv.check("--require", "server").ids() == []
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "ids"),
+    [
+        ("from acme import new", "pass", []),
+        ("from acme import old", "from acme import new", []),
+        ("from acme import old", "pass", ["package-version-conflict"]),
+        ("import acme.old", "pass", ["package-version-conflict"]),
+        ("import absent", "pass", ["package-dependency-missing"]),
+    ],
+)
+def test_a_back_end_that_it_tries_and_does_not_declare(empty, first, second, ids):
+    empty.add_extension("acme", "new = 1")
+    source = f"try:\n    {first}\nexcept ImportError:\n    {second}\n"
+    empty.add_package("server", source, requires=['pycuda; extra == "cuda"'])
+    assert empty.check("--require", "server").ids("fail") == ids
+
+
+@pytest.mark.parametrize(
+    ("name", "ids"),
+    [("bindings", []), ("cudart", ["package-version-conflict"]), ("core", ["package-dependency-missing"])],
+)
+def test_a_namespace_has_only_its_submodules(empty, name, ids):
+    empty.write("cuda/bindings/__init__.py")
+    empty.register("cuda-bindings", "13.0", "cuda")
+    empty.add_package("server", f"from cuda import {name}", requires=["cuda-bindings", "cuda-core"])
+    assert empty.runs("import server") == (not ids)
+    assert empty.check("--require", "server").ids("fail") == ids
+
+
 def test_a_choice_of_bindings_of_which_none_is_installed(empty):
     bindings = ['server_torch; extra == "pytorch"', 'server_jax; extra == "jax"']
     empty.add_package("server", requires=[bindings[0], 'server_torch; extra == "all"'])

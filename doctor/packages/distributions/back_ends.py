@@ -1,0 +1,40 @@
+"""The GPU packages that a package imports under `try`, and does without if that fails."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from gpudoctor.packages.distributions.candidate import Candidate
+from gpudoctor.packages.distributions.imports import statements
+from gpudoctor.packages.distributions.listing import Listing
+from gpudoctor.packages.distributions.modules import Finder, top_level
+
+
+class BackEnd(NamedTuple):
+    owner: Listing
+    lacking: str
+    """The module or name that stops its import; empty if there is none."""
+
+
+def _imports(nodes: list[ast.stmt]) -> list[tuple[str, list[str]]]:
+    found = (one for each in nodes for one in ast.walk(each) if isinstance(one, ast.Import | ast.ImportFrom))
+    return list(statements("".join(f"\n{ast.unparse(each)}" for each in found), ""))
+
+
+def _lacking(finder: Finder, module: str, names: list[str]) -> str:
+    if not finder.find(module):
+        parent, _, last = module.rpartition(".")
+        return "" if finder.may_define(parent, last) else module
+    return next((f"{module}.{each}" for each in names if not finder.may_define(module, each)), "")
+
+
+def tried(candidate: Candidate, owners: Mapping[str, Listing]) -> Iterator[BackEnd]:
+    """`owners` has the installed GPU packages by top-level module. A handler may try another spelling."""
+    sources = (each for each in candidate.imports.sources.values() if "\ntry:" in each)
+    for block in (each for source in sources for each in top_level(source) if isinstance(each, ast.Try)):
+        for body in (block.body, *(each.body for each in block.handlers)):
+            lacking: dict[str, str] = {}
+            for module, names in _imports(body):
+                if (top := module.partition(".")[0]) in owners:
+                    lacking[top] = lacking.get(top) or _lacking(candidate.site.finder, module, names)
+            yield from (BackEnd(owners[top], name) for top, name in lacking.items())
