@@ -102,7 +102,7 @@ def from_trial(job: Job, framework: Framework) -> Finding | None:
     if causes and causes[0].cure and causes[0].id in ids:
         cure = causes[0].cure
         names = listed(f"{each.value} on {each.name}" if each.value else each.name for each in cure)
-        again = Evidence("again", "without that, it got further")
+        again = Evidence("again", "without that, this error went away")
         found = fail(f"{framework} fails because of {names}", fixes=environment_fix(*cure))
         found = replace(found, id=causes[0].id, evidence=(said, again))
     elif misfit and causes[0].id in ids:

@@ -145,6 +145,15 @@ def _unnumbered(job: Job, package: Package, problem: Problem) -> Finding:
     )
 
 
+@problem_rule("cuda-libs-not-on-loader-path", "off-path", topic="libraries")
+def _off_path(_: Job, package: Package, problem: Problem) -> Finding:
+    return fail(
+        f"{package} does not find {problem.subject}, installed off the loader's path",
+        evidence=[("found", problem.found)],
+        fixes=environment_fix(EnvChange("prepend", "LD_LIBRARY_PATH", posixpath.dirname(problem.found))),
+    )
+
+
 def _unhide(path: str) -> Fix:
     return Fix(f"Rename {path}, or take its folder off the import path")
 

@@ -39,6 +39,15 @@ def _names_other_folder(_: Job, package: Package, problem: Problem) -> Finding:
     )
 
 
+@problem_rule("framework-variable-invalid", "variable-program", topic="frameworks")
+def _names_no_program(_: Job, package: Package, problem: Problem) -> Finding:
+    return fail(
+        f"{package} takes its compiler from {problem.subject}, which names no file",
+        evidence=[("set", f"{problem.subject}={problem.found}")],
+        fixes=[Fix(f"Correct {problem.subject}"), *_unset(problem)],
+    )
+
+
 @problem_rule("framework-forced-to-cpu", "variable-for-cpu", topic="frameworks")
 def _for_cpu(job: Job, package: Package, problem: Problem) -> Finding:
     return fail(f"{_setting(job, problem)} keeps {package} off the GPU", fixes=_unset(problem))

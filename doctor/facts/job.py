@@ -57,7 +57,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     log: str = ""
     """The end of what a failed trial printed."""
     cure: tuple[EnvChange, ...] = ()
-    """The changes with which a failed trial got further."""
+    """The changes with which a failed trial got past its error."""
     misfit: Misfit | None = None
 
 

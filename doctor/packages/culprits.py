@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from gpudoctor.core.findings import EnvChange
@@ -54,6 +54,12 @@ def suspects(variables: Mapping[str, str]) -> list[EnvChange]:
     ]
 
 
+def quoted(variables: Mapping[str, str], error: str) -> set[str]:
+    """The variables that name a file which is not there, and which the error names too."""
+    named = (name for name, value in variables.items() if os.path.isabs(value) and value in error)
+    return {name for name in named if not os.path.exists(variables[name])}
+
+
 def changed(variables: Mapping[str, str], changes: Sequence[EnvChange]) -> dict[str, str | None]:
     """The new values; None for a variable that goes."""
     found: dict[str, str | None] = {}
@@ -65,12 +71,16 @@ def changed(variables: Mapping[str, str], changes: Sequence[EnvChange]) -> dict[
 
 
 def cure(
-    failure: Reached, changes: Sequence[EnvChange], attempt: Callable[[Sequence[EnvChange]], Reached | None]
+    failure: Reached,
+    changes: Sequence[EnvChange],
+    attempt: Callable[[Sequence[EnvChange]], Reached | None],
+    accused: Container[str] = (),
 ) -> tuple[EnvChange, ...]:
     """The one or two of `changes` with which the trial gets further. `attempt` gives None once time is up.
 
     A group that alters the outcome is halved, also if for the worse, since it may hold a variable that the
     package needs beside the one at fault. So a failure that no variable touches costs one try.
+    For a variable in `accused`, it is enough that the trial fails in another way.
     """
     turns = iter(range(MOST_TRIES))
 
@@ -80,7 +90,8 @@ def cure(
             return ()
         half = len(group) // 2
         fewer = half and (search(group[:half]) or search(group[half:]))
-        return fewer or (group if reached.is_beyond(failure) and len(group) <= _MOST_TOGETHER else ())
+        is_better = reached.is_beyond(failure) or all(each.name in accused for each in group)
+        return fewer or (group if is_better and len(group) <= _MOST_TOGETHER else ())
 
     found = search(changes)
     # A failure that has gone by itself, as when another job held the memory, is no variable's.

@@ -150,7 +150,8 @@ def _cure(
         again = attempt(first.trial.framework, culprits.changed({**users, **ours}, changes), end)
         return None if again.trial.timed_out else culprits.Reached(again.steps, again.trial.error)
 
-    return culprits.cure(culprits.Reached(first.steps, first.trial.error), culprits.suspects(users), without)
+    failure = culprits.Reached(first.steps, first.trial.error)
+    return culprits.cure(failure, culprits.suspects(users), without, culprits.quoted(users, failure.error))
 
 
 def _blame(outcome: Outcome) -> dict[str, Any] | None:

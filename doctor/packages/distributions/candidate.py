@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import islice
@@ -252,13 +252,17 @@ class Candidate:
     def conditional_imports(self) -> Imports:
         return Imports(self.site.finder, self.modules, self.effort.sources, under_if=True)
 
+    def sources(self) -> Iterator[str]:
+        """The texts of its first Python files, imported or not."""
+        return islice(self.listing.sources(), _MOST_SOURCES)
+
     @cached_property
     def unbuilt_module(self) -> str:
         """The compiled module that its source names, where it ships CUDA source and nothing compiles that."""
         if self.listing.libraries or not self.listing.has_cuda_source:
             return ""
         named = ""
-        for source in islice(self.listing.sources(), _MOST_SOURCES):
+        for source in self.sources():
             if _COMPILES.search(source):
                 return ""
             if not named and (match := _OWN_EXTENSION.search(source)):
@@ -268,7 +272,7 @@ class Candidate:
     @cached_property
     def builder_source(self) -> str:
         """The text of the file in which it has torch compile an extension."""
-        return next(filter(_BUILDS.search, islice(self.listing.sources(), _MOST_SOURCES)), "")
+        return next(filter(_BUILDS.search, self.sources()), "")
 
     def owner_of(self, top: str) -> Listing | None:
         """The distribution of a top-level module that it imports."""

@@ -1,7 +1,8 @@
 """CUDA's libraries that a package's Python source looks up by name, on Linux."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from gpudoctor.binaries import ldcache
@@ -14,14 +15,23 @@ from gpudoctor.system import text_files
 _MOST_SOURCES = 600
 _OPENS = re.compile(r"find_library|CDLL|LoadLibrary")
 _NAMED = re.compile(r"""\( *["'](?:lib)?(nvrtc|cublas)(?:\.so[.\d]*)?["']""")
+_FOUND_AND_OPENED = r"""\n(?=\S)[^\n]*CDLL\([\w.]*find_library\(["']{}["']\)\)"""
 
 
-def named_in_source(candidate: Candidate) -> set[str]:
-    """Those that it, or a distribution of plain Python that it imports, passes to ctypes."""
+def named_in_source(candidate: Candidate) -> dict[str, bool]:
+    """Those that it, or a distribution of plain Python that it imports, passes to ctypes.
+
+    True for one that it opens as `find_library` gives it, and looks for nowhere else.
+    """
     listings = (candidate.listing, *(candidate.site.listings[each] for each in candidate.always_imported))
     sources = (source for each in listings if not each.libraries for source in each.sources())
     opening = filter(_OPENS.search, islice(sources, _MOST_SOURCES))
-    return {name for source in opening for name in _NAMED.findall(source)}
+    found: dict[str, bool] = {}
+    for source in opening:
+        for name in _NAMED.findall(source):
+            is_only_way = bool(re.search(_FOUND_AND_OPENED.format(name), f"\n{source}"))
+            found[name] = found.get(name, True) and is_only_way
+    return found
 
 
 def _is_found(candidate: Candidate, name: str) -> bool:
@@ -34,15 +44,16 @@ def _is_found(candidate: Candidate, name: str) -> bool:
     )
 
 
-def problems(candidate: Candidate, libraries: set[str], known: CudaLibraries) -> Iterator[Problem]:
-    """Without a record, it is taken to know where any copy lies."""
+def problems(candidate: Candidate, libraries: Mapping[str, bool], known: CudaLibraries) -> Iterator[Problem]:
+    """`libraries` says of each whether only `find_library` finds it. Else any copy is taken to serve."""
     own = candidate.listing.name
-    for name in sorted(f"lib{each}.so" for each in libraries):
-        if _is_found(candidate, name):
+    for library, is_only_way in sorted(libraries.items()):
+        if _is_found(candidate, name := f"lib{library}.so"):
             continue
         copies = (f"{each.path}/{one}" for each in known.folders for one in each.libraries)
         copy = next((each for each in copies if f"/{name}" in each), "")
         if not copy:
             yield Problem(kind="no-cuda-library", subject=name, feature=own)
-        elif candidate.record.finds:
-            yield Problem(kind="unnumbered-library", subject=name, found=copy, feature=own)
+        elif is_only_way:
+            kind = "off-path" if os.path.exists(f"{os.path.dirname(copy)}/{name}") else "unnumbered-library"
+            yield Problem(kind=kind, subject=name, found=copy, feature=own)

@@ -118,13 +118,13 @@ class _Reader:
             for each in unsuited(candidate, root):
                 yield replace(each, certain=each.certain and candidate.is_loaded((root,)))
 
-    def _looked_up(self, candidate: Candidate) -> set[str]:
+    def _looked_up(self, candidate: Candidate) -> dict[str, bool]:
         """Its source is searched only if it is required, and shows no other way to the GPU."""
         if self._site.platform is not LINUX:
-            return set()
+            return {}
         if candidate.has_record or not candidate.is_required or candidate.gpu_groups:
-            return set(candidate.record.finds)
-        return set() if self.uses.brings(candidate.listing.name) else lookups.named_in_source(candidate)
+            return dict.fromkeys(candidate.record.finds, True)
+        return {} if self.uses.brings(candidate.listing.name) else lookups.named_in_source(candidate)
 
     def _judged(self, package: Package, candidate: Candidate) -> Package:
         listing, record, site = candidate.listing, candidate.record, self._site

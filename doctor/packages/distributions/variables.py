@@ -11,6 +11,7 @@ from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.system import text_files
 
 _FOR_LIBRARIES = re.compile(r"(\w+?)_(?:PLUGIN|LIB|LIBRARY|BACKEND)S?_(?:DIR|PATH)")
+_FOR_A_COMPILER = re.compile(r"(?i)(\w+_)?(nvcc|ptxas)(_path|_bin)?")
 
 
 def problems(candidate: Candidate) -> Iterator[Problem]:
@@ -23,6 +24,17 @@ def problems(candidate: Candidate) -> Iterator[Problem]:
             yield from _unmet(candidate, each)
     if not record.framework:
         yield from _misleading(candidate)
+    if candidate.is_required and not candidate.has_record:
+        yield from _absent_compilers(candidate)
+
+
+def _absent_compilers(candidate: Candidate) -> Iterator[Problem]:
+    """A variable that it reads names an nvcc or a ptxas that is not there."""
+    for name in filter(_FOR_A_COMPILER.fullmatch, os.environ):
+        path = os.environ[name]
+        is_absent = os.path.isabs(path) and " -" not in path and not os.path.exists(path)
+        if is_absent and any(f'"{name}"' in each or f"'{name}'" in each for each in candidate.sources()):
+            yield Problem(kind="variable-program", subject=name, found=path)
 
 
 def _unmet(candidate: Candidate, setting: Setting) -> Iterator[Problem]:

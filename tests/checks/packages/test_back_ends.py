@@ -48,6 +48,27 @@ def test_a_library_that_plain_python_opens_must_be_somewhere(empty):
     assert empty.check("--require", "acme").ids() == []
 
 
+def test_a_library_that_only_find_library_gives_it_must_be_on_the_path(empty, tmp_path):
+    source = "import ctypes.util\nctypes.CDLL(ctypes.util.find_library('cublas')).cublasCreate"
+    empty.add_package("acme", source)
+    if find_library("cublas"):
+        pytest.skip("this machine has cuBLAS")
+    real = library(tmp_path / "cuda/lib64/libcublas.so.12", function("cublasCreate"))
+    real.with_suffix("").symlink_to(real.name)
+    env = {"CUDA_PATH": str(tmp_path / "cuda")}
+    assert not empty.runs("import acme", env)
+    assert empty.check("--require", "acme", env=env).ids("fail") == ["cuda-libs-not-on-loader-path"]
+    assert empty.runs("import acme", env, after=empty.check("--require", "acme", env=env, command="env").out)
+
+
+def test_a_variable_that_names_no_nvcc(empty):
+    empty.add_package("acme", "import os\nos.getenv('nvcc_path')")
+    env = {"nvcc_path": "/usr/loca/cuda/bin/nvcc", "OTHER_NVCC": "/unread"}
+    found = empty.check("--require", "acme", env=env).finding("framework-variable-invalid")
+    assert found["status"] == "fail" and "OTHER_NVCC" not in str(found)
+    assert empty.check("--require", "acme", env={"nvcc_path": str(empty.python)}).ids() == []
+
+
 def test_a_lost_module_fails_what_is_required(empty):
     for name in ("extra", "tests/test_all"):
         empty.write(f"acme/{name}.py", "x = 1")

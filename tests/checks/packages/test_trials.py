@@ -98,6 +98,14 @@ def test_the_variable_that_stops_an_import_is_named(empty):
 
 
 @pytest.mark.slow
+def test_a_variable_whose_absent_file_the_error_names_is_named_beside_a_second_fault(empty):
+    empty.add_extension("acme", "import os\nraise RuntimeError(os.getenv('TOOL', 'a surprise'))")
+    root = empty.check("--deep", env={"TOOL": "/no/tool"}).json["findings"][0]
+    assert root["summary"] == "acme 1.0 fails because of TOOL"
+    assert empty.check("--deep", env={"TOOL": "other words"}).ids() == ["framework-trial-failed"]
+
+
+@pytest.mark.slow
 def test_the_folder_that_stops_an_import_is_named(empty, tmp_path):
     (tmp_path / "old").mkdir()
     (tmp_path / "old/helper.py").write_text("")
