@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpudoctor.core.specifiers import admits
+from gpudoctor.core.specifiers import admits, release_of
 from gpudoctor.core.units import parse_version
 from gpudoctor.data import cuda
 from gpudoctor.facts.frameworks import Companion, Framework
@@ -76,6 +76,9 @@ def _companions(jax: Framework, python: PythonEnvironment) -> Iterator[Companion
     own = metadata.distribution_of(python, jax.location, "jax")
     wanted = metadata.requirements(own.info, extras=False).get("jaxlib", "") if own else ""
     mismatch = "" if admits(wanted, jaxlib.version) else f"{jax} needs jaxlib{wanted}"
+    # An old jax has no upper pin, and its import refuses a later jaxlib all the same.
+    if not mismatch and jaxlib.release[:3] > release_of(jax.version)[:3] > ():
+        mismatch = f"it is newer than {jax}"
     yield Companion(name="jaxlib", version=jaxlib.version, mismatch=mismatch, fatal=bool(mismatch))
     for plugin in filter(None, (_plugin(python), _plugin(python, "pjrt"))):
         mismatch = "" if plugin.release[:3] == jaxlib.release[:3] else f"it does not match {jaxlib}"

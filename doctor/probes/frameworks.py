@@ -47,9 +47,9 @@ def job(
     settings: Settings,
 ) -> Job:
     if packages and tried:
-        from gpudoctor.packages.missed_libraries import with_missed
+        from gpudoctor.packages import trial_evidence
 
-        packages = with_missed(packages, found, tried)
+        packages = trial_evidence.completed(packages, found, tried, settings.require)
     return Job(
         python=python,
         frameworks=found,

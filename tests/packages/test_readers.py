@@ -62,6 +62,14 @@ def test_a_jax_plugin_of_another_release_fails(wheels):
     assert wheels.check().ids("fail") == ["jax-plugin-mismatch"]
 
 
+def test_a_jaxlib_that_is_newer_than_a_jax_without_a_pin_fails(wheels):
+    add_jax(wheels)
+    shutil.rmtree(wheels.site / "jax-0.6.2.dist-info")
+    wheels.register("jax", "0.4.21")
+    summary = wheels.check().finding("jax-plugin-mismatch")["summary"]
+    assert summary == "jaxlib 0.6.2 does not go with jax 0.4.21"
+
+
 @pytest.mark.parametrize("with_extras", [True, False])
 @pytest.mark.slow
 def test_tensorflow_needs_every_library_that_it_opens(wheels, with_extras):

@@ -222,6 +222,8 @@ def _of_python(distribution: Distribution, python: PythonEnvironment) -> Listing
     origin = text_files.read(f"{distribution.info}/direct_url.json")
     listing.is_from_source = not is_listed or bool(origin)
     listing.libraries = dict(_libraries_in(rows, distribution.location, platform.library_row))
+    if distribution.installer == "conda":  # It may split a wheel, whose RECORD still lists every part.
+        listing.libraries = {path: size for path, size in listing.libraries.items() if os.path.lexists(path)}
     if not is_listed or re.search(r'"editable": *true', origin) or "__editable__" in rows[:_EDITABLE_ROWS]:
         listing.folders = dict(reversed(list(_places(listing, python, rows))))
         for folder in listing.folders.values():

@@ -169,6 +169,15 @@ def test_condas_build_for_the_cpu_of_the_library_behind_a_package(empty, build, 
     assert empty.check("--require", "acme-cpp-python").ids("fail") == ids
 
 
+@pytest.mark.parametrize(("installer", "ids"), [("conda", []), ("pip", ["package-damaged"])])
+def test_conda_may_leave_out_a_part_that_the_record_lists(empty, installer, ids):
+    part = library(empty.site / "acme/fused.so")
+    empty.add_extension("acme", "")
+    empty.write("acme-1.0.dist-info/INSTALLER", installer)
+    part.unlink()
+    assert empty.check().ids() == ids
+
+
 def test_a_missing_system_library_is_no_effect_of_absent_cuda(empty):
     needing(empty, "paddle/fluid/libpaddle.so", "libssl.so.1.1")
     empty.write("paddle/version.py", "full_version = '2.5.1'\ncuda_version = '11.8'\n")

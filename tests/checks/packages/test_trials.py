@@ -171,3 +171,13 @@ def test_a_cuda_library_that_a_trial_misses_is_looked_for_on_the_machine(empty, 
     root, effect = empty.check("--deep").json["findings"]
     assert (root["id"], effect["caused_by"]) == (cause, cause)
     assert root["summary"].startswith("acme 1.0 ") and name in root["summary"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("caught", "status"), [("KeyError", "fail"), ("ImportError", "warn")])
+def test_a_package_that_a_required_one_imports_if_it_can(empty, caught, status):
+    empty.add_extension("acme", "import absent")
+    empty.add_package("server", f"try:\n    import acme\nexcept {caught}:\n    pass")
+    found = empty.check("--deep", "--require", "server").json["findings"]
+    roots = [(each["status"], each["summary"]) for each in found if not each.get("caused_by")]
+    assert roots == [(status, "acme 1.0 imports absent, which is not installed")]
