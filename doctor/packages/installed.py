@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 
+from msgspec.structs import replace
+
 from gpudoctor.core.specifiers import canonical
 from gpudoctor.facts.python import Distribution
 from gpudoctor.system import text_files
@@ -20,8 +22,16 @@ def _in_folder(folder: str, wanted: Wanted) -> Iterator[Distribution]:
                 yield Distribution(name, version, folder, info, text_files.read(f"{info}/INSTALLER")[:20])
 
 
-def on_path(path: Iterable[str], wanted: Wanted = bool) -> list[Distribution]:
-    return [each for folder in path for each in _in_folder(folder, wanted)]
+def on_path(path: Iterable[str], prefix: str, wanted: Wanted = bool) -> list[Distribution]:
+    """An egg-info folder names no installer, so conda's own records say whether it was conda."""
+    condas = {(canonical(name), version) for name, version, _ in conda_packages(prefix)}
+    return [
+        replace(each, installer="conda")
+        if not each.installer and (each.name, each.version) in condas
+        else each
+        for folder in path
+        for each in _in_folder(folder, wanted)
+    ]
 
 
 def conda_packages(prefix: str) -> list[list[str]]:
@@ -32,7 +42,7 @@ def conda_packages(prefix: str) -> list[list[str]]:
 
 def distributions(path: Iterable[str], prefix: str, wanted: Wanted = bool) -> tuple[Distribution, ...]:
     """Those on the import path, and then conda's other packages."""
-    found = on_path(path, wanted)
+    found = on_path(path, prefix, wanted)
     known = {each.name for each in found}
     for name, version, _ in conda_packages(prefix):
         if wanted(name := canonical(name)) and name not in known:

@@ -178,6 +178,16 @@ def test_conda_may_leave_out_a_part_that_the_record_lists(empty, installer, ids)
     assert empty.check().ids() == ids
 
 
+@pytest.mark.parametrize(("record", "code"), [("openmm-8.6.0-py311h5a_0", 0), ("zlib-1.3-h25_3", 1)])
+def test_condas_package_with_an_egg_info_needs_no_extra(empty, record, code):
+    empty.write("openmm/__init__.py")
+    fields = 'Name: OpenMM\nVersion: 8.6.0\nRequires-Dist: OpenMM-CUDA-12; extra == "cuda12"\n'
+    empty.write("OpenMM-8.6.0-py3.11.egg-info/PKG-INFO", fields)
+    (empty.root / "conda-meta").mkdir()
+    (empty.root / f"conda-meta/{record}.json").write_text("{}")
+    assert empty.check("--require", "openmm").code == code
+
+
 def test_a_missing_system_library_is_no_effect_of_absent_cuda(empty):
     needing(empty, "paddle/fluid/libpaddle.so", "libssl.so.1.1")
     empty.write("paddle/version.py", "full_version = '2.5.1'\ncuda_version = '11.8'\n")
