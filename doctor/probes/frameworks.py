@@ -1,7 +1,9 @@
 """The CUDA libraries and the frameworks, read from their files."""
 
+from contextlib import suppress
+
 from gpudoctor.core.declare import probe
-from gpudoctor.core.errors import Unavailable
+from gpudoctor.core.errors import NotRecorded, Unavailable
 from gpudoctor.core.settings import Settings
 from gpudoctor.facts.flow import CudaSession, Flow, Preload, PreloadedSession
 from gpudoctor.facts.frameworks import CudaLibraries, Frameworks
@@ -49,7 +51,8 @@ def job(
     if packages and tried:
         from gpudoctor.packages import trial_evidence
 
-        packages = trial_evidence.completed(packages, found, tried, settings.require)
+        with suppress(NotRecorded):  # An older snapshot keeps its verdict.
+            packages = trial_evidence.completed(packages, found, tried, settings.require)
     return Job(
         python=python,
         frameworks=found,

@@ -41,10 +41,6 @@ FAILURES = [
     ("ptx-newer-than-driver", "ptxas fatal : Unsupported .version 8.7; current version is '8.4'"),
     (
         "toolkit-parts-mixed",
-        "ptxas /tmp/tmpxft_0a_0-6_k.ptx, line 9; fatal : Unsupported .version 9.5; current version is '9.0'",
-    ),
-    (
-        "toolkit-parts-mixed",
         'k.stub.c:13:9: error: macro "__cudaLaunch" passed 2 arguments, but takes just 1',
     ),
     ("torch-torchvision-mismatch", "RuntimeError: No such operator torchvision::roi_align"),

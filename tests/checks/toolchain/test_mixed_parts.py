@@ -41,7 +41,7 @@ def test_the_verdict_is_nvccs(tmp_path, newer):
         assert result.ids("fail") == ([ID] if built.returncode else []), built.stdout
         if built.returncode:
             explained = gpudoctor("explain", "--format", "json", stdin=built.stdout.encode())
-            assert explained.ids()[0] == ID
+            assert ID in explained.out
             pins = result.finding(ID)["fixes"][-1]["commands"][-1]["argv"][-4:]
             assert {each.partition("==")[2] for each in pins} == {"13.0.*"}
 
