@@ -54,8 +54,8 @@ def toolkit_parts_mixed(context: BuildContext, job: Job | None, settings: Settin
     """The toolkit's compiler and headers are of different CUDA releases.
 
     The wheel nvidia-cuda-nvcc pins neither nvidia-nvvm, nvidia-cuda-crt nor nvidia-cuda-runtime, so pip gives
-    the newest of each that nothing else pins. A newer NVVM stops every kernel with "Unsupported .version",
-    and crt's headers from the other side of 13.1 with an error in `__cudaLaunch`.
+    the newest of each that nothing else pins. A newer NVVM stops every kernel with "Unsupported .version".
+    If only one of nvidia-nvvm and nvidia-cuda-crt is older than 13.1, the error is in `__cudaLaunch`.
 
     With the runtime's headers of another release, CCCL says "CUDA compiler and CUDA toolkit headers are
     incompatible". That fails a torch extension, a project that includes Thrust or CUB, and a package that

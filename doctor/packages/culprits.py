@@ -54,7 +54,7 @@ def suspects(variables: Mapping[str, str]) -> list[EnvChange]:
     ]
 
 
-def quoted(variables: Mapping[str, str], error: str) -> set[str]:
+def blamed_by_error(variables: Mapping[str, str], error: str) -> set[str]:
     """The variables that name a file which is not there, and which the error names too."""
     named = (name for name, value in variables.items() if os.path.isabs(value) and value in error)
     return {name for name in named if not os.path.exists(variables[name])}
@@ -74,13 +74,13 @@ def cure(
     failure: Reached,
     changes: Sequence[EnvChange],
     attempt: Callable[[Sequence[EnvChange]], Reached | None],
-    accused: Container[str] = (),
+    blamed: Container[str] = (),
 ) -> tuple[EnvChange, ...]:
     """The one or two of `changes` with which the trial gets further. `attempt` gives None once time is up.
 
     A group that alters the outcome is halved, also if for the worse, since it may hold a variable that the
     package needs beside the one at fault. So a failure that no variable touches costs one try.
-    For a variable in `accused`, it is enough that the trial fails in another way.
+    For a variable in `blamed`, it is enough that the trial fails in another way.
     """
     turns = iter(range(MOST_TRIES))
 
@@ -90,7 +90,7 @@ def cure(
             return ()
         half = len(group) // 2
         fewer = half and (search(group[:half]) or search(group[half:]))
-        is_better = reached.is_beyond(failure) or all(each.name in accused for each in group)
+        is_better = reached.is_beyond(failure) or all(each.name in blamed for each in group)
         return fewer or (group if is_better and len(group) <= _MOST_TOGETHER else ())
 
     found = search(changes)

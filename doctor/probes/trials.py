@@ -151,7 +151,9 @@ def _cure(
         return None if again.trial.timed_out else culprits.Reached(again.steps, again.trial.error)
 
     failure = culprits.Reached(first.steps, first.trial.error)
-    return culprits.cure(failure, culprits.suspects(users), without, culprits.quoted(users, failure.error))
+    return culprits.cure(
+        failure, culprits.suspects(users), without, culprits.blamed_by_error(users, failure.error)
+    )
 
 
 def _blame(outcome: Outcome) -> dict[str, Any] | None:

@@ -142,7 +142,7 @@ class _Reader:
             each.certain and each.kind in ("damaged", "own-module", "overwritten") for each in problems
         ):
             problems += lost_modules(candidate)
-        problems += self.uses.no_way(candidate)
+        problems += self.uses.lacking_back_end(candidate)
         if self._companion(listing.name):
             problems = [each for each in problems if each.kind != "no-cuda"]
         jit = record.jit or (_EXTENSION_BUILDER if self._selection.builds_extensions(candidate) else Jit())

@@ -53,7 +53,7 @@ class Uses:
         extras = self._site.gpu_extras(own) if candidate.is_required else []
         return names.union(*(self._site.required_by(own, extra) for extra in extras))
 
-    def no_way(self, candidate: Candidate) -> Iterator[Problem]:
+    def lacking_back_end(self, candidate: Candidate) -> Iterator[Problem]:
         """Why a required package cannot reach the GPU: no extra, nor a back end that it does not declare."""
         if not (extras := self._lacking_extras(candidate)):
             return
