@@ -13,7 +13,9 @@ on PATH with torch for CUDA 13, JAX, CuPy, numba, numpy 2.5, onnx and the CPU on
 broken. NVIDIA's cudnn-devel images have the first three.
 
     pip install --no-deps --target /tmp/ort onnxruntime-gpu
-    pip download --no-deps -d /tmp/wheels bitsandbytes==0.45.5 ctranslate2 numba-cuda==0.30.4 numpy==1.26.4
+    pip download --no-deps -d /tmp/wheels bitsandbytes==0.45.5 ctranslate2 numba-cuda==0.30.4 numpy==1.26.4 \\
+        jax==0.10.0 nvidia-cuda-nvcc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-nvvm==13.2.78 \\
+        nvidia-cuda-crt==13.2.78
     python benchmarks/fault_lab.py --onnxruntime-gpu /tmp/ort --wheels /tmp/wheels
 """
 
@@ -41,7 +43,7 @@ hold() {{
     trap "kill $!; wait $!" EXIT
 }}
 add() {{
-    for name; do python3 -m pip install -q --no-deps --no-compile -t $WORK/site $WHEELS/$name-*.whl; done
+    python3 -m pip install -q --no-deps --no-compile --no-index -f $WHEELS -t $WORK/site "$@"
     export PYTHONPATH=$WORK/site
 }}
 extension() {{

@@ -60,6 +60,13 @@ def extension():
     assert not ext.lib.run()
 
 
+def build():
+    source, library = os.path.dirname(__file__) + "/fault_lab_kernel.cu", os.environ["WORK"] + "/kernel.so"
+    nvcc = [os.environ["CUDA_HOME"] + "/bin/nvcc", "-arch=native", "-shared", "-Xcompiler", "-fPIC"]
+    subprocess.run([*nvcc, source, "-o", library], check=True)
+    assert not ctypes.CDLL(library).run()
+
+
 def bitsandbytes():
     import bitsandbytes
     import torch

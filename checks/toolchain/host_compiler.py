@@ -81,8 +81,7 @@ def not_found(context: BuildContext) -> Iterator[Finding]:
 
 
 def is_forced(context: BuildContext) -> bool:
-    flags = [context.environment.get(name) or "" for name in plan.FLAG_VARIABLES]
-    return any(_OVERRIDE in each for each in flags)
+    return _OVERRIDE in toolkits.added_flags(context.environment.get)
 
 
 def too_new_summary(toolkit: Toolkit, compiler: Compiler) -> str:

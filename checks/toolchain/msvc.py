@@ -114,7 +114,7 @@ def host_msvc_unsupported(context: BuildContext) -> Iterator[Finding]:
         if compiler.problem or not (refusal := plan.msvc_refusal(toolkit, compiler)):
             continue
         overrides = plan.msvc_overrides(toolkit, compiler)
-        flags = " ".join(context.environment.get(name) or "" for name in plan.FLAG_VARIABLES)
+        flags = toolkits.added_flags(context.environment.get)
         is_forced = all(each in flags for each in overrides)
         to_install = [*_toolkit_for(context, compiler), _install_compiler(toolkit)]
         yield finding(

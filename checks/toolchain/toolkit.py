@@ -13,12 +13,13 @@ from gpudoctor.core.units import format_version
 from gpudoctor.core.wording import listed
 from gpudoctor.data import build_plan as plan
 from gpudoctor.data import cuda
+from gpudoctor.data.toolkits import FLAG_VARIABLES
 from gpudoctor.facts.build_context import BuildContext
 from gpudoctor.facts.job import Job
 from gpudoctor.facts.toolchain import DEFAULT_ROOT, PROGRAM_FILES, Toolchain, Toolkit
 
 _HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH")
-_FLAG_VARIABLES = (*plan.FLAG_VARIABLES, "NVCC_CCBIN")
+_FLAG_VARIABLES = (*FLAG_VARIABLES, "NVCC_CCBIN")
 _LAST_RESORTS = {DEFAULT_ROOT, PROGRAM_FILES}
 
 

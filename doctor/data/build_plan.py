@@ -13,7 +13,6 @@ from gpudoctor.facts.toolchain import VISUAL_STUDIO, Compiler, MixedWheels, Tool
 Changes = tuple[EnvChange, ...]
 
 FIRST_WITH_FLAG_VARIABLES = (11, 5)
-FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 DEVELOPER_PROMPT = "VSCMD_ARG_TGT_ARCH"
 """Is set where Visual Studio's environment is active."""
 _FIRST_WITH_GCC11_FIX = (11, 6, 124)

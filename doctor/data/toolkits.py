@@ -1,11 +1,14 @@
 """What a CUDA release accepts, from the table: for a toolkit whose nvcc cannot be asked."""
 
+from collections.abc import Callable
+
 from gpudoctor.core.archs import Code
 from gpudoctor.core.settings import Settings
 from gpudoctor.core.units import Version, parse_version
 from gpudoctor.data import cuda, table
 from gpudoctor.facts.toolchain import Toolchain, Toolkit
 
+FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 # For each variant, the first SM that has it and the first CUDA that builds it.
 _VARIANTS = {"": (0, (0,)), "a": (90, (12, 0)), "f": (100, (12, 9))}
 
@@ -69,3 +72,8 @@ def in_use(toolchain: Toolchain | None, settings: Settings) -> Toolkit | None:
         return described(settings.cuda)
     toolkit = toolchain.toolkit if toolchain else None
     return toolkit if toolkit and not toolkit.problem else None
+
+
+def added_flags(variable: Callable[[str], str | None]) -> str:
+    """What nvcc adds to every command line. `variable` gives one of the environment."""
+    return " ".join(variable(name) or "" for name in FLAG_VARIABLES)

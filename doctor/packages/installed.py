@@ -1,7 +1,7 @@
 """Lists the distributions of an environment, from the names of their metadata folders."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -22,12 +22,12 @@ def _in_folder(folder: str, wanted: Wanted) -> Iterator[Distribution]:
                 yield Distribution(name, version, folder, info, text_files.read(f"{info}/INSTALLER")[:20])
 
 
-def on_path(path: Iterable[str], prefix: str, wanted: Wanted = bool) -> list[Distribution]:
-    """An egg-info folder names no installer, so conda's own records say whether it was conda."""
-    condas = {(canonical(name), version) for name, version, _ in conda_packages(prefix)}
+def on_path(path: Iterable[str], condas: Sequence[list[str]], wanted: Wanted = bool) -> list[Distribution]:
+    """An egg-info folder names no installer, so `condas` says whether it was conda."""
+    releases = {(canonical(name), version) for name, version, _ in condas}
     return [
         replace(each, installer="conda")
-        if not each.installer and (each.name, each.version) in condas
+        if not each.installer and (each.name, each.version) in releases
         else each
         for folder in path
         for each in _in_folder(folder, wanted)
@@ -42,9 +42,10 @@ def conda_packages(prefix: str) -> list[list[str]]:
 
 def distributions(path: Iterable[str], prefix: str, wanted: Wanted = bool) -> tuple[Distribution, ...]:
     """Those on the import path, and then conda's other packages."""
-    found = on_path(path, prefix, wanted)
+    condas = conda_packages(prefix)
+    found = on_path(path, condas, wanted)
     known = {each.name for each in found}
-    for name, version, _ in conda_packages(prefix):
+    for name, version, _ in condas:
         if wanted(name := canonical(name)) and name not in known:
             found.append(Distribution(name, version, prefix, installer="conda"))
     return tuple(found)

@@ -7,6 +7,7 @@ import os
 import re
 
 from gpudoctor.core.units import Version, format_version, parse_version
+from gpudoctor.data.toolkits import added_flags
 from gpudoctor.facts.toolchain import COMPILER_WHEELS, MixedWheels
 from gpudoctor.system.text_files import names
 
@@ -29,7 +30,7 @@ def of_toolkit(root: str) -> MixedWheels | None:
     nvvm, crt, runtime = (releases.get(name) or nvcc for name in COMPILER_WHEELS[1:])
     # ptxas, which comes with nvcc, cannot read the PTX of a later cicc.
     stops_all = nvvm > nvcc or (nvvm >= _NEW_LAUNCH) != (crt >= _NEW_LAUNCH)
-    flags = "".join(os.environ.get(f"NVCC_{each}_FLAGS", "") for each in ("PREPEND", "APPEND"))
+    flags = added_flags(os.environ.get)
     if not stops_all and (runtime == nvcc or "CCCL_DISABLE_CTK_COMPATIBILITY_CHECK" in flags):
         return None
     return MixedWheels(tuple(map(format_version, (nvcc, nvvm, crt, runtime))), stops_all)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gpudoctor.core.paths import resolved
 from gpudoctor.core.units import Version, parse_version
+from gpudoctor.data.toolkits import added_flags
 from gpudoctor.facts.toolchain import VISUAL_STUDIO, Compiler
 from gpudoctor.system.children import Deadline, run_command
 from gpudoctor.system.programs import which
@@ -88,7 +89,7 @@ def _toolsets(studio: str) -> list[Compiler]:
 
 
 def _given_to_nvcc() -> str:
-    flags = " ".join(os.environ.get(name, "") for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"))
+    flags = added_flags(os.environ.get)
     named = _CCBIN.search(flags)
     return (named[1] or named[2]) if named else os.environ.get("NVCC_CCBIN", "")
 

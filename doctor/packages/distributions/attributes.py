@@ -4,8 +4,6 @@ import ast
 import re
 from collections.abc import Container, Iterable, Iterator
 
-from gpudoctor.core.units import Version, parse_version
-from gpudoctor.data import table
 from gpudoctor.packages.distributions.imports import Imports
 from gpudoctor.packages.distributions.modules import Finder, top_level
 
@@ -40,26 +38,20 @@ def _dotted(expression: ast.expr) -> Iterator[str]:
             left += ast.iter_child_nodes(node)
 
 
-def later_than(torch: Version) -> set[str]:
-    """The attributes that came after this release of torch."""
-    later = (names for since, names in table("torch_names").items() if torch and torch < parse_version(since))
-    return {f"torch.{name}" for names in later for name in names}
-
-
-def _lacking(dotted: str, finder: Finder, absent: Container[str]) -> str:
+def _lacking(dotted: str, finder: Finder) -> str:
     """The start of a name, up to the attribute that its module lacks; empty if that is not certain."""
     module, *rest = dotted.split(".")
     for part in rest:
         name = f"{module}.{part}"
         if not (inner := finder.find(name)):
-            return "" if name not in absent and finder.may_define(module, part) else name
+            return "" if finder.may_define(module, part) else name
         if finder.defines_namesake(inner.path, part):
             return ""
         module = name
     return ""
 
 
-def _suspects(source: str, tops: Container[str], finder: Finder, absent: Container[str]) -> dict[str, str]:
+def _suspects(source: str, tops: Container[str], finder: Finder) -> dict[str, str]:
     """By their spelling in the source. Most are in functions, and so may never be used."""
     imported = ((name, alias) for name, alias in _IMPORT.findall(source) if name.partition(".")[0] in tops)
     modules = {
@@ -68,21 +60,16 @@ def _suspects(source: str, tops: Container[str], finder: Finder, absent: Contain
     found = {}
     for alias, module in modules.items():
         for rest in set(re.findall(rf"{alias}((?:\.\w+)+)", source)):
-            if lacking := _lacking(module + rest, finder, absent):
+            if lacking := _lacking(module + rest, finder):
                 found[alias + rest] = lacking
     return found
 
 
-def missing(
-    imports: Imports, tops: Container[str], finder: Finder, absent: Container[str], *, lazy_annotations: bool
-) -> list[str]:
-    """`tops` names the top-level modules to ask, and `absent` attributes that are known not to be there.
-
-    Python 3.14 and later have `lazy_annotations`.
-    """
+def missing(imports: Imports, tops: Container[str], finder: Finder, *, lazy_annotations: bool) -> list[str]:
+    """`tops` names the top-level modules to ask. Python 3.14 and later have `lazy_annotations`."""
     found: set[str] = set()
     for source in imports.sources.values():
-        if suspects := _suspects(source, tops, finder, absent):
+        if suspects := _suspects(source, tops, finder):
             annotations = not lazy_annotations and "import annotations" not in source
             nodes = filter(None, _evaluated(top_level(source), annotations=annotations))
             found |= {suspects[name] for node in nodes for name in _dotted(node) if name in suspects}

@@ -13,6 +13,7 @@ from gpudoctor.core.path_lists import own_entries
 from gpudoctor.core.paths import absolute, resolved
 from gpudoctor.core.units import Version, format_version, parse_version
 from gpudoctor.data.package_records import Cache, Jit
+from gpudoctor.data.toolkits import added_flags
 from gpudoctor.facts.packages import Assembler, Problem
 from gpudoctor.facts.toolchain import DEFAULT_ROOT
 from gpudoctor.packages import caches
@@ -160,7 +161,7 @@ class Tools:
 
     def host_compiler(self) -> Iterator[Problem]:
         """nvcc hands C++ to gcc, or to what a variable names. A gcc beside its g++ is not asked."""
-        flags = "".join(os.environ.get(f"NVCC_{each}_FLAGS", "") for each in ("PREPEND", "APPEND"))
+        flags = added_flags(os.environ.get)
         variable = next((name for name in ("CC", "NVCC_CCBIN") if os.environ.get(name)), "")
         compiler = programs.which(os.environ.get(variable, "gcc")) or ""
         before, gcc, after = resolved(compiler).rpartition("gcc") if compiler else ("", "", "")

@@ -278,7 +278,7 @@ def listings(python: PythonEnvironment) -> dict[str, Listing]:
     """By name. Of two with one name, it is the one that comes first on the import path."""
     found: dict[str, Listing] = {}
     claimed: set[str] = set()
-    for each in installed.on_path(python.path, python.prefix):
+    for each in installed.on_path(python.path, installed.conda_packages(python.prefix)):
         listing = _of_python(each, python)
         claimed |= listing.libraries.keys()
         found.setdefault(each.name, listing)

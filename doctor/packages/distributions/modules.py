@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -50,10 +50,19 @@ class Module(NamedTuple):
 
 
 class Finder:
-    """Finds modules on an import path. `mapped` has the folders of editable installs."""
+    """Finds modules on an import path.
 
-    def __init__(self, path: Sequence[str], mapped: Mapping[str, str], platform: Platform = LINUX) -> None:
-        self._path, self._mapped, self._platform = tuple(path), mapped, platform
+    `mapped` has the folders of editable installs, and `absent` the attributes that are known not to be there.
+    """
+
+    def __init__(
+        self,
+        path: Sequence[str],
+        mapped: Mapping[str, str],
+        platform: Platform = LINUX,
+        absent: Container[str] = (),
+    ) -> None:
+        self._path, self._mapped, self._platform, self._absent = tuple(path), mapped, platform, absent
         self._listed: dict[str, dict[str, list[str]]] = {}
         self._found: dict[str, Module | None] = {}
         self._spelt: dict[str, str] = {}
@@ -84,6 +93,8 @@ class Finder:
         module = self.find(name)
         if module is None or attribute.startswith("__"):
             return True
+        if f"{name}.{attribute}" in self._absent:
+            return self.find(f"{name}.{attribute}") is not None
         if not module.path.endswith(".py"):
             return module.path not in module.folders or self.find(f"{name}.{attribute}") is not None
         if module.path not in self._spelt:

@@ -166,9 +166,8 @@ def _missing_attributes(candidate: Candidate) -> list[str]:
     if not candidate.is_asked_for:
         return []
     site, tops = candidate.site, {each.partition(".")[0] for each in candidate.imports.foreign}
-    absent = attributes.later_than(release_of(site.torch.version)[:2] if site.torch else ())
     return attributes.missing(
-        candidate.imports, tops, site.finder, absent, lazy_annotations=site.python.version >= (3, 14)
+        candidate.imports, tops, site.finder, lazy_annotations=site.python.version >= (3, 14)
     )
 
 

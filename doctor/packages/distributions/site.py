@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gpudoctor.binaries.elf import Elf
-from gpudoctor.core.specifiers import admits, canonical, parse_requirements
-from gpudoctor.core.units import format_version
+from gpudoctor.core.specifiers import admits, canonical, parse_requirements, release_of
+from gpudoctor.core.units import format_version, parse_version
 from gpudoctor.data import table
 from gpudoctor.data.windows import spelling
 from gpudoctor.facts.frameworks import Framework, Frameworks
@@ -40,6 +40,13 @@ def _dll(path: str) -> Binary:
     return Dll(path)
 
 
+def _later_attributes(torch: Framework | None) -> set[str]:
+    """Those that came after this release of torch."""
+    own = release_of(torch.version)[:2] if torch else ()
+    later = (names for since, names in table("torch_names").items() if own and own < parse_version(since))
+    return {f"torch.{name}" for names in later for name in names}
+
+
 class Site:
     def __init__(self, python: PythonEnvironment, frameworks: Frameworks, required: Sequence[str]) -> None:
         self.required, self.platform = required, platform_of(python)
@@ -47,7 +54,7 @@ class Site:
         self.python, self.frameworks = python, {each.name: each for each in frameworks.installed}
         self.listings, self._binaries = ahead.contents(python)
         mapped = {name: place for each in self.listings.values() for name, place in each.folders.items()}
-        self.finder = Finder(python.path, mapped, self.platform)
+        self.finder = Finder(python.path, mapped, self.platform, _later_attributes(self.torch))
         self._edges: dict[tuple[str, str], list[tuple[str, str]]] = {}
 
     @cached_property

@@ -104,6 +104,14 @@ def run_check(venv, env, *args):
     )
 
 
+def test_what_older_tritons_back_ends_import(empty):
+    empty.write("triton/runtime/__init__.py")
+    empty.write("triton/runtime/build.py", "import setuptools")
+    empty.add_package("triton", version="3.1.0")
+    found = empty.check("--require", "triton").finding("package-dependency-missing")
+    assert found["summary"] == "triton 3.1.0 imports setuptools, which is not installed"
+
+
 def test_older_triton_links_the_unversioned_libcuda(empty, tmp_path):
     empty.add_package("triton", version="3.4.0")
     env = {"TRITON_LIBCUDA_PATH": tmp_path, "LIBRARY_PATH": None}

@@ -97,7 +97,9 @@ def test_stubs_tell_what_a_module_with_star_imports_holds(empty, name, listed):
     ("use", "lacking"),
     [
         ("kinds = {torch.int4: 4}", ["server 1.0 imports torch.int4, which torch 2.5.1 lacks"]),
+        ("from torch import int4", ["server 1.0 imports torch.int4, which torch 2.5.1 lacks"]),
         ("kinds = {torch.uint4: 4}", []),
+        ("from torch import uint4", []),
         ("def kind(): return torch.int4", []),
         ("kind = torch.int4 if torch.__version__ >= '2.6' else None", []),
     ],
