@@ -1,8 +1,11 @@
 """`--deep` on packages whose faults their files do not show."""
 
+import json
+
 import pytest
 
-from support.wheels import first_on_path
+from support.cli import gpudoctor
+from support.wheels import NO_TRIAL_BUILD, first_on_path, machine
 
 
 @pytest.mark.parametrize(
@@ -181,3 +184,16 @@ def test_a_package_that_a_required_one_imports_if_it_can(empty, caught, status):
     found = empty.check("--deep", "--require", "server").json["findings"]
     roots = [(each["status"], each["summary"]) for each in found if not each.get("caused_by")]
     assert roots == [(status, "acme 1.0 imports absent, which is not installed")]
+
+
+@pytest.mark.slow
+def test_a_snapshot_whose_trials_lack_later_fields_is_still_judged(empty, tmp_path):
+    empty.add_extension("acme", "import absent")
+    path = tmp_path / "snapshot.json"
+    gpudoctor("snapshot", "--python", empty.python, "--deep", "-o", path, env=machine(NO_TRIAL_BUILD))
+    stored = json.loads(path.read_text())
+    for each in stored["facts"]["framework-trials"]["value"]["trials"]:
+        del each["cure"], each["misfit"]
+    path.write_text(json.dumps(stored))
+    result = gpudoctor("check", "--from", path, "--format", "json", "--select", "packages")
+    assert result.ids("fail") == ["package-dependency-missing"]
