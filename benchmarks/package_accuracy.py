@@ -49,9 +49,12 @@ def roots(case: dict[str, Any], flags: list[str]) -> list[dict[str, Any]]:
 def is_hit(case: dict[str, Any], failures: list[dict[str, Any]]) -> bool:
     if "causes" not in case:
         return not failures
-    # A framework is named as it is imported: cupy for cupy-cuda12x, and paddle for paddlepaddle-gpu.
+    # A framework is named as it is known: cupy for cupy-cuda12x, paddle for paddlepaddle-gpu, and NCCL.
     plain = (name.lower().replace("_", "-") for name in case["packages"])
-    names = [re.sub(r"-(cuda\d+x|gpu)$|(?<=^paddle)paddle", "", name) for name in plain]
+    names = [
+        re.sub(r"-(cuda\d+x|gpu)$|(?<=^paddle)paddle|^nvidia-(?=nccl)|(?<=nccl)-cu\d+", "", name)
+        for name in plain
+    ]
     return any(
         {each["id"], WIDER.get(each["id"])} & {*case["causes"]}
         and (

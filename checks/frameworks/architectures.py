@@ -8,7 +8,8 @@ from gpudoctor.checks.project import arch_findings
 from gpudoctor.checks.project.pins import pin_findings, with_pins
 from gpudoctor.checks.remedies.driver_install import update_driver
 from gpudoctor.checks.remedies.frameworks import suitable
-from gpudoctor.checks.rules import framework_rule
+from gpudoctor.checks.remedies.variables import environment_fix
+from gpudoctor.checks.rules import framework_rule, problem_rule
 from gpudoctor.core.archs import Code, serves
 from gpudoctor.core.declare import check
 from gpudoctor.core.errors import Unavailable
@@ -19,7 +20,7 @@ from gpudoctor.core.wording import listed
 from gpudoctor.data import arch_lists, builds, cuda
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.job import Job
-from gpudoctor.facts.packages import Package
+from gpudoctor.facts.packages import Package, Problem
 from gpudoctor.facts.pins import Pins
 from gpudoctor.facts.project import Project
 from gpudoctor.facts.project_build import ProjectBuild
@@ -77,6 +78,17 @@ def without_code(job: Job, framework: Framework) -> Iterator[Finding]:
         )
 
 
+@problem_rule("gpu-arch-not-in-build", "arch-list", topic="frameworks")
+def _own_list(job: Job, package: Package, problem: Problem) -> Finding | None:
+    if not (left := arch_lists.left_out(problem.found, job.target.archs)):
+        return None
+    return fail(
+        f"{package} compiles its kernels for {problem.subject}, which lacks {gpus(left)}",
+        evidence=[("set", f"{problem.subject}={problem.found}")],
+        fixes=environment_fix(EnvChange("unset", problem.subject)),
+    )
+
+
 @framework_rule("gpu-arch-not-in-build", topic="frameworks")
 def _compiles_for_other_gpus(job: Job, framework: Framework) -> Iterator[Finding]:
     """For what torch's `cpp_extension` compiles as the job runs."""
@@ -84,9 +96,7 @@ def _compiles_for_other_gpus(job: Job, framework: Framework) -> Iterator[Finding
     if not is_builder and (framework.name, framework.build) != ("torch", "cuda"):
         return
     value = job.environment.variables.get(arch_lists.TORCH, "")
-    entries = arch_lists.torch_entries(value, None).values()
-    left = [sm for sm in job.target.archs if not any(serves(each, sm) for each in entries)]
-    if entries and all(entries) and left and not job.for_build:
+    if (left := arch_lists.left_out(value, job.target.archs)) and not job.for_build:
         yield finding(
             "fail" if is_builder and framework.name in job.required else "warn",
             f"{framework} compiles extensions for {arch_lists.TORCH}, which lacks {gpus(left)}",

@@ -154,6 +154,18 @@ def _off_path(_: Job, package: Package, problem: Problem) -> Finding:
     )
 
 
+@problem_rule("stub-library-loaded", "stub-driver", topic="libraries")
+def _stub_driver(job: Job, package: Package, problem: Problem) -> Finding:
+    folder = posixpath.dirname(problem.subject)
+    entries = (job.environment.get("LD_LIBRARY_PATH") or "").split(":")
+    changes = (EnvChange("remove", "LD_LIBRARY_PATH", each) for each in entries if each.rstrip("/") == folder)
+    return fail(
+        f"{package} gets a link-time stub for libcuda.so",
+        evidence=[("picked", problem.subject)],
+        fixes=environment_fix(*changes) or [Fix(f"Take {folder} off the loader's path")],
+    )
+
+
 def _unhide(path: str) -> Fix:
     return Fix(f"Rename {path}, or take its folder off the import path")
 

@@ -13,7 +13,7 @@ from gpudoctor.checks.remedies.windows import install_build_tools
 from gpudoctor.checks.rules import framework_rule, problem_rule
 from gpudoctor.core.findings import Command, EnvChange, Finding, Fix, fail
 from gpudoctor.core.paths import folder_of
-from gpudoctor.core.units import format_version
+from gpudoctor.core.units import format_version, parse_version
 from gpudoctor.data import cuda
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.job import Job
@@ -159,6 +159,29 @@ def _cannot_link(_: Job, package: Package, problem: Problem) -> Finding:
         f"{package} compiles as it runs, and the linker does not find {problem.wanted}",
         evidence=[("searched", f"{problem.found} and the linker's own folders")],
         fixes=_unset(problem.subject) or [Fix("Give the driver's library that name too", commands=(link,))],
+    )
+
+
+@problem_rule("ld-missing-libcuda", "no-ldconfig", topic="project")
+def _no_ldconfig(_: Job, package: Package, problem: Problem) -> Finding:
+    return fail(
+        f"{package} looks for the driver with {problem.subject}, which this system lacks",
+        fixes=environment_fix(EnvChange("set", problem.wanted, problem.found))
+        if problem.found
+        else [Fix(f"Set {problem.wanted} to the folder that holds libcuda.so.1")],
+    )
+
+
+@problem_rule("toolkit-dev-headers-missing", "no-runtime-headers", topic="toolchain")
+def _no_runtime_headers(job: Job, package: Package, problem: Problem) -> Finding:
+    wheel = cuda.wheel("cudart", parse_version(problem.wanted)[0])
+    return fail(
+        f"{package} compiles its kernels as it runs, and does not find CUDA's headers",
+        evidence=[("searched", f"NVIDIA's wheels, conda, CUDA_PATH and the toolkit for {problem.subject}")],
+        fixes=[
+            wheels.require(job, f"{wheel}=={problem.wanted}.*"),
+            Fix(f"Set CUDA_PATH to a whole toolkit of CUDA {problem.wanted}"),
+        ],
     )
 
 

@@ -16,6 +16,7 @@ from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package, Problem
 
 _FIRST_TRITON_FOR_WINDOWS = (3, 1)
+_RUN_FRONT_ENDS = ("torch", "jax", "tensorflow")
 
 
 def _is_triton(job: Job, problem: Problem) -> bool:
@@ -51,6 +52,19 @@ def dependency_missing(job: Job, package: Package, problem: Problem) -> Finding:
     else:
         fixes = [Fix(f"Install the package that has the module {problem.subject}")]
     return fail(f"{package} imports {problem.subject}, which is not installed", fixes=fixes)
+
+
+@problem_rule("package-dependency-missing", "no-chosen-back-end")
+def _no_chosen_back_end(job: Job, package: Package, problem: Problem) -> Finding:
+    others = [each for each in problem.found.split() if each in _RUN_FRONT_ENDS]
+    return fail(
+        f"{package} is set to run on {problem.subject}, which is not installed",
+        evidence=[("chosen by", f"{problem.wanted}, or else its settings file or its default")],
+        fixes=[
+            *([Fix(f"Choose {' or '.join(others)} with {problem.wanted}")] if others else []),
+            *suitable(job, problem.subject),
+        ],
+    )
 
 
 @problem_rule("package-dependency-missing", "unix-module")

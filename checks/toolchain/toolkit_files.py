@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.checks.per_package import with_packages
 from gpudoctor.checks.remedies.toolkit import install_part, install_parts
 from gpudoctor.checks.toolchain.wheel_parts import header_fixes, library_fixes
 from gpudoctor.core.declare import check
 from gpudoctor.core.findings import Command, Finding, Fix, fail, finding, warn
 from gpudoctor.core.paths import folder_of
+from gpudoctor.core.settings import Settings
 from gpudoctor.core.wording import listed
 from gpudoctor.data import build_plan as plan
 from gpudoctor.facts.build_context import ATEN_CONTEXT, ATEN_INCLUDES, BuildContext
+from gpudoctor.facts.job import Job
 from gpudoctor.facts.toolchain import CCCL_HEADERS, Toolkit
 
 # The part of the toolkit that brings each header.
@@ -51,9 +54,11 @@ def parts_from_wheels(context: BuildContext, toolkit: Toolkit) -> list[Fix]:
     return [*header_fixes(context, toolkit, lacking), *library_fixes(context, toolkit, unlinked)]
 
 
-@check("toolkit-dev-headers-missing", topic="toolchain", scope=("build",), caused_by=["nvcc-broken"])
-def toolkit_dev_headers_missing(context: BuildContext) -> Iterator[Finding]:
-    """The toolkit lacks headers that the build includes.
+@check("toolkit-dev-headers-missing", topic="toolchain", scope=("build", "run"), caused_by=["nvcc-broken"])
+def toolkit_dev_headers_missing(
+    context: BuildContext, job: Job | None, settings: Settings
+) -> Iterator[Finding]:
+    """The toolkit lacks headers that the build, or a package that compiles as it runs, includes.
 
     conda, pip and slim images split the toolkit into parts, and nvcc can be there without the
     runtime's headers, or cuBLAS's. Every build needs cuda_runtime.h. A library's header is asked for
@@ -63,7 +68,13 @@ def toolkit_dev_headers_missing(context: BuildContext) -> Iterator[Finding]:
 
     If NVIDIA's wheels in the Python environment have the headers, for the same major version of CUDA,
     the fix puts them on CPATH. Where they could hide the toolkit's own, it links only the missing ones.
+
+    From CUDA 12.2, CuPy needs the runtime's headers for its kernels, and runtime images lack them.
     """
+    return with_packages("toolkit-dev-headers-missing", job, settings, lambda: _lacking_headers(context))
+
+
+def _lacking_headers(context: BuildContext) -> Iterator[Finding]:
     _, toolkit = plan.working(context)
     # Before CUDA 9, host_config.h was not under crt.
     if essential := [each for each in _ESSENTIAL if each not in toolkit.headers and toolkit.version >= (9,)]:

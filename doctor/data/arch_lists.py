@@ -1,6 +1,7 @@
 """The lists of architectures that a build takes from CUDAARCHS and TORCH_CUDA_ARCH_LIST."""
 
 import re
+from collections.abc import Iterable
 
 from gpudoctor.core.archs import Code, serves
 from gpudoctor.facts.build_context import BuildContext
@@ -39,6 +40,13 @@ def torch_entries(value: str, torch: TorchExtensions | None) -> Entries:
         match = re.fullmatch(r"([0-9]{1,2})\.([0-9][af]?)(\+PTX)?", entry)
         entries[entry] = _codes(match[1] + match[2], True, bool(match[3])) if match else ()
     return entries
+
+
+def left_out(value: str, gpus: Iterable[int]) -> list[int]:
+    """The GPUs that a list in torch's form does not serve. Empty if it has an entry such as `Hopper`."""
+    entries = torch_entries(value, None).values()
+    left = [sm for sm in gpus if not any(serves(each, sm) for each in entries)]
+    return left if entries and all(entries) else []
 
 
 def entries_of(name: str, context: BuildContext) -> Entries:

@@ -20,8 +20,8 @@ class Ptxas(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     first_sm: int = 0
 
 
-class Cache(Struct, frozen=True, forbid_unknown_fields=True):
-    """`variables` maps each that moves the cache, in their order, to the cache's place below its value."""
+class Place(Struct, frozen=True, forbid_unknown_fields=True):
+    """Of a cache or a file. `variables` maps each that moves it, in their order, to its path below that."""
 
     variables: dict[str, str]
     default: str = ""
@@ -36,6 +36,15 @@ class Setting(Struct, frozen=True, forbid_unknown_fields=True):
     holds: str = ""
 
 
+class BackEnd(Struct, frozen=True, forbid_unknown_fields=True):
+    """The framework that it runs on: as `variable` says, or else `backend` in a JSON file, or `default`."""
+
+    variable: str
+    file: Place
+    default: str = ""
+    aliases: dict[str, str] = {}
+
+
 class Jit(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     """What a package needs to compile as it runs."""
 
@@ -45,6 +54,7 @@ class Jit(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     python_headers: bool = False
     links_driver: str = ""
     driver_variable: str = ""
+    finds_driver_with: str = ""
     ptxas: tuple[Ptxas, ...] = ()
     newest_ptxas: int = 0
     nvcc: bool = False
@@ -52,10 +62,12 @@ class Jit(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     cccl: bool = False
     nvcc_matches_torch: bool = False
     any_nvcc_variable: str = ""
+    arch_variable: str = ""
+    runtime_headers: bool = False
     nvvm: bool = False
     links_nvvm: bool = False
     trusts_cuda_home: bool = False
-    caches: tuple[Cache, ...] = ()
+    caches: tuple[Place, ...] = ()
     unless: tuple[str, ...] = ()
     optional: bool = False
 
@@ -86,6 +98,7 @@ class Record(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     for_several_ranks: bool = False
     variables: dict[str, str] = {}
     settings: tuple[Setting, ...] = ()
+    back_end: BackEnd | None = None
     jit: Jit | None = None
     trial: str = ""
 
@@ -100,6 +113,7 @@ class Record(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     def all_variables(self) -> set[str]:
         jit = self.jit or Jit()
         names = {self.cuda_variable, jit.compiler_variable, jit.driver_variable, jit.any_nvcc_variable}
+        names |= {jit.arch_variable, self.back_end.variable if self.back_end else ""}
         names |= {each.variable for each in jit.ptxas} | {each.variable for each in self.settings}
         return {*self.variables, *names} - {""}
 
@@ -116,8 +130,8 @@ class Entry:
         self._entry = {"name": name} | msgspec.convert(entry, dict[str, Any])
         self._versions = msgspec.convert(self._entry.pop("versions", {}), dict[str, dict[str, Any]])
         self.record = msgspec.convert(self._entry, Record)
-        for changes in self._versions.values():
-            msgspec.convert(self._entry | changes, Record)
+        others = (msgspec.convert(self._entry | each, Record) for each in self._versions.values())
+        self.all_variables = self.record.all_variables.union(*(each.all_variables for each in others))
         self._names = self.record.distributions or (self.record.name,)
         self._starts = tuple(re.split(r"[*?[]", each)[0] for each in self._names)
 

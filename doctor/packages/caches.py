@@ -5,7 +5,16 @@ import shutil
 import sys
 from pathlib import Path
 
-from gpudoctor.core.paths import resolved
+from gpudoctor.core.paths import absolute, resolved
+from gpudoctor.data.package_records import Place
+
+
+def path_of(place: Place) -> str:
+    """Empty if it has no default, and no variable is set."""
+    variables = place.variables.items()
+    moved = (os.path.join(os.environ[name], part) for name, part in variables if os.environ.get(name))
+    path = next(moved, os.path.expanduser(place.default))
+    return path and absolute(path)
 
 
 def why_unwritable(folder: str) -> str:

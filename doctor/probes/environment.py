@@ -12,7 +12,7 @@ def environment(settings: Settings) -> Environment:
     from gpudoctor.data import package_records
 
     records = package_records.load(settings.records)
-    of_packages = {name for each in records for name in each.record.all_variables}
+    of_packages = {name for each in records for name in each.all_variables}
     wanted = (*FIRST_VARIABLES, "GLIBC_TUNABLES", "UV_NO_CACHE", *sorted(of_packages), *settings.variables)
     if os.name == "nt":
         wanted = tuple(name.upper() for name in wanted)

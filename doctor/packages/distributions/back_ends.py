@@ -1,19 +1,40 @@
-"""The GPU packages that a package imports under `try`, and does without if that fails."""
+"""What a package runs on: the framework that its settings choose, or GPU packages that it tries to import."""
 
 import ast
+import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
+import msgspec
+
+from gpudoctor.packages import caches
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.imports import statements
 from gpudoctor.packages.distributions.listing import Listing
 from gpudoctor.packages.distributions.modules import Finder, top_level
+from gpudoctor.system import text_files
 
 
 class BackEnd(NamedTuple):
     owner: Listing
     lacking: str
     """The module or name that stops its import; empty if there is none."""
+
+
+class _Settings(msgspec.Struct):
+    backend: str = ""
+
+
+def chosen(candidate: Candidate) -> str:
+    """The module of the framework; empty if its record tells of no choice."""
+    if not (choice := candidate.record.back_end):
+        return ""
+    saved = ""
+    with suppress(msgspec.DecodeError):
+        saved = msgspec.json.decode(text_files.read(caches.path_of(choice.file)), type=_Settings).backend
+    name = os.environ.get(choice.variable) or saved or choice.default
+    return choice.aliases.get(name, name)
 
 
 def _imports(nodes: list[ast.stmt]) -> list[tuple[str, list[str]]]:

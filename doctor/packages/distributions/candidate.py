@@ -48,14 +48,16 @@ Group = tuple[Binary, ...]
 class Candidate:
     def __init__(self, listing: Listing, record: Record | None, site: Site) -> None:
         self.listing, self.site = listing, site
-        self.has_record, self.record = record is not None, record or Record()
+        self.record = record or Record()
+        self.has_record = bool(self.record.name) and not self.record.back_end
+        """Whether a record makes it a GPU package. One that names a back end leaves that to its files."""
         self.is_required = listing.name in site.required
         self._also_imported: tuple[str, ...] = ()
         """Those of its modules that a required package imports."""
         self._closures: dict[Binary, list[Binary]] = {}
 
     def imported_as(self, modules: Sequence[str]) -> "Candidate":
-        other = Candidate(self.listing, self.record if self.has_record else None, self.site)
+        other = Candidate(self.listing, self.record, self.site)
         other._also_imported = tuple(modules)
         return other
 
@@ -223,7 +225,7 @@ class Candidate:
     @cached_property
     def example_modules(self) -> tuple[str, ...]:
         """If it is required: what its README imports, less the parts whose extra is not installed."""
-        if not self.is_required or self.record.trial or self.record.framework:
+        if not self.is_required or self.record.framework:
             return ()
         finder, tops = self.site.finder, {each.partition(".")[0] for each in self.modules}
         shown = (

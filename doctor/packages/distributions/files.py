@@ -186,12 +186,17 @@ class Files:
         if (
             built
             and own not in built
-            and (not candidate.gpu_groups or any(map(candidate.imports.loads, built.values())))
+            and (not candidate.gpu_groups or any(map(self._is_way_in, built.values())))
         ):
             version, path = max(built.items())
             yield Problem(
                 kind="other-python", subject=path, wanted=format_version(version), found=format_version(own)
             )
+
+    def _is_way_in(self, module: str) -> bool:
+        """Whether the package imports this compiled module, or reaches a library for the GPU through it."""
+        candidate = self._candidate
+        return candidate.imports.loads(module) or candidate.is_for_gpu(candidate.site.binary(module))
 
     def _named_for_cpu(self) -> str:
         """Itself, or the conda package that holds its libraries, as llama.cpp does for llama-cpp-python."""

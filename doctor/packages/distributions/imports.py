@@ -1,7 +1,7 @@
 """Follows a package's imports through its own source, as far as they are certain to be made.
 
 Only statements at the left margin count: those under `try`, `if` or `def` may never run or be forgiven.
-The exception is an `if` that only asks whether something is installed.
+The exceptions are an `if` that only asks whether something is installed, and a `try` that raises again.
 """
 
 import ast
@@ -23,6 +23,7 @@ _UNDER_IF = re.compile(r"(?m)^if (?!.*(?:TYPE_CHECKING|__name__)).*:\n((?: .*\n?
 _BLOCK = r".*\n((?: .*\n|\n)+)"
 _IS_INSTALLED = r"""(?:\w+\.)*(?:_?is_(\w+)_available\(\)|find_spec\(["'](\w+)["']\)(?: is not None)?)"""
 _IF_INSTALLED = re.compile(rf"\nif (not )?{_IS_INSTALLED}:{_BLOCK}(?:else:{_BLOCK})?")
+_TRIED = re.compile(rf"\ntry:{_BLOCK}except\b{_BLOCK}(?!except| |\n)")
 _SIBLINGS = re.compile(
     r"""endswith\(["'](\w*\.py)["']\)\]\n(?:#.*\n)*\w+ = \[importlib\.import_module\(f["']([\w.]+)\.\{"""
 )
@@ -55,6 +56,13 @@ def statements(source: str, package: str) -> Iterator[tuple[str, list[str]]]:
             yield from ((name, []) for name in _names(plain))
 
 
+def _insisted_on(source: str) -> Iterator[str]:
+    """The import statements of each `try` whose one handler only words the error anew."""
+    for body, handler in _TRIED.findall(source + "\n") if "\ntry:" in source else ():
+        if "\nraise" in "\n" + textwrap.dedent(handler):
+            yield from (each[0] for each in _STATEMENT.finditer("\n" + textwrap.dedent(body)))
+
+
 def _unforgiven(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     """A module's plain statements, and those outside `try` in a function that they call and that raises."""
     plain = [each for each in body if isinstance(each, ast.Expr | ast.Assign)]
@@ -79,7 +87,8 @@ class Imports:
     ) -> None:
         self._finder, self._under_if = finder, under_if
         self._own = tuple(f"{each.partition('.')[0]}." for each in entries)
-        self._packages: dict[str, str] = {}
+        self.packages: dict[str, str] = {}
+        """For each source file, the package that its relative imports start from."""
         self.sources: dict[str, str] = {}
         self.compiled: set[str] = set()
         """The compiled modules, each without its ending."""
@@ -104,9 +113,10 @@ class Imports:
         if module.is_compiled:
             self.compiled.add(stem(module.path))
         elif module.path.endswith(".py") and f"{name}.".startswith(self._own):
-            package = self._packages[module.path] = name if module.folders else name.rpartition(".")[0]
+            package = self.packages[module.path] = name if module.folders else name.rpartition(".")[0]
             source = source_of(module.path)
-            source = self.sources[module.path] = source + "".join(self._if_installed(source))
+            source += "".join((*self._if_installed(source), *_insisted_on(source)))
+            self.sources[module.path] = source
             yield from ((each, "") for each in self._siblings(source, package, module))
             if self._under_if:
                 source = _UNDER_IF.sub(lambda block: textwrap.dedent(block[1]), source)
@@ -185,7 +195,7 @@ class Imports:
         text = "".join(
             f"\n{ast.unparse(each)}" for each in nodes if isinstance(each, ast.Import | ast.ImportFrom)
         )
-        return statements(text, self._packages[importer])
+        return statements(text, self.packages[importer])
 
     def is_certain(self, name: str) -> bool:
         """Whether `name` is imported."""
@@ -197,7 +207,7 @@ class Imports:
     def _may_define(self, module: str, name: str, importer: str) -> bool:
         if (
             f"{module}.".startswith(self._own)
-            and self._packages[importer] == module
+            and self.packages[importer] == module
             and importer.endswith("/__init__.py")
         ):
             return bool(self._finder.find(f"{module}.{name}")) or f"{name} =" in self.sources[importer]

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from gpudoctor.binaries import ldcache, linker
 from gpudoctor.core.path_lists import own_entries
-from gpudoctor.core.paths import absolute, resolved
+from gpudoctor.core.paths import resolved
 from gpudoctor.core.units import Version, format_version, parse_version
-from gpudoctor.data.package_records import Cache, Jit
+from gpudoctor.data.package_records import Jit, Place
 from gpudoctor.data.toolkits import added_flags
 from gpudoctor.facts.packages import Assembler, Problem
 from gpudoctor.facts.toolchain import DEFAULT_ROOT
@@ -52,7 +52,7 @@ class Tools:
         """Also fills in `assemblers`."""
         jit = self._jit
         found = [*self._compiler(), *self._ptxas(), *self._nvcc(), *self._nvvm(), *self._libdevice()]
-        found += self._nvjitlink()
+        found += (*self._nvjitlink(), *self._arch_list())
         found += [problem for each in jit.caches for problem in self._cache(each)]
         found += self._programs()
         name = self._candidate.listing.name
@@ -111,7 +111,11 @@ class Tools:
         found = cached or [
             each for each in own_entries("LD_LIBRARY_PATH") if os.path.exists(f"{each}/libcuda.so.1")
         ]
-        chosen = os.environ.get(variable)
+        chosen, program = os.environ.get(variable), self._jit.finds_driver_with
+        # Systems without that program patch the package.
+        is_lost = program and not chosen and not os.path.exists(program)
+        if is_lost and any(f'"{program}"' in each for each in self._candidate.sources()):
+            yield Problem(kind="no-ldconfig", subject=program, wanted=variable, found=next(iter(found), ""))
         folders = [chosen] if chosen else found
         if not found or linker.find_library(f":{name}", folders):
             return
@@ -200,6 +204,11 @@ class Tools:
                 found=format_version(version),
             )
 
+    def _arch_list(self) -> Iterator[Problem]:
+        """The checks hold it against the GPUs."""
+        if value := os.environ.get(self._jit.arch_variable):
+            yield Problem(kind="arch-list", subject=self._jit.arch_variable, found=value)
+
     def _runs_plain_nvcc(self) -> bool:
         """Many packages see whether there is a toolkit by running it. Some look in CUDA_HOME too."""
         source = self._candidate.builder_source
@@ -238,14 +247,8 @@ class Tools:
             if not glob.glob("libdevice*.bc", root_dir=folder):
                 yield Problem(kind="no-libdevice", subject=variable, found=folder)
 
-    def _cache(self, cache: Cache) -> Iterator[Problem]:
-        moved = (
-            os.path.join(os.environ[name], part)
-            for name, part in cache.variables.items()
-            if os.environ.get(name)
-        )
-        if place := next(moved, os.path.expanduser(cache.default)):
-            folder = absolute(place)
+    def _cache(self, cache: Place) -> Iterator[Problem]:
+        if folder := caches.path_of(cache):
             why = caches.why_unwritable(folder)
             if not why and caches.forbids_code(folder):
                 why = "its file system is mounted noexec, so that what is compiled there does not load"

@@ -11,6 +11,7 @@ from msgspec import Struct
 from gpudoctor.binaries import symbols
 from gpudoctor.binaries.load import Load, Loader
 from gpudoctor.binaries.reader import BinaryError
+from gpudoctor.binaries.stubs import is_stub
 from gpudoctor.core.findings import EnvChange
 from gpudoctor.core.units import parse_version
 from gpudoctor.data import cuda
@@ -136,6 +137,14 @@ class Linker:
                 if numbered or name not in DRIVER_LIBRARIES:
                     yield Problem(kind="unnumbered-library", subject=name, found=numbered)
 
+    def stub_driver(self, candidate: Candidate) -> Iterator[Problem]:
+        """For one whose record says that it tries libcuda.so before libcuda.so.1."""
+        if "cuda" in (candidate.record.opens or ()) and self._site.platform is LINUX:
+            path = self._start.find("libcuda.so").path
+            if path and is_stub(path):
+                feature = candidate.listing.name if candidate.record.on_request else ""
+                yield Problem(kind="stub-driver", subject=path, feature=feature)
+
     def cure(self, candidate: Candidate, broken: Linked) -> tuple[EnvChange, ...]:
         """Changes to variables after which the file loads."""
         if not any(each.picked or self._known.holding(each.library) for each in broken.faults):
@@ -217,7 +226,7 @@ def _open_by_name(session: Session, candidate: Candidate, root: Binary) -> None:
             session.load(name)
     for file in files:
         if record.opens != ():
-            _open_driver(session, file, is_unversioned_first="cuda" in vital)
+            _open_driver(session, file)
         for library, names in file.opens.items() if record.opens != () else ():
             is_all_it_does = len(file.opens) == 1 and not (file.needs_cuda or file.has_kernels)
             is_needed = library in vital or (record.opens is None and is_all_it_does)
@@ -229,10 +238,9 @@ def _open_by_name(session: Session, candidate: Candidate, root: Binary) -> None:
     _style(session).open_cudnn(session, candidate, root, "" if "cudnn" in vital else "convolutions")
 
 
-def _open_driver(session: Session, file: Binary, *, is_unversioned_first: bool) -> None:
+def _open_driver(session: Session, file: Binary) -> None:
     """The toolkit's stub is named libcuda.so, so a file that asks for libcuda.so.1 first never gets it."""
-    names = {*file.opens_driver, *file.needed}
-    if "libcuda.so" in file.opens_driver and (is_unversioned_first or "libcuda.so.1" not in names):
+    if "libcuda.so" in file.opens_driver and "libcuda.so.1" not in {*file.opens_driver, *file.needed}:
         session.add_fault_if_stub(session.process.find("libcuda.so", file.path), file.path)
 
 

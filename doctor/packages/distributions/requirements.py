@@ -212,7 +212,8 @@ def unimportable(candidate: Candidate) -> Iterator[Problem]:
 
 
 def _absent(candidate: Candidate, module: str) -> Problem:
-    wanted = candidate.site.requirement_for(candidate.listing, module.partition(".")[0])
+    known = module if module in table("modules") else module.partition(".")[0]
+    wanted = candidate.site.requirement_for(candidate.listing, known)
     if other := candidate.site.refused_by(wanted):
         specifier = wanted.removeprefix(other.name)
         return Problem(

@@ -130,7 +130,7 @@ class Site:
         return list(self.applicable(line for line in lines if not _EXTRA.search(line)))
 
     def requirement_for(self, listing: Listing, module: str) -> str:
-        """What brings a top-level module that it imports. A name is not guessed: anyone may own it."""
+        """What brings a module that it imports. A name is not guessed: anyone may own it."""
         known = next(parse_requirements([table("modules").get(module, "")]), None)
         name = canonical(known.name if known else module)
         alike = [

@@ -10,7 +10,7 @@ from gpudoctor.data.package_records import Entry, Jit
 from gpudoctor.facts.frameworks import Companion, CudaLibraries, Frameworks
 from gpudoctor.facts.packages import Package, Packages, Problem
 from gpudoctor.facts.python import PythonEnvironment
-from gpudoctor.packages.distributions import lookups, requirements, variables
+from gpudoctor.packages.distributions import lookups, requirements, runtime_headers, variables
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.files import MOST_FILES, Files, built_for_numpy_1, unsuited
 from gpudoctor.packages.distributions.hidden import hidden_by
@@ -102,6 +102,9 @@ class _Reader:
         unmet = self._unmet(candidate)
         yield from unmet
         yield from variables.problems(candidate)
+        record = candidate.record
+        if record.jit and record.jit.runtime_headers:
+            yield from runtime_headers.problems(self._site.frameworks[record.name], self._site.python)
         if candidate.listing.name == "torch" and self._site.platform is LINUX:
             # Most jobs build no extension.
             tools = Tools(candidate, _EXTENSION_BUILDER, self._deadline)
@@ -136,6 +139,7 @@ class _Reader:
             *variables.problems(candidate),
             *lookups.problems(candidate, self._looked_up(candidate), self._known),
             *self._linker.unnumbered(candidate),
+            *self._linker.stub_driver(candidate),
             *(one for other in self.uses.numpy_users(candidate) for one in _for_numpy_1(other)),
         ]
         if not any(

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.core.settings import FRAMEWORKS
 from gpudoctor.core.specifiers import canonical
 from gpudoctor.facts.packages import Problem
-from gpudoctor.packages.distributions import back_ends
+from gpudoctor.packages.distributions import back_ends, kernel_modules
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.selection import Selection
 from gpudoctor.packages.distributions.site import Site
@@ -49,12 +50,25 @@ class Uses:
             names |= {
                 name for name, own in self._selection.frameworks.items() if candidate.imports.needs([own])
             }
-        own = candidate.listing.name
+        own, back_end = candidate.listing.name, back_ends.chosen(candidate)
+        names |= {name for name, each in self._selection.frameworks.items() if each == back_end}
         extras = self._site.gpu_extras(own) if candidate.is_required else []
         return names.union(*(self._site.required_by(own, extra) for extra in extras))
 
     def lacking_back_end(self, candidate: Candidate) -> Iterator[Problem]:
-        """Why a required package cannot reach the GPU: no extra, nor a back end that it does not declare."""
+        """Why a package cannot reach the GPU."""
+        choice, framework = candidate.record.back_end, back_ends.chosen(candidate)
+        if choice and framework in FRAMEWORKS and not self._site.finder.find(framework):
+            others = " ".join(self._site.frameworks)
+            yield Problem(kind="no-chosen-back-end", subject=framework, wanted=choice.variable, found=others)
+        if candidate.is_required and not (candidate.has_record or candidate.gpu_groups):
+            name = candidate.listing.name
+            if module := kernel_modules.lacking(candidate, has_other_way=bool(self.brings(name))):
+                yield Problem(kind="not-built", subject=module, feature=name)
+        yield from self._lacking_extra(candidate)
+
+    def _lacking_extra(self, candidate: Candidate) -> Iterator[Problem]:
+        """It has no extra for the GPU installed, nor a back end that it does not declare."""
         if not (extras := self._lacking_extras(candidate)):
             return
         # Many import a framework or a compiler only to accept its arrays and functions.

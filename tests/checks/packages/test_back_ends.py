@@ -5,7 +5,7 @@ from ctypes.util import find_library
 import pytest
 
 from support.elves import library
-from support.wheels import function
+from support.wheels import first_on_path, function
 
 pytestmark = pytest.mark.slow
 
@@ -161,3 +161,64 @@ def test_numba_takes_the_toolkit_that_cuda_home_names(empty, tmp_path):
     (tmp_path / "nvvm/libdevice").mkdir(parents=True)
     (tmp_path / "nvvm/libdevice/libdevice.10.bc").touch()
     assert empty.check("--require", "numba", env=env).ids() == []
+
+
+@pytest.mark.parametrize(
+    ("variable", "saved", "works"),
+    [
+        (None, "", False),
+        ("torch", "", True),
+        (None, '{"backend": "torch"}', True),
+        ("jax", '{"backend": "torch"}', False),
+        (None, "[", False),
+    ],
+)
+def test_keras_needs_the_framework_that_it_is_set_to(venv, tmp_path, variable, saved, works):
+    venv.add_package("keras", version="3.5.0")
+    (tmp_path / "keras.json").write_text(saved)
+    env = {"KERAS_BACKEND": variable, "KERAS_HOME": tmp_path}
+    assert venv.check("--require", "keras", env=env).ids() == (
+        [] if works else ["package-dependency-missing"]
+    )
+    assert venv.check(env=env).ids() == []
+
+
+def test_requiring_keras_requires_that_framework(venv):
+    venv.add_package("keras", version="3.5.0")
+    (venv.wheel("nccl") / "libnccl.so.2").unlink()
+    assert venv.check("--require", "keras", env={"KERAS_BACKEND": "torch"}).ids("fail") == ["library-missing"]
+
+
+STUBBED = """
+import torch
+try:
+    from acme import libacme
+except ImportError:
+    def attend():
+        raise ImportError("It was built without the CUDA back end")
+"""
+PICKED = "import importlib\ndef load():\n    return importlib.import_module('acme.acme_cuda')"
+
+
+@pytest.mark.parametrize(
+    ("source", "module", "fails"),
+    [
+        (STUBBED, "libacme", True),
+        (STUBBED.replace("raise ImportError", "print"), "libacme", False),
+        (PICKED, "acme_cuda", True),
+        (f"import torch\n{PICKED}", "acme_cuda", False),
+    ],
+)
+def test_its_own_module_for_the_gpu_was_not_built(venv, source, module, fails):
+    venv.add_package("acme", source)
+    assert venv.check().ids() == []
+    assert venv.check("--require", "acme").ids("fail") == ["extension-built-without-cuda"] * fails
+    venv.write(f"acme/{module}.py")
+    assert venv.check("--require", "acme").ids() == []
+
+
+def test_numba_gets_the_stub_of_the_driver(empty):
+    empty.add_package("numba")
+    env = first_on_path(library(empty.root / "stubs/libcuda.so", function("cuInit", 34)).parent)
+    assert empty.check(env=env).ids() == []
+    assert "stub-library-loaded" in empty.check("--require", "numba", env=env).ids("fail")

@@ -177,3 +177,13 @@ def test_a_package_of_kernels_that_runs_plain_nvcc(venv, tmp_path, modules, ids)
     assert venv.runs("import rays", env, after=cure) == bool(ids)
     env["PATH"] = f"{tmp_path}:{tool('cuda-12.4')}/bin"
     assert venv.runs("import rays", env) and run_check(venv, env, *select).ids() == []
+
+
+@pytest.mark.parametrize(
+    ("archs", "ids"),
+    [("8.0 8.9", ["gpu-arch-not-in-build"]), ("8.0 9.0a", []), ("8.0;9.0", ["framework-variable-invalid"])],
+)
+def test_flashinfers_list_of_architectures_must_reach_the_card(venv, archs, ids):
+    venv.add_package("flashinfer", version="0.5.3")
+    env = {"FLASHINFER_CUDA_ARCH_LIST": archs, "CUDA_HOME": tool("cuda-12.4")}
+    assert run_check(venv, env, "--select", "frameworks", "--require", "flashinfer").ids() == ids

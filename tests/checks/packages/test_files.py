@@ -361,6 +361,13 @@ def test_an_unused_file_for_another_python_is_no_fault(venv):
     assert venv.check().ids() == []
 
 
+def test_the_binding_of_its_library_for_the_gpu_is_for_another_python(venv):
+    ops = library(venv.site / "acme/libops.so", "", venv.wheel("cuda_runtime") / "libcudart.so.12")
+    library(venv.site / "acme/_ops.cpython-39-x86_64-linux-gnu.so", "", ops)
+    venv.add_package("acme", "import torch\ntry:\n    from . import _ops\nexcept ImportError:\n    pass")
+    assert "Python 3.9" in venv.check().finding("package-damaged")["summary"]
+
+
 def test_a_missing_system_library_is_named_by_its_package(venv):
     cudart, numa = venv.wheel("cuda_runtime") / "libcudart.so.12", library(venv.root / "libnuma.so.99")
     library(venv.site / "acme/libops.so", "", cudart, numa)

@@ -298,3 +298,20 @@ def test_the_release_of_setuptools_that_has_pkg_resources_is_asked_for(empty, in
     (found,) = empty.check().json["findings"]
     assert found["id"] == ("package-version-conflict" if installed else "package-dependency-missing")
     assert found["fixes"][0]["summary"] == "Install setuptools<82"
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        "except ImportError as error:\n    raise RuntimeError('Install it') from error",
+        "except:\n\n    print('Install it')\n    raise\nready = True",
+        "except ImportError:\n    absent = None",
+        "except ImportError:\n    if False:\n        raise",
+        "except KeyError:\n    raise\nexcept ImportError:\n    pass",
+        "except ImportError:\n    pass\nelse:\n    raise SystemExit",
+    ],
+)
+def test_an_import_under_a_try_that_raises_again(empty, handler):
+    empty.add_package("server", f"try:\n    import absent\n{handler}")
+    expected = [] if empty.runs("import server") else ["package-dependency-missing"]
+    assert empty.check("--require", "server").ids() == expected

@@ -100,16 +100,39 @@ def test_snapshots_carry_the_packages(venv, tmp_path):
     assert '"name": "acme", "before": "1.0", "after": "2.0"' in difference
 
 
-def test_a_plugin_adds_a_record(venv, tmp_path):
-    site = tmp_path / "plugins"
+def plugin_with(record, folder):
+    """The folder for PYTHONPATH."""
+    site = folder / "plugins"
     for name, text in {
         "rules/__init__.py": "",
-        "rules/packages/acme.toml": "\ufeff[acme]\r\nleast-sm = 100\r\n",
+        "rules/packages/acme.toml": record,
         "rules-1.dist-info/METADATA": "Name: rules\nVersion: 1\n",
         "rules-1.dist-info/entry_points.txt": "[gpudoctor.checks]\nrules = rules\n",
     }.items():
         (site / name).parent.mkdir(parents=True, exist_ok=True)
         (site / name).write_text(text, encoding="utf-8")
+    return site
+
+
+def test_a_variable_that_only_some_releases_read(empty, tmp_path):
+    site = plugin_with('[acme]\nversions."<2".variables = { ACME_MODE = "fast" }', tmp_path)
+    empty.add_package("acme")
+    assert empty.check(env={"PYTHONPATH": site, "ACME_MODE": "slow"}).ids() == ["framework-variable-invalid"]
+
+
+def test_the_program_that_looks_for_the_driver_must_be_there(empty, tmp_path):
+    jit = 'compilers = ["gcc"]\nlinks-driver = "libcuda.so.1"\ndriver-variable = "ACME_DRIVER"'
+    env = {"PYTHONPATH": plugin_with(f'[acme.jit]\n{jit}\nfinds-driver-with = "/no/ldconfig"', tmp_path)}
+    empty.add_package("acme", 'program = "/no/ldconfig"')
+    select = ("--select", "ld-missing-libcuda")
+    (change,) = empty.check(*select, env=env).finding("ld-missing-libcuda")["fixes"][0]["env"]
+    assert empty.check(*select, env=env | {change["name"]: change["value"]}).ids() == []
+    empty.write("acme/__init__.py", "# Patched by the system's packagers.")
+    assert empty.check(*select, env=env).ids() == []
+
+
+def test_a_plugin_adds_a_record(venv, tmp_path):
+    site = plugin_with("\ufeff[acme]\r\nleast-sm = 100\r\n", tmp_path)
     venv.add_package("acme")
     assert venv.check(env={"PYTHONPATH": site}).ids() == ["gpu-lacks-feature"]
     (site / "rules/packages/acme.toml").write_text("[acme]\nleast_sm = 100\n")
@@ -191,3 +214,10 @@ def test_another_wheel_of_an_older_release_in_its_folder_fails(empty, version, s
     empty.write("acme/__init__.py", "older = 1")
     empty.register("acme-cu117", version, "acme")
     assert empty.check().finding("package-version-conflict")["status"] == status
+
+
+def test_a_module_that_cuda_bindings_dropped(empty):
+    empty.write("cuda/bindings/__init__.py")
+    empty.register("cuda-bindings", "13.0.3", "cuda")
+    empty.add_extension("acme", "from cuda import cudart")
+    assert "cuda-bindings<13" in str(empty.check().finding("package-version-conflict")["fixes"])
