@@ -39,6 +39,8 @@ def _first_of(job: Job, package: Package, id: str) -> list[Finding]:
     ids = [] if job.for_build else ids_in_run(job)
     every = [each for other in (ids if id in ids else [id]) for each in _graded(job, package, other)]
     met = {cause.id for cause in job.causes.causes.get(package.name, ())}
+    if "cuda-major-mismatch" in met:  # A build for another torch stops first at that torch's CUDA.
+        met.add("cxx-abi-mismatch")
     first, *rest = sorted(every, key=lambda each: (-SEVERITY[each.status], each.id not in met))
     return [combined(first, [each for each in rest if each.status == first.status])] if first.id == id else []
 

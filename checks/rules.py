@@ -17,9 +17,10 @@ RULES: dict[str, list[Rule]] = {}
 """By id, so that a failed trial can look for the finding that predicted it."""
 _TOPICS: dict[str, str] = {}
 # Of a package's faults, the one that its import would meet first gives the finding. `libraries` is a topic.
+# A build for another torch comes before the libraries that it lacks, since installing them cures nothing.
 _ORDER = (
     "package-damaged", "cpu-only-build", "driver-too-old", "no-binary-for-cuda", "executable-stack-refused",
-    "cuda-major-mismatch", "cuda-runtime-not-installed", "libraries", "cxx-abi-mismatch",
+    "cxx-abi-mismatch", "cuda-major-mismatch", "cuda-runtime-not-installed", "libraries",
     "numpy-abi-mismatch", "package-dependency-missing", "package-version-conflict", "gpu-lacks-feature",
     "frameworks", "packages",
 )  # fmt: skip

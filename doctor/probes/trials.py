@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -99,7 +99,7 @@ def trials(
         end = Deadline(min(deadline.at - _SPARE_SECONDS, Deadline.after(_SECONDS_FOR_PARTS).at))
         outcome = run_worker(
             "parts",
-            {**requests[name], "doubted": _doubted(packages or Packages(), name)},
+            {**requests[name], **_to_look_up(packages or Packages(), name)},
             end,
             python=interpreter.startable(),
             env=variables,
@@ -123,13 +123,19 @@ class _Try(NamedTuple):
     blame: object
 
 
-def _doubted(packages: Packages, name: str) -> list[str]:
-    """The top-level modules of the distributions whose releases it does not accept."""
-    others = [
-        one.subject for each in packages.called(name) for one in each.problems if one.kind == "conflict"
-    ]
-    known = (module for other in others for each in packages.called(other) for module in each.modules)
-    return [*(each.partition(".")[0] for each in known), *(each.replace("-", "_") for each in others)]
+def _to_look_up(packages: Packages, name: str) -> dict[str, list[str]]:
+    """Top-level modules, as the worker `parts` takes them. Packages name what only some frameworks have."""
+
+    def modules_of(others: Iterable[str]) -> list[str]:
+        every = (each for other in others for each in packages.called(other))
+        return [module.partition(".")[0] for each in every for module in each.modules]
+
+    problems = (one for each in packages.called(name) for one in each.problems)
+    refused = [each.subject for each in problems if each.kind == "conflict"]
+    return {
+        "doubted": [*modules_of(refused), *(each.replace("-", "_") for each in refused)],
+        "used": modules_of(each for each in packages.brings.get(name, ()) if each not in FRAMEWORKS),
+    }
 
 
 def _cure(

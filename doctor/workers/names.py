@@ -10,6 +10,8 @@ import sys
 from types import ModuleType
 from typing import Any, Iterator
 
+_CONDITIONAL = (ast.If, ast.Try, ast.IfExp, ast.BoolOp)
+
 
 def _asked(node: ast.AST, names: dict[str, Any]) -> ModuleType | None:
     """The module that an expression such as `wp.types` stands for."""
@@ -27,21 +29,23 @@ def _has(module: ModuleType, name: str) -> bool:
     return False
 
 
-def _run_by_python(node: ast.AST, names: dict[str, Any]) -> Iterator[ast.AST]:
+def _run_by_python(node: ast.AST, names: dict[str, Any], left_out: tuple[type, ...]) -> Iterator[ast.AST]:
     """Less annotations, and functions under a module's decorator: those may be kernels in its language."""
     marks = (one for each in getattr(node, "decorator_list", ()) for one in ast.walk(each))
-    if any(_asked(each, names) for each in marks):
+    if isinstance(node, left_out) or any(_asked(each, names) for each in marks):
         return
     yield node
     annotations = getattr(node, "annotation", None), getattr(node, "returns", None)
     for each in ast.iter_child_nodes(node):
         if each not in annotations:
-            yield from _run_by_python(each, names)
+            yield from _run_by_python(each, names, left_out)
 
 
-def _lacking_in(user: ModuleType, others: list[str]) -> Iterator[tuple[ModuleType, str]]:
+def _lacking_in(
+    user: ModuleType, others: list[str], left_out: tuple[type, ...]
+) -> Iterator[tuple[ModuleType, str]]:
     source = inspect.getsource(user)
-    for node in _run_by_python(ast.parse(source), vars(user)):
+    for node in _run_by_python(ast.parse(source), vars(user), left_out):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
             asked = _asked(node.value, vars(user))
             # A name that is also spelt as a string may be asked for first.
@@ -51,13 +55,13 @@ def _lacking_in(user: ModuleType, others: list[str]) -> Iterator[tuple[ModuleTyp
                 yield asked, node.attr
 
 
-def lacking(modules: list[str], others: list[str]) -> Iterator[dict[str, Any]]:
+def lacking(modules: list[str], others: list[str], *, under_conditions: bool) -> Iterator[dict[str, Any]]:
     """What the modules below `modules` use of the top-level `others` in vain, in the form of `blame`."""
     starts = tuple(f"{each}." for each in modules)
     own = [each for key, each in list(sys.modules.items()) if f"{key}.".startswith(starts)]
     for user in own if others else ():
         with contextlib.suppress(Exception):
-            for asked, name in _lacking_in(user, others):
+            for asked, name in _lacking_in(user, others, () if under_conditions else _CONDITIONAL):
                 yield {
                     "type": "AttributeError",
                     "message": f"{user.__name__} uses {asked.__name__}.{name}",

@@ -25,7 +25,10 @@ def _left_to_users(name: str) -> list[str]:
 
 
 def main(request: dict[str, Any], emit: Callable[[dict[str, Any]], None]) -> None:
-    """`doubted` has the modules of distributions whose releases the package does not accept."""
+    """`used` has the modules of the GPU packages that it needs.
+
+    `doubted` has those of distributions whose releases it does not accept.
+    """
     for name in request["modules"]:
         importlib.import_module(name)
     for part in [each for name in request["modules"] if "." not in name for each in _left_to_users(name)]:
@@ -33,5 +36,6 @@ def main(request: dict[str, Any], emit: Callable[[dict[str, Any]], None]) -> Non
             importlib.import_module(part)
         except BaseException as error:
             emit({"part": part, "error": f"{type(error).__name__}: {error}", "blame": blame(error)})
-    for each in lacking(request["modules"], request["doubted"]):
+    doubted = lacking(request["modules"], request["doubted"], under_conditions=True)
+    for each in (*doubted, *lacking(request["modules"], request["used"], under_conditions=False)):
         emit({"part": each["message"], "error": "there is no such name", "blame": each})

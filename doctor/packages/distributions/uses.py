@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpudoctor.core.settings import FRAMEWORKS
 from gpudoctor.core.specifiers import canonical
 from gpudoctor.facts.packages import Problem
-from gpudoctor.packages.distributions import back_ends, kernel_modules
+from gpudoctor.packages.distributions import back_ends, unbuilt
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.selection import Selection
 from gpudoctor.packages.distributions.site import Site
@@ -62,9 +62,7 @@ class Uses:
             others = " ".join(self._site.frameworks)
             yield Problem(kind="no-chosen-back-end", subject=framework, wanted=choice.variable, found=others)
         if candidate.is_required and not (candidate.has_record or candidate.gpu_groups):
-            name = candidate.listing.name
-            if module := kernel_modules.lacking(candidate, has_other_way=bool(self.brings(name))):
-                yield Problem(kind="not-built", subject=module, feature=name)
+            yield from unbuilt.problems(candidate, has_other_way=bool(self.brings(candidate.listing.name)))
         yield from self._lacking_extra(candidate)
 
     def _lacking_extra(self, candidate: Candidate) -> Iterator[Problem]:

@@ -222,3 +222,16 @@ def test_numba_gets_the_stub_of_the_driver(empty):
     env = first_on_path(library(empty.root / "stubs/libcuda.so", function("cuInit", 34)).parent)
     assert empty.check(env=env).ids() == []
     assert "stub-library-loaded" in empty.check("--require", "numba", env=env).ids("fail")
+
+
+@pytest.mark.parametrize(
+    ("readme", "ids"),
+    [("GGML_CUDA=1 pip install .", ["extension-built-without-cuda"]), ("Set CUDA_VISIBLE_DEVICES=1.", [])],
+)
+def test_its_readme_tells_how_to_build_it_with_cuda(empty, readme, ids):
+    library(empty.site / "acme/libops.so")
+    empty.add_package("acme")
+    metadata = empty.site / "acme-1.0.dist-info/METADATA"
+    metadata.write_text(f"{metadata.read_text()}\n\n{readme}")
+    assert empty.check().ids() == []
+    assert empty.check("--require", "acme").ids("fail") == ids

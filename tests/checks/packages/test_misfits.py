@@ -183,3 +183,13 @@ def test_a_snapshot_keeps_it_and_one_without_it_is_still_judged(empty, tmp_path)
         del each["misfit"]
     path.write_text(json.dumps(stored))
     assert root(gpudoctor(*judge))["id"] == "package-version-conflict"
+
+
+@pytest.mark.parametrize(
+    ("body", "fails"), [("return kernels.context.version", True), ("return OLD and kernels.context", False)]
+)
+def test_a_name_that_a_function_uses_of_a_gpu_package(empty, body, fails):
+    empty.add_extension("kernels", "")
+    empty.add_package("acme", f"import kernels\ndef start():\n    {body}", requires=["kernels"])
+    result = empty.check("--deep", "--require", "acme")
+    assert (result.code, "needs kernels.context" in result.out) == (fails, fails)
