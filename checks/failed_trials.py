@@ -74,7 +74,9 @@ def told_by_another(job: Job, package: Framework) -> str | None:
 def _was_read(framework: Framework, misfit: Misfit) -> bool:
     """Whether its files showed the lack of this module, or may show why."""
     problems = framework.problems if isinstance(framework, Package) else ()
-    return misfit.kind == "unbuilt" or any(each.subject == misfit.name and each.certain for each in problems)
+    subjects = [each.subject for each in problems if each.certain]
+    has_lost_path = misfit.kind == "absent" and any(each.endswith(".pth") for each in subjects)
+    return misfit.kind == "unbuilt" or misfit.name in subjects or has_lost_path
 
 
 def from_trial(job: Job, framework: Framework) -> Finding | None:

@@ -1,4 +1,4 @@
-"""Modules that a distribution's RECORD lists, and that are gone."""
+"""Modules, and the .pth files that lead to them, that a distribution's RECORD lists and that are gone."""
 
 import os
 import re
@@ -11,7 +11,9 @@ from gpudoctor.packages.distributions.listing import Listing
 from gpudoctor.system import text_files
 
 # An empty `__init__.py` may go unnoticed, and people take tests and the like out of images.
-_MODULE = re.compile(r"(?m)^((?:\w+/)*\w+\.(?:py|(?:cpython-[\w-]+|abi3)\.so|cp[\w-]+\.pyd)),[^,\n]*,[1-9]")
+_MODULE = re.compile(
+    r"(?m)^((?:\w+/)*\w+\.(?:py|(?:cpython-[\w-]+|abi3)\.so|cp[\w-]+\.pyd)|\w+\.pth),[^,\n]*,[1-9]"
+)
 _NOT_NEEDED = re.compile(r"(?:^|/)(?:_?test\w*|examples?|samples|benchmarks?|docs?|scripts|setup|conftest)\b")
 
 

@@ -83,6 +83,17 @@ def test_a_lost_module_fails_what_is_required(empty):
     assert empty.check("--require", "acme").ids("fail") == []
 
 
+def test_a_lost_pth_file_fails_what_is_required(empty):
+    empty.write("acme_files/acme/__init__.py")
+    link = empty.write("acme.pth", "acme_files")
+    empty.register("acme", "1.0", "acme_files", "acme.pth")
+    empty.write("acme-1.0.dist-info/INSTALLER", "pip")
+    assert empty.runs("import acme") and empty.check("--require", "acme").ids() == []
+    link.unlink()
+    assert not empty.runs("import acme")
+    assert empty.check("--require", "acme").ids("fail") == ["package-damaged"]
+
+
 def test_a_gcc_without_its_cxx_warns_for_torch(venv, tmp_path):
     (tmp_path / "bin").mkdir()
     for name, text in {
