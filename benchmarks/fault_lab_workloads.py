@@ -25,6 +25,13 @@ def torch():
     assert torch.nn.LSTM(4, 4).to(gpu)(result)[0].isfinite().all()
 
 
+def torch_nvrtc():
+    os.environ["USE_PYTORCH_KERNEL_CACHE"] = "0"
+    import torch
+
+    assert torch.lgamma(torch.ones(8).cuda()).abs().max() < 1e-6
+
+
 def torch_sparse():
     import torch
 

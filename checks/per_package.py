@@ -74,7 +74,8 @@ def cause_of_trial(job: Job, framework: Framework) -> str | None:
 
 def findings(job: Job, id: str) -> list[Finding]:
     """Findings with the same fix are one cause, however many frameworks it stops."""
-    found = [("", one) for each in job.frameworks.installed for one in _graded(job, each, id)]
+    frameworks = sorted(job.frameworks.installed, key=lambda each: not job.requires(each.name))
+    found = [("", one) for each in frameworks for one in _graded(job, each, id)]
     found += [
         (each.part_of or each.name, one)
         for each in job.packages.installed

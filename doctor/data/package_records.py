@@ -58,6 +58,7 @@ class Jit(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     ptxas: tuple[Ptxas, ...] = ()
     newest_ptxas: int = 0
     nvcc: bool = False
+    plain_nvcc: bool = False
     nvcc_from_wheel: bool = False
     cccl: bool = False
     nvcc_matches_torch: bool = False

@@ -31,6 +31,7 @@ _NOT_OF_A_TRIAL = (
     "gpu-error-code",
     "harmless-warning",
     "build-isolation-hides-torch",
+    "framework-preallocates-gpu",
 )
 
 

@@ -2,19 +2,17 @@
 
 import os
 import re
-from contextlib import suppress
 
 from msgspec.structs import replace
 
-from gpudoctor.binaries.reader import BinaryError
 from gpudoctor.core.paths import absolute
 from gpudoctor.core.specifiers import release_of
-from gpudoctor.core.units import Version, format_version, parse_version
+from gpudoctor.core.units import Version, parse_version
 from gpudoctor.data import cuda, table
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.packages import caches, contents, metadata, package
-from gpudoctor.packages.session import Session, picked
+from gpudoctor.packages.session import Session
 from gpudoctor.system import text_files
 
 _WHEELS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
@@ -72,9 +70,10 @@ def examine(cupy: Framework, python: PythonEnvironment) -> Framework:
 def _unwritable_cache(version: Version) -> str:
     folder = absolute(os.environ.get("CUPY_CACHE_DIR") or os.path.expanduser("~/.cupy/kernel_cache"))
     writable = not caches.why_unwritable(folder)
-    unused = os.environ.get("CUPY_CACHE_IN_MEMORY") == "1" and version < _FIRST_TO_MAKE_CACHE_AT_IMPORT
-    # One that is there may already hold every kernel that the job needs.
-    usable = writable or unused or os.path.isdir(folder)
+    in_memory = os.environ.get("CUPY_CACHE_IN_MEMORY") == "1"
+    unused = in_memory and version < _FIRST_TO_MAKE_CACHE_AT_IMPORT
+    # One that holds kernels may hold all that the job needs.
+    usable = writable or unused or text_files.names(folder) or (in_memory and os.path.isdir(folder))
     return "" if usable else folder
 
 
@@ -92,19 +91,7 @@ def simulate(cupy: Framework, python: PythonEnvironment, session: Session) -> No
         module = package.extension(modules, library, python)
         package.load_present(session, module, only_for=only_for)
         session.load(cuda.soname(library, cupy.cuda[0]), module or core, only_for=only_for)
-    _open_builtins(session, cuda.soname("nvrtc", cupy.cuda[0]))
-
-
-def _open_builtins(session: Session, name: str) -> None:
-    """NVRTC opens the other half of its own release at the first compilation."""
-    if (nvrtc := session.libraries.get(name)) and (version := picked(nvrtc).version)[1:]:
-        builtins = f"libnvrtc-builtins.so.{format_version(version[:2])}"
-        with suppress(BinaryError):
-            if not session.process.find(builtins, nvrtc).path and contents.strings_in(
-                nvrtc.path or "", [builtins]
-            ):
-                session.preload(f"{os.path.dirname(nvrtc.path or '')}/{builtins}")
-                session.load(builtins, nvrtc)
+    package.open_nvrtc_builtins(session, cupy)
 
 
 def find_as_pathfinder(session: Session, library: str, major: int, caller: str | None = None) -> str | None:

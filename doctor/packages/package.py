@@ -12,11 +12,12 @@ from gpudoctor.binaries.pe import read_pe
 from gpudoctor.binaries.reader import BinaryError
 from gpudoctor.core.units import Version, format_version
 from gpudoctor.core.wording import plural
+from gpudoctor.data import cuda
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.python import Distribution, PythonEnvironment
-from gpudoctor.packages import metadata
+from gpudoctor.packages import contents, metadata
 from gpudoctor.packages.platforms import platform_of
-from gpudoctor.packages.session import Session
+from gpudoctor.packages.session import Session, picked
 from gpudoctor.system import text_files
 
 Simulate = Callable[[Framework, PythonEnvironment, Session], None]
@@ -84,6 +85,19 @@ def load_present(session: Session, *paths: str | None, only_for: str = "") -> No
     for path in paths:
         if path and os.path.lexists(path):
             session.load(path, only_for=only_for)
+
+
+def open_nvrtc_builtins(session: Session, framework: Framework, only_for: str = "") -> None:
+    """NVRTC opens the other half of its own release at the first compilation."""
+    nvrtc = session.libraries.get(cuda.soname("nvrtc", framework.cuda[0])) if framework.cuda else None
+    if nvrtc and nvrtc.path and (version := picked(nvrtc).version)[1:]:
+        name = f"libnvrtc-builtins.so.{format_version(version[:2])}"
+        beside = f"{os.path.dirname(nvrtc.path)}/{name}"
+        with suppress(BinaryError):
+            is_found = session.process.find(name, nvrtc).path
+            if not is_found and (os.path.exists(beside) or contents.strings_in(nvrtc.path, [name])):
+                session.preload(beside)
+                session.load(name, nvrtc, only_for=only_for)
 
 
 def with_damage(

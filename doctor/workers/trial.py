@@ -40,6 +40,8 @@ def _torch(stage: Stage) -> str:
     _expect(torch.nn.functional.conv2d(image, filters), CONVOLVED)
     stage("a recurrent layer")
     torch.nn.LSTM(SIZE, SIZE).cuda()(ones.unsqueeze(0))[0].sum().item()
+    stage("an operation that it compiles as it runs")
+    torch.lgamma(ones).sum().item()
     return str(torch.cuda.get_device_name())
 
 

@@ -225,7 +225,7 @@ class Candidate:
     @cached_property
     def example_modules(self) -> tuple[str, ...]:
         """If it is required: what its README imports, less the parts whose extra is not installed."""
-        if not self.is_required or self.record.framework:
+        if not self.is_required or self.record.trial or self.record.framework:
             return ()
         finder, tops = self.site.finder, {each.partition(".")[0] for each in self.modules}
         shown = (

@@ -52,7 +52,7 @@ class Tools:
         """Also fills in `assemblers`."""
         jit = self._jit
         found = [*self._compiler(), *self._ptxas(), *self._nvcc(), *self._nvvm(), *self._libdevice()]
-        found += (*self._nvjitlink(), *self._arch_list())
+        found += (*self._nvjitlink(), *self._arch_list(), *self._plain_nvcc())
         found += [problem for each in jit.caches for problem in self._cache(each)]
         found += self._programs()
         name = self._candidate.listing.name
@@ -208,6 +208,16 @@ class Tools:
         """The checks hold it against the GPUs."""
         if value := os.environ.get(self._jit.arch_variable):
             yield Problem(kind="arch-list", subject=self._jit.arch_variable, found=value)
+
+    def _plain_nvcc(self) -> Iterator[Problem]:
+        """Many of its users compile nothing, so that a machine without a toolkit is no fault."""
+        if (
+            self._jit.plain_nvcc
+            and not self._which("nvcc")
+            and (nvcc := programs.which(self._find_nvcc()[0]))
+        ):
+            name = self._candidate.listing.name
+            yield Problem(kind="nvcc-off-path", subject=os.path.dirname(nvcc), feature=name)
 
     def _runs_plain_nvcc(self) -> bool:
         """Many packages see whether there is a toolkit by running it. Some look in CUDA_HOME too."""

@@ -25,6 +25,8 @@ _DEFINES_UNSEEN = (
     "__all__.append",
 )
 FOR_TYPE_CHECKERS = re.compile(r"\nif (?:\w+\.)?TYPE_CHECKING\b.*\n((?: .*\n|\n)+)")
+# The dummies of Hugging Face's packages only repeat the names of a back end that is absent.
+_STAR = re.compile(r"from (?![\w.]*\.dumm)\S+ import \*")
 _LINES_OF_A_LIST = 100
 _LISTS_NAMES = re.compile(r"""\n__all__[^=\n]*= \[[^]"']*["']""")
 _REMOVED = {
@@ -150,7 +152,7 @@ def source_of(path: str) -> str:
 def _lists_lazy_names(source: str) -> bool:
     """A package that loads its names lazily tells them all to type checkers."""
     told = "".join(FOR_TYPE_CHECKERS.findall(source + "\n"))
-    return told.count("\n") > _LINES_OF_A_LIST and "import *" not in source
+    return told.count("\n") > _LINES_OF_A_LIST and not _STAR.search(source)
 
 
 def _spelling(path: str) -> str:

@@ -1,5 +1,6 @@
 """Which frameworks, compilers and other GPU packages a package uses."""
 
+import re
 from collections.abc import Iterator
 
 from gpudoctor.core.settings import FRAMEWORKS
@@ -112,7 +113,14 @@ class Uses:
         named = required | {canonical(each) for _, each, _ in self._site.listings[name].requirements}
         records = ((each, self._selection.record_of(each)) for each in named)
         usable = {record.name if record else each for each, record in records} & self._site.frameworks.keys()
+        usable = usable or self._in_source(self._selection.every[name])
         return set(filter(self._selection.has_cuda, usable)) or usable
+
+    def _in_source(self, candidate: Candidate) -> set[str]:
+        """The installed frameworks that any of its files imports."""
+        imports = re.compile(rf"\n(?:import|from) ({'|'.join(self._site.frameworks)})\b")
+        sources = candidate.sources() if self._site.frameworks else ()
+        return {name for each in sources for name in imports.findall(f"\n{each}")}
 
     def brings(self, name: str) -> tuple[str, ...]:
         """The frameworks and judged packages that it needs, at any depth."""

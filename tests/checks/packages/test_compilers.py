@@ -187,3 +187,11 @@ def test_flashinfers_list_of_architectures_must_reach_the_card(venv, archs, ids)
     venv.add_package("flashinfer", version="0.5.3")
     env = {"FLASHINFER_CUDA_ARCH_LIST": archs, "CUDA_HOME": tool("cuda-12.4")}
     assert run_check(venv, env, "--select", "frameworks", "--require", "flashinfer").ids() == ids
+
+
+def test_pycuda_runs_the_nvcc_on_the_path(empty, tmp_path):
+    empty.add_package("pycuda")
+    env, select = {"PATH": tmp_path, "CUDA_HOME": tool("cuda-12.4")}, ("--select", "nvcc-not-on-path")
+    assert statuses(run_check(empty, env, *select)) == [("warn", "nvcc-not-on-path")]
+    assert run_check(empty, env, *select, "--require", "pycuda").code == 1
+    assert run_check(empty, env | {"CUDA_HOME": tmp_path}, *select).ids() == []

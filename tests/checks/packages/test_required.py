@@ -285,7 +285,10 @@ def test_a_module_that_a_hook_keeps_under_its_old_name(empty, use):
 def test_a_lazy_package_tells_its_names_to_type_checkers(empty, name):
     told = "".join(f"    from .core import name{number}\n" for number in range(120))
     lazy = "def __getattr__(name):\n    if not name.startswith('name'):\n        raise AttributeError(name)\n"
-    empty.add_package("hub", f"TYPE_CHECKING = False\n{lazy}if TYPE_CHECKING:\n{told}")
+    empty.add_package(
+        "hub",
+        f"TYPE_CHECKING = False\n{lazy}if TYPE_CHECKING:\n{told}    from .utils.dummy_objects import *\n",
+    )
     empty.add_extension("acme", f"from hub import {name}")
     assert empty.check().code == (not empty.runs("import acme"))
 
@@ -315,3 +318,12 @@ def test_an_import_under_a_try_that_raises_again(empty, handler):
     empty.add_package("server", f"try:\n    import absent\n{handler}")
     expected = [] if empty.runs("import server") else ["package-dependency-missing"]
     assert empty.check("--require", "server").ids() == expected
+
+
+def test_the_framework_that_only_its_source_names(empty):
+    empty.add_onnxruntime(gpu=False)
+    empty.add_package("reader")
+    assert empty.check("--require", "reader").code == 0
+    empty.write("reader/engine.py", "from onnxruntime import InferenceSession")
+    empty.add_package("reader")
+    assert empty.check("--require", "reader").ids("fail") == ["cpu-only-build"]
