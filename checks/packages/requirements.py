@@ -16,7 +16,7 @@ from gpudoctor.facts.job import Job
 from gpudoctor.facts.packages import Package, Problem
 
 _FIRST_TRITON_FOR_WINDOWS = (3, 1)
-_RUN_FRONT_ENDS = ("torch", "jax", "tensorflow")
+_BACK_ENDS = ("torch", "jax", "tensorflow")
 
 
 def _is_triton(job: Job, problem: Problem) -> bool:
@@ -56,7 +56,7 @@ def dependency_missing(job: Job, package: Package, problem: Problem) -> Finding:
 
 @problem_rule("package-dependency-missing", "no-chosen-back-end")
 def _no_chosen_back_end(job: Job, package: Package, problem: Problem) -> Finding:
-    others = [each for each in problem.found.split() if each in _RUN_FRONT_ENDS]
+    others = [each for each in problem.found.split() if each in _BACK_ENDS]
     return fail(
         f"{package} is set to run on {problem.subject}, which is not installed",
         evidence=[("chosen by", f"{problem.wanted}, or else its settings file or its default")],

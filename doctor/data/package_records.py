@@ -36,7 +36,7 @@ class Setting(Struct, frozen=True, forbid_unknown_fields=True):
     holds: str = ""
 
 
-class BackEnd(Struct, frozen=True, forbid_unknown_fields=True):
+class Choice(Struct, frozen=True, forbid_unknown_fields=True):
     """The framework that it runs on: as `variable` says, or else `backend` in a JSON file, or `default`."""
 
     variable: str
@@ -99,7 +99,7 @@ class Record(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     for_several_ranks: bool = False
     variables: dict[str, str] = {}
     settings: tuple[Setting, ...] = ()
-    back_end: BackEnd | None = None
+    back_end: Choice | None = None
     jit: Jit | None = None
     trial: str = ""
 
