@@ -99,9 +99,11 @@ def _unknown_allocator_options(folder: str, python: PythonEnvironment) -> tuple[
     keys = {option.partition(":")[0] for option in allocator_settings.options(text)}
     if not keys:
         return ()
-    for stem in ("c10", "c10_cuda"):
+    # A short word, such as a drive's letter, ends some string in any library.
+    asked = [f"{key}\0" for key in keys if len(key) >= len("backend")]
+    for stem in ("c10", "c10_cuda") if asked else ():
         with contextlib.suppress(BinaryError):
-            known = contents.strings_in(library(folder, stem, python), [f"{key}\0" for key in keys])
+            known = contents.strings_in(library(folder, stem, python), asked)
             keys -= {key.strip("\0") for key in known}
     return tuple(sorted(keys))
 

@@ -194,9 +194,11 @@ class Files:
             )
 
     def _is_way_in(self, module: str) -> bool:
-        """Whether the package imports this compiled module, or reaches a library for the GPU through it."""
+        """Whether the package imports this compiled module, or has no other that reaches the GPU."""
         candidate = self._candidate
-        return candidate.imports.loads(module) or candidate.is_for_gpu(candidate.site.binary(module))
+        has_other = any(group[0].is_module for group in candidate.gpu_groups)
+        is_binding = not has_other and candidate.is_for_gpu(candidate.site.binary(module))
+        return is_binding or candidate.imports.loads(module)
 
     def _named_for_cpu(self) -> str:
         """Itself, or the conda package that holds its libraries, as llama.cpp does for llama-cpp-python."""

@@ -366,6 +366,9 @@ def test_the_binding_of_its_library_for_the_gpu_is_for_another_python(venv):
     library(venv.site / "acme/_ops.cpython-39-x86_64-linux-gnu.so", "", ops)
     venv.add_package("acme", "import torch\ntry:\n    from . import _ops\nexcept ImportError:\n    pass")
     assert "Python 3.9" in venv.check().finding("package-damaged")["summary"]
+    library(venv.site / "acme/_main.abi3.so", "", ops, runpath("$ORIGIN"))
+    venv.add_package("acme", "import torch")
+    assert "package-damaged" not in venv.check().ids()
 
 
 def test_a_missing_system_library_is_named_by_its_package(venv):
