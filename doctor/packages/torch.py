@@ -116,7 +116,9 @@ def simulate(torch: Framework, python: PythonEnvironment, session: Session) -> N
         session.load(dependencies, shared=True)
     package.load_present(session, package.extension(folder, "_C", python), f"{folder}/lib/libtorch_cuda.so")
     package.load_present(session, f"{folder}/lib/libtorch_cuda_linalg.so", only_for="torch.linalg")
-    package.open_nvrtc_builtins(session, torch, only_for="what it compiles as it runs, such as torch.lgamma")
+    compiled = "what it compiles as it runs, such as torch.lgamma"
+    package.load_present(session, f"{folder}/lib/libcaffe2_nvrtc.so", only_for=compiled)
+    package.open_nvrtc_builtins(session, torch, only_for=compiled)
     skipped = session.process.environment.get("PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK") == "1"
     cudnn.use(session, () if skipped else torch.cudnn, rarely_used=("cnn",))
 

@@ -1,8 +1,9 @@
-"""What frameworks need in order to compile kernels as they run: XLA's tools, and CuPy's cache."""
+"""What frameworks need in order to compile kernels as they run: XLA's tools, NVRTC, and CuPy's cache."""
 
 import os
 
 from support.edits import write
+from support.elves import library, runpath
 from support.fixing import in_process
 from support.wheels import machine
 
@@ -42,3 +43,15 @@ def test_cupy_needs_a_cache_folder_that_can_be_made(empty, tmp_path):
     found = empty.check(env=env).finding(CACHE)
     assert found["status"] == "fail"
     assert CACHE not in empty.check(env=env | changes(found)).ids()
+
+
+def test_torch_warns_where_its_nvrtc_has_lost_its_builtins(venv):
+    folder, name = venv.wheel("cuda_nvrtc"), "libnvrtc-builtins.so.12.77"
+    nvrtc = library(folder / "libnvrtc.so.12", f'const char *other_half = "{name}";')
+    builtins = library(folder / name)
+    venv.register("nvidia-cuda-nvrtc-cu12", "12.77.1", "nvidia/cuda_nvrtc")
+    library(venv.site / "torch/lib/libcaffe2_nvrtc.so", "", nvrtc, runpath(str(folder)))
+    assert venv.check().ids() == []
+    builtins.unlink()
+    (found,) = venv.check().json["findings"]
+    assert found["status"] == "warn" and name in str(found)
