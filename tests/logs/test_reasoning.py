@@ -166,6 +166,7 @@ def test_the_real_compiler_on_a_header_that_is_not_included(tmp_path):
         ('a.cu(3): error: identifier "cudaThreadSynchronize" is undefined', "--apply --unsafe", "older"),
         ('a.cu(3): error: identifier "__shfl" is undefined', "--apply --unsafe", "aside"),
         ('a.cu(3): error: identifier "cudnnGetConvolutionForwardAlgorithm" is undefined', "cuDNN", "--apply"),
+        ("FileNotFoundError: [Errno 2] No such file or directory: '/sbin/ldconfig'", "TRITON_LIB", "stubs"),
         ("loss.backward()\nCUDA out of memory", "gradients", "context"),
         ("podman: Error: unresolvable CDI devices nvidia.com/gpu=all", "cdi generate", "Docker"),
         ('nerdctl: exec: "nvidia-container-cli": executable file not found', "=containerd", "Docker"),

@@ -31,10 +31,28 @@ def test_xla_is_pointed_at_a_toolkit_that_it_does_not_search(empty, tmp_path, mo
     assert in_process(*command, env=machine(env | changes(found))).ids() == []
 
 
+def add_cupy(venv):
+    venv.write("cupy/__init__.py")
+    venv.write("cupy/_version.py", "__version__ = '13.3.0'\n")
+    venv.register("cupy-cuda12x", "13.3.0", "cupy")
+
+
+def test_a_read_only_cache_serves_cupy_only_if_it_holds_kernels(empty, tmp_path, monkeypatch):
+    add_cupy(empty)
+    cache = tmp_path / "cache"
+    cache.mkdir()
+    # A folder's mode would not stop root.
+    access = os.access
+    monkeypatch.setattr(os, "access", lambda path, mode: str(path) != str(cache) and access(path, mode))
+    env = machine({"CUPY_CACHE_DIR": cache, "CUPY_CACHE_IN_MEMORY": None})
+    command = ("check", "--python", empty.python, "--select", CACHE, "--format", "json")
+    assert in_process(*command, env=env).ids("fail") == [CACHE]
+    (cache / "kernel.cubin").touch()
+    assert in_process(*command, env=env).ids() == []
+
+
 def test_cupy_needs_a_cache_folder_that_can_be_made(empty, tmp_path):
-    empty.write("cupy/__init__.py")
-    empty.write("cupy/_version.py", "__version__ = '13.3.0'\n")
-    empty.register("cupy-cuda12x", "13.3.0", "cupy")
+    add_cupy(empty)
     env = {"HOME": tmp_path, "CUPY_CACHE_DIR": None, "CUPY_CACHE_IN_MEMORY": None}
     assert CACHE not in empty.check(env=env).ids()
 

@@ -18,6 +18,7 @@ from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.facts.target import Target
 from gpudoctor.packages import contents, metadata, xla
 from gpudoctor.testing import run_check
+from support.elves import library
 from support.tools import tool
 
 PYTHON = PythonEnvironment(executable="/env/bin/python")
@@ -160,3 +161,12 @@ def test_a_framework_that_has_only_ptx_for_this_gpu_is_noted():
     for sm, found in ((80, []), (90, ["note"])):
         facts = job(torch, target=Target(archs=(sm,), driver_cuda=(12, 8)))
         assert statuses(architectures.ptx_at_start, facts) == found
+
+
+@pytest.mark.parametrize(
+    ("value", "works"), [("later_option:1", True), ("gone_option:1", False), ("d:/cache", False)]
+)
+def test_torch_s_own_library_says_which_allocator_options_it_has(venv, value, works):
+    library(venv.site / "torch/lib/libc10.so", 'const char *keys[] = {"later_option", "backend"};')
+    found = venv.check(env={"PYTORCH_CUDA_ALLOC_CONF": value})
+    assert found.ids() == ([] if works else ["framework-variable-invalid"])

@@ -25,10 +25,11 @@ def test_an_unknown_package_s_folder_without_libraries_warns(empty, tmp_path):
     assert found["status"] == "warn" and "ACME_LIB_DIR" not in str(found)
 
 
-def test_a_variable_may_keep_a_required_package_off_the_gpu(empty):
+@pytest.mark.parametrize("env", [{"TI_ARCH": "x64"}, {"TI_ENABLE_CUDA": "0"}], ids=str)
+def test_a_variable_may_keep_a_required_package_off_the_gpu(empty, env):
     empty.add_package("taichi")
-    assert empty.check(env={"TI_ARCH": "x64"}).ids() == []
-    assert empty.check("--require", "taichi", env={"TI_ARCH": "x64"}).ids() == ["framework-forced-to-cpu"]
+    assert empty.check(env=env).ids() == []
+    assert empty.check("--require", "taichi", env=env).ids() == ["framework-forced-to-cpu"]
 
 
 def test_a_variable_may_ask_for_a_module(empty):
@@ -192,6 +193,13 @@ def test_keras_needs_the_framework_that_it_is_set_to(venv, tmp_path, variable, s
         [] if works else ["package-dependency-missing"]
     )
     assert venv.check(env=env).ids() == []
+
+
+@pytest.mark.parametrize(("variable", "works"), [(None, True), ("pytorch", True), ("tensorflow", False)])
+def test_dgl_has_its_own_name_for_torch(venv, tmp_path, variable, works):
+    venv.add_package("dgl", version="2.1.0")
+    found = venv.check("--require", "dgl", env={"DGLBACKEND": variable, "DGLDEFAULTDIR": tmp_path})
+    assert found.ids() == ([] if works else ["package-dependency-missing"])
 
 
 def test_requiring_keras_requires_that_framework(venv):

@@ -40,8 +40,9 @@ def test_the_verdict_is_nvccs(tmp_path, newer):
         result = host.check(host.project, "--arch", "90", "--python", venv.python, select=ID)
         assert result.ids("fail") == ([ID] if built.returncode else []), built.stdout
         if built.returncode:
-            explained = gpudoctor("explain", "--format", "json", stdin=built.stdout.encode())
-            assert ID in explained.out
+            words = ("explain", "--format", "json", "--python", venv.python)
+            first = gpudoctor(*words, stdin=built.stdout.encode(), env=machine(host.env)).json["findings"][0]
+            assert (first["id"], first["verdict"]) == (ID, "confirmed")
             pins = result.finding(ID)["fixes"][-1]["commands"][-1]["argv"][-4:]
             assert {each.partition("==")[2] for each in pins} == {"13.0.*"}
 
