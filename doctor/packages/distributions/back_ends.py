@@ -10,9 +10,9 @@ import msgspec
 
 from gpudoctor.packages import caches
 from gpudoctor.packages.distributions.candidate import Candidate
-from gpudoctor.packages.distributions.imports import statements
 from gpudoctor.packages.distributions.listing import Listing
 from gpudoctor.packages.distributions.modules import Finder, top_level
+from gpudoctor.packages.distributions.statements import statements
 from gpudoctor.system import text_files
 
 

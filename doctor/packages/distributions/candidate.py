@@ -17,9 +17,10 @@ from gpudoctor.packages import inventory
 from gpudoctor.packages.distributions.binary import Binary, plain_name
 from gpudoctor.packages.distributions.examples import first_example
 from gpudoctor.packages.distributions.imports import Imports, stem
-from gpudoctor.packages.distributions.listing import Listing
+from gpudoctor.packages.distributions.listing import NOT_ITS_JOB, Listing
 from gpudoctor.packages.distributions.site import Site
 from gpudoctor.packages.package import built_for_python, other_platform
+from gpudoctor.system import text_files
 
 
 class Effort(NamedTuple):
@@ -294,6 +295,22 @@ class Candidate:
             by_top.setdefault(module.partition(".")[0], []).append(module)
         owners = ((self.owner_of(top), modules) for top, modules in by_top.items())
         return {owner.name: modules for owner, modules in owners if owner and owner is not self.listing}
+
+    def imported_by_parts(self, other: "Candidate") -> list[str]:
+        """The modules of another that its subpackages import. Slow, so only for one that shows a fault."""
+        finder = self.site.finder
+        packages = (
+            (top, module) for top in self.modules if self.is_required and (module := finder.find(top))
+        )
+        parts = [
+            f"{top}.{name}"
+            for top, module in packages
+            for folder in module.folders
+            for name in text_files.names(folder)
+            if name.isidentifier() and not NOT_ITS_JOB.search(name)
+        ]
+        imported = Imports(finder, parts, _MOST_SOURCES).foreign
+        return [each for each in imported if each.partition(".")[0] in other.modules]
 
     @property
     def always_imported(self) -> set[str]:

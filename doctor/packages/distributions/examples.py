@@ -6,8 +6,8 @@ Many packages import little or nothing until a name is asked for, so their top m
 import re
 from collections.abc import Container
 
-from gpudoctor.packages.distributions.imports import statements
 from gpudoctor.packages.distributions.modules import FOR_TYPE_CHECKERS, Finder, source_of
+from gpudoctor.packages.distributions.statements import statements
 
 _IMPORT_LINES = re.compile(r"(?m)(?:^[ \t]*(?:>>> )?(?:from [\w.]+ )?import \w.*\n\n?)+")
 _LINE_START = re.compile(r"\n[ \t]*(?:>>> )?")

@@ -145,6 +145,12 @@ class Files:
         return tuple(found.values())
 
     @property
+    def stops_import(self) -> bool:
+        return any(
+            self._candidate.is_imported(group) and not each.loads for group, each in self._linked.items()
+        )
+
+    @property
     def cure(self) -> tuple[EnvChange, ...]:
         broken = (each for group, each in self._linked.items() if each.faults and self._is_vital(group))
         first = next(broken, None)
@@ -218,7 +224,10 @@ class Files:
         elif not candidate.listing.libraries and candidate.listing.has_cuda_setup:
             yield Problem(kind="not-built", subject="that its setup.py builds", feature=name)
         elif not candidate.has_record and self._torch and candidate.unbuilt_module:
-            yield Problem(kind="not-built", subject=candidate.unbuilt_module, feature=name)
+            is_loaded = candidate.imports.names_file(candidate.unbuilt_module)
+            yield Problem(
+                kind="not-built", subject=candidate.unbuilt_module, feature="" if is_loaded else name
+            )
         if for_cpu := self._named_for_cpu():
             yield Problem(kind="for-cpu", subject=for_cpu, feature=name)
             return

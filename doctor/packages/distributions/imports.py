@@ -12,55 +12,33 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
+from gpudoctor.packages.distributions.guards import Guarded, Guards
 from gpudoctor.packages.distributions.modules import Finder, Module, source_of, top_level
+from gpudoctor.packages.distributions.statements import BLOCK, moved_to_margin, statements
 from gpudoctor.system import text_files
 
-_STATEMENT = re.compile(r"\n(?:from +([\w.]+) +import +(\([^)]*\)|[^\n#;]*)|import +([^\n#;]*))")
 _CDLL = re.compile(
     r"""\n(?:\w+ *= *)?(?:ctypes\.)?(?:CDLL|cdll\.LoadLibrary)\(["'](lib[\w+-]+\.so[.\d]*)["']"""
 )
 _UNDER_IF = re.compile(r"(?m)^if (?!.*(?:TYPE_CHECKING|__name__)).*:\n((?: .*\n?|\n)+)")
-_BLOCK = r".*\n((?: .*\n|\n)+)"
-_IS_INSTALLED = r"""(?:\w+\.)*(?:_?is_(\w+)_available\(\)|find_spec\(["'](\w+)["']\)(?: is not None)?)"""
-_IF_INSTALLED = re.compile(rf"\nif (not )?{_IS_INSTALLED}:{_BLOCK}(?:else:{_BLOCK})?")
-_TRIED = re.compile(rf"\ntry:{_BLOCK}except\b{_BLOCK}(?!except| |\n)")
+_TRIED = re.compile(rf"\ntry:{BLOCK}\nexcept\b{BLOCK}(?!\nexcept)")
 _SIBLINGS = re.compile(
     r"""endswith\(["'](\w*\.py)["']\)\]\n(?:#.*\n)*\w+ = \[importlib\.import_module\(f["']([\w.]+)\.\{"""
 )
-_NOT_A_NAME = re.compile(r"#.*|[()\\]")
 _SUPPLIES_SUBMODULES = ("meta_path", "__path__", "sys.modules")
+# Triton 3.2 dropped `ops`, and left the name in its list.
+_SUPPLIES_NOTHING = re.compile(r"\n__all__ *= *[\[(][^\])]*|\n *#.*")
 _FILES_FOR_HOOKS = 40
 _PACKAGES_KEPT = 8
 COMPILED_NAME = re.compile(r"_C|_C_\w+|_ext|\w+_cuda\w*|\w+_CUDA|\w+_kernels")
 """How extensions for the GPU are usually named."""
 
 
-def _names(text: str) -> list[str]:
-    words = (each.split() for each in _NOT_A_NAME.sub("", text).split(","))
-    return [each[0] for each in words if each and each[0].replace(".", "").isidentifier()]
-
-
-def _absolute(name: str, package: str) -> str:
-    rest = name.lstrip(".")
-    if rest == name:
-        return name
-    return ".".join(filter(None, (package.rsplit(".", len(name) - len(rest) - 1)[0], rest)))
-
-
-def statements(source: str, package: str) -> Iterator[tuple[str, list[str]]]:
-    """Each module that is imported at the left margin, and the names that are taken from it."""
-    for module, taken, plain in _STATEMENT.findall(source):
-        if module:
-            yield _absolute(module, package), _names(taken)
-        else:
-            yield from ((name, []) for name in _names(plain))
-
-
 def _insisted_on(source: str) -> Iterator[str]:
     """The import statements of each `try` whose one handler only words the error anew."""
     for body, handler in _TRIED.findall(source + "\n") if "\ntry:" in source else ():
         if "\nraise" in "\n" + textwrap.dedent(handler):
-            yield from (each[0] for each in _STATEMENT.finditer("\n" + textwrap.dedent(body)))
+            yield moved_to_margin(body)
 
 
 def _unforgiven(body: list[ast.stmt]) -> Iterator[ast.stmt]:
@@ -94,7 +72,8 @@ class Imports:
         """The compiled modules, each without its ending."""
         self.modules: dict[str, str] = {}
         """Each module that is imported, and the first file that imports it."""
-        self._asked_for: set[str] = set()
+        self._guards = Guards(finder)
+        self._guarded: dict[str, list[Guarded]] = {}
         self._mentions: dict[tuple[str, ...], bool] = {}
         self._taken: dict[tuple[str, str], str] = {}
         queue = deque((each, "") for each in entries)
@@ -115,7 +94,8 @@ class Imports:
         elif module.path.endswith(".py") and f"{name}.".startswith(self._own):
             package = self.packages[module.path] = name if module.folders else name.rpartition(".")[0]
             source = source_of(module.path)
-            source += "".join((*self._if_installed(source), *_insisted_on(source)))
+            guarded = self._guarded[module.path] = list(self._guards.in_source(source, package))
+            source += "".join((*(each.text for each in guarded), *_insisted_on(source)))
             self.sources[module.path] = source
             yield from ((each, "") for each in self._siblings(source, package, module))
             if self._under_if:
@@ -136,22 +116,26 @@ class Imports:
             files = text_files.names(module.folders[0]) if named == package else []
             yield from (f"{package}.{each.removesuffix('.py')}" for each in files if each.endswith(ending))
 
-    def _if_installed(self, source: str) -> Iterator[str]:
-        """The import statements of each branch that runs because a module is installed."""
-        if "_available()" not in source and "find_spec(" not in source:
-            return
-        for negated, available, spec, first, second in _IF_INSTALLED.findall(source + "\n"):
-            block = second if negated else first
-            if "import " in block and self._finder.find(available or spec):
-                self._asked_for.add(available or spec)
-                yield from (each[0] for each in _STATEMENT.finditer("\n" + textwrap.dedent(block)))
-
     def needs(self, modules: Iterable[str]) -> bool:
         """Whether it imports one of them, without first asking if it is installed."""
         return any(each in self.modules and not self.asks_for([each]) for each in modules)
 
     def asks_for(self, modules: Iterable[str]) -> bool:
         return any(each.partition(".")[0] in self._asked_for for each in modules)
+
+    @cached_property
+    def _asked_for(self) -> set[str]:
+        return {each.module for guarded in self._guarded.values() for each in guarded}
+
+    def forgives(self, modules: Iterable[str]) -> bool:
+        """Whether it may do without them when they are installed, but cannot be imported."""
+        tops = {each.partition(".")[0] for each in modules}
+        return any(
+            self._guards.forgives(each, self.sources[path], self.packages[path])
+            for path, guarded in self._guarded.items()
+            for each in guarded
+            if each.module in tops
+        )
 
     @cached_property
     def foreign(self) -> list[str]:
@@ -241,7 +225,8 @@ class Imports:
         if module is None or not module.folders or module.is_compiled:
             return True
         source = source_of(module.path) if module.path.endswith(".py") else ""
-        return any(word in source for word in _SUPPLIES_SUBMODULES) or bool(re.search(rf"\b{last}\b", source))
+        code = _SUPPLIES_NOTHING.sub("", source)
+        return any(word in code for word in _SUPPLIES_SUBMODULES) or bool(re.search(rf"\b{last}\b", code))
 
 
 @lru_cache(maxsize=_PACKAGES_KEPT)

@@ -20,6 +20,8 @@ from gpudoctor.system import text_files
 
 FOLDERS_WALKED = 2000
 """For a distribution that does not list its files, such as an editable one."""
+NOT_ITS_JOB = re.compile(r"(?:^|/)(?:_?test\w*|examples?|samples|benchmarks?|docs?|scripts|setup|conftest)\b")
+"""Files and folders that a package ships, and that its users do without."""
 _EDITABLE_ROWS = 16 * KIB
 """An editable install's RECORD lists little but its metadata."""
 _SAMPLED, _FEWEST_USES = 40, 4

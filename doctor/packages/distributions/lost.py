@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from gpudoctor.core.specifiers import canonical
 from gpudoctor.facts.packages import Problem
 from gpudoctor.packages.distributions.candidate import Candidate
-from gpudoctor.packages.distributions.listing import Listing
+from gpudoctor.packages.distributions.listing import NOT_ITS_JOB, Listing
 from gpudoctor.system import text_files
 
 # An empty `__init__.py` may go unnoticed, and people take tests and the like out of images.
 _MODULE = re.compile(
     r"(?m)^((?:\w+/)*\w+\.(?:py|(?:cpython-[\w-]+|abi3)\.so|cp[\w-]+\.pyd)|\w+\.pth),[^,\n]*,[1-9]"
 )
-_NOT_NEEDED = re.compile(r"(?:^|/)(?:_?test\w*|examples?|samples|benchmarks?|docs?|scripts|setup|conftest)\b")
 
 
 def _is_wanted(candidate: Candidate) -> bool:
@@ -41,7 +40,7 @@ def lost_modules(candidate: Candidate) -> Iterator[Problem]:
         return
     for name in _MODULE.findall(listing.rows()):
         path = f"{listing.distribution.location}/{name}"
-        if not (os.path.lexists(path) or os.path.exists(f"{path}c") or _NOT_NEEDED.search(name)):
+        if not (os.path.lexists(path) or os.path.exists(f"{path}c") or NOT_ITS_JOB.search(name)):
             if not _may_be_stale(listing):
                 yield Problem(kind="damaged", subject=path, found="it is gone")
             return

@@ -51,7 +51,8 @@ class Selection:
                 other = self.every[name]
                 if name not in seen and len(seen) < _MOST_FOLLOWED and self._uses_framework(other):
                     seen.add(name)
-                    users.append(other.imported_as(modules))
+                    in_parts = user.imported_by_parts(other) if other.unbuilt_module else []
+                    users.append(other.imported_as([*modules, *in_parts]))
                     self.judged[name] = users[-1]
 
     def _uses_framework(self, candidate: Candidate) -> bool:

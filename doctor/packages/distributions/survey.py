@@ -132,7 +132,10 @@ class _Reader:
     def _judged(self, package: Package, candidate: Candidate) -> Package:
         listing, record, site = candidate.listing, candidate.record, self._site
         files = Files(candidate, self._linker)
-        problems = [*_damaged_metadata(candidate), *files.problems(), *requirements.unimportable(candidate)]
+        lacking = list(requirements.unimportable(candidate))
+        if lacking or files.stops_import:
+            self.uses.unimportable.add(listing.name)
+        problems = [*_damaged_metadata(candidate), *files.problems(), *lacking]
         problems += [
             *self._unmet(candidate),
             *requirements.overwritten(candidate, set(self._selection.found)),

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from gpudoctor.facts.packages import Problem
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.files import MOST_FILES
-from gpudoctor.packages.distributions.imports import COMPILED_NAME, statements
+from gpudoctor.packages.distributions.imports import COMPILED_NAME
 from gpudoctor.packages.distributions.modules import top_level
+from gpudoctor.packages.distributions.statements import statements
 
 _SWITCH = re.compile(r"(?<![\w-])(?:-D)?[A-Z_]{0,30}_(?:CUDA|CUBLAS)=(?:1|ON|on|True)\b")
 _BY_NAME = re.compile(r"""import_module\(["']([\w.]+_(?:cuda|gpu))["']\)""")

@@ -15,6 +15,8 @@ from gpudoctor.packages.distributions.site import Site
 class Uses:
     def __init__(self, site: Site, selection: Selection) -> None:
         self._site, self._selection = site, selection
+        self.unimportable: set[str] = set()
+        """The packages whose import was found to fail."""
 
     def compilers(self, candidate: Candidate) -> Iterator[Candidate]:
         """The compilers, such as Triton, that it imports and that its record does not already name."""
@@ -122,6 +124,18 @@ class Uses:
         sources = candidate.sources() if self._site.frameworks else ()
         return {name for each in sources for name in imports.findall(f"\n{each}")}
 
+    def _stopped_by(self, name: str) -> set[str]:
+        """The unimportable packages that its import reaches, if only because they are installed."""
+        judged, reached = self._selection.judged, [name]
+        for each in reached if self.unimportable else ():
+            own = judged.get(each)
+            if own and own.is_asked_for and not own.record.framework:
+                imported = own.imported_from.items()
+                reached += {one for one, modules in imported if not own.imports.forgives(modules)} - {
+                    *reached
+                }
+        return self.unimportable.intersection(reached)
+
     def brings(self, name: str) -> tuple[str, ...]:
         """The frameworks and judged packages that it needs, at any depth."""
         selection, used = self._selection, [name]
@@ -133,7 +147,8 @@ class Uses:
         frameworks = {selection.frameworks[each] for each in required if each in selection.frameworks}
         if name in self._site.required and not frameworks and required.isdisjoint(selection.found):
             frameworks = self._only_way(name, required)
-        return tuple(sorted((required & selection.judged.keys() | frameworks) - {name}))
+        needed = required & selection.judged.keys() | frameworks | self._stopped_by(name)
+        return tuple(sorted(needed - {name}))
 
     def is_brought(self, candidate: Candidate) -> bool:
         """Engines require kernels for many GPUs, and use those that suit the one that they find."""

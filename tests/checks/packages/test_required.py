@@ -327,3 +327,17 @@ def test_the_framework_that_only_its_source_names(empty):
     empty.write("reader/engine.py", "from onnxruntime import InferenceSession")
     empty.add_package("reader")
     assert empty.check("--require", "reader").ids("fail") == ["cpu-only-build"]
+
+
+@pytest.mark.parametrize(
+    ("part", "module", "code"), [("models", "acme.ops", 1), ("models", "acme", 0), ("tests", "acme.ops", 0)]
+)
+def test_an_unbuilt_module_that_its_subpackages_need(venv, part, module, code):
+    venv.write("acme/csrc/ops.cu")
+    venv.write("acme/ops.py", "ext = __import__('_ext')\n")
+    venv.add_package("acme")
+    venv.write(f"server/{part}/__init__.py", f"import {module}")
+    venv.add_package("server", "import acme")
+    assert venv.runs(f"import server.{part}") == (module == "acme")
+    result = venv.check("--require", "server")
+    assert (result.code, result.ids()) == (code, ["extension-built-without-cuda"])

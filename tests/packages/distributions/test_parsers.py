@@ -11,8 +11,8 @@ from gpudoctor.facts.frameworks import CudaLibraries, Frameworks
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.packages.distributions.binary import Binary
 from gpudoctor.packages.distributions.examples import first_example
-from gpudoctor.packages.distributions.imports import statements
 from gpudoctor.packages.distributions.modules import Finder
+from gpudoctor.packages.distributions.statements import statements
 from gpudoctor.packages.distributions.survey import survey
 from gpudoctor.system.children import Deadline
 from support.elves import library
@@ -47,7 +47,8 @@ def test_import_statements_are_read_as_python_reads_them(source):
 PIECES = st.sampled_from(
     ["Name: acme", "\nRequires-Dist: ", "torch", ">=", "1.0", ";", "extra == '", "[", "]", '"', ",",
      "\n", "\r\n", "\0", "acme/x.so", "../", "\nimport ", "\nfrom . import _C", "é",
-     "\nimport vllm as v\n", "v.x", "\nif is_vllm_available():\n ", "\nelse:\n ", "\nclass A(", "):", "@"]
+     "\nimport vllm as v\n", "v.x", "\nif is_vllm_available():\n ", "\nelse:\n ", "\nclass A(", "):", "@",
+     "\nif is_v_available():\n import v", "\ndef is_v_available():\n ", "\nfrom . import is_v_available"]
 )  # fmt: skip
 TEXT = st.lists(PIECES, max_size=12).map("".join).map(str.encode) | st.binary(max_size=40)
 

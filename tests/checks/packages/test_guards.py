@@ -1,0 +1,71 @@
+"""Imports that a package makes only because a module is installed. The real import gives the truth."""
+
+import pytest
+
+from support.elves import library
+from support.wheels import function
+
+LOOKS = "return importlib.util.find_spec('acme') is not None"
+TRIES = "try:\n        import acme\n    except ImportError:\n        return False\n    return True"
+NUMBERED = "if importlib.util.find_spec('acme') is None:\n        return False\n    return True"
+
+
+def add_server(venv, name, body, *, before=""):
+    """Its guard is two imports away, as in Hugging Face's packages."""
+    guard = f"is_{name}_available"
+    other = "def is_absent_available():\n    return False\n"
+    venv.write("server/utils/checks.py", f"import importlib.util\n{other}\ndef {guard}():\n    {body}\n")
+    venv.write(
+        "server/utils/__init__.py", f"from .checks import (\n    is_absent_available,\n    {guard},\n)"
+    )
+    source = f"from .utils import is_absent_available, {guard}\n{before}if {guard}():\n    import acme\n"
+    venv.add_package("server", source)
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "before", "works"),
+    [
+        ("acme", LOOKS, "", False),
+        ("acme", LOOKS, "if is_absent_available():\n    import absent\n\n", False),
+        ("short", LOOKS, "", False),
+        ("acme_2", NUMBERED, "", False),
+        ("acme_3", NUMBERED.replace("acme", "acme_3"), "", True),
+        ("acme_cpu", NUMBERED.replace("True", "False"), "", True),
+        ("acme", TRIES, "", True),
+    ],
+)
+def test_a_package_that_cannot_be_imported_stops_its_user(empty, name, body, before, works):
+    empty.add_extension("acme", "import absent")
+    add_server(empty, name, body, before=before)
+    assert empty.runs("import server") == works
+    result = empty.check("--require", "server")
+    assert (result.code, result.ids()) == (int(not works), ["package-dependency-missing"])
+
+
+@pytest.mark.parametrize("source", ["from . import _C", ""])
+def test_a_binary_that_does_not_load_stops_it_only_if_that_is_imported(empty, source):
+    cudart = library(empty.root / "elsewhere/libcudart.so.11.0", function("cudaMalloc"))
+    library(
+        empty.site / "acme/_C.abi3.so", "int cudaMalloc(); " + function("PyInit__C", "cudaMalloc()"), cudart
+    )
+    cudart.unlink()
+    empty.add_package("acme", source)
+    add_server(empty, "acme", LOOKS)
+    result = empty.check("--require", "server")
+    assert empty.runs("import server") == (not source)
+    assert (result.code, len(result.ids())) == (int(bool(source)), 1)
+
+
+def test_each_of_two_tries_that_raise_again(empty):
+    tried = "try:\n    import {}\nexcept ImportError:\n    raise ImportError('install it')\n\n"
+    empty.add_extension("acme", tried.format("json") + tried.format("absent"))
+    assert not empty.runs("import acme")
+    assert empty.check().ids("fail") == ["package-dependency-missing"]
+
+
+@pytest.mark.parametrize("trace", ["__all__ = [\n    'jit',\n    'ops',\n]", "# ops is gone"])
+def test_a_removed_module_whose_name_was_left_behind(empty, trace):
+    empty.add_package("kernels", trace)
+    empty.add_extension("acme", "import kernels.ops")
+    assert not empty.runs("import acme")
+    assert empty.check().ids("fail") == ["package-version-conflict"]
