@@ -45,6 +45,9 @@ def is_wanted(job: Job, feature: str) -> bool:
 
 def counts(job: Job, framework: Framework) -> bool:
     """Whether the job fails if this framework or package does."""
+    own = framework.part_of if isinstance(framework, Package) else framework.name
+    if own in job.packages.bystanders:
+        return job.requires(own)
     if not isinstance(framework, Package):
         return job.requires(framework.name) if job.required else framework.gpu_by_choice
     if framework.optional:

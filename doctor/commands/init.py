@@ -52,14 +52,18 @@ def settings_for(python: Path | None, snapshot: Path | None) -> tuple[Report, st
     if report.exit_code or target is None:
         return report, None
     installed = (value_of(Frameworks, readings) or Frameworks()).installed
+    packages = value_of(Packages, readings) or Packages()
     frameworks = [
-        each.name for each in installed if each.build == "cuda" and (each.gpu_by_choice or not each.faults)
+        each.name
+        for each in installed
+        if each.build == "cuda"
+        and each.name not in packages.bystanders
+        and (each.gpu_by_choice or not each.faults)
     ]
     memory = int((target.free_memory or 0) * _SHARE_OF_FREE_MEMORY)
     return report, render(
         "gpudoctor.toml.j2",
         gpus=target.visible,
         memory=f"{memory // GIB}GiB" if memory >= 4 * GIB else f"{memory // MIB}MiB",
-        frameworks=frameworks
-        + _working(value_of(Packages, readings) or Packages(), frameworks, settings, readings),
+        frameworks=frameworks + _working(packages, frameworks, settings, readings),
     )

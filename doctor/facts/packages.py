@@ -78,6 +78,8 @@ class Packages(Fact, frozen=True):
     """For each GPU package and each required distribution, the GPU packages and frameworks that it needs."""
     pins: dict[str, dict[str, str]] = {}
     """For each framework, numpy and cuDNN, the distributions that require it, with their specifiers."""
+    bystanders: tuple[str, ...] = ()
+    """The frameworks that came with an extra of some dependency, and that nothing is seen to use."""
 
     def called(self, name: str) -> list[Package]:
         return [each for each in self.installed if name in each.names]

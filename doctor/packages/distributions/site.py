@@ -203,6 +203,14 @@ class Site:
         """The distributions that some other requires."""
         return {other for name in self.listings for other in self.required_by(name)}
 
+    def comes_on_the_side(self, name: str) -> bool:
+        """Whether it is here only for an extra that another asks of a dependency, and that names no GPU."""
+        if name in self.dependencies:
+            return False
+        asked = {edge for each in self.listings for edge in self._required(each, "") if edge[1]}
+        extras = [extra for other, extra in asked if name in self.required_by(other, extra)]
+        return bool(extras) and not any(_FOR_GPU.search(each) or each in name for each in extras)
+
     @property
     def pins(self) -> dict[str, dict[str, str]]:
         """What the distributions require of those that install advice may replace."""

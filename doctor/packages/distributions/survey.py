@@ -216,7 +216,7 @@ def survey(
     names = dict.fromkeys((*selection.found, *(name for name in required if name in site.listings)))
     packages = _with_conflicts_moved(list(map(reader.read, selection.judged.values())))
     brings = {name: reader.uses.brings(name) for name in names}
-    found = Packages(tuple(packages), brings, site.pins)
+    found = Packages(tuple(packages), brings, site.pins, tuple(reader.uses.bystanders.values()))
     return site.platform.with_native_paths(found)
 
 

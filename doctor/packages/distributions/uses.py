@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 
 from gpudoctor.core.settings import FRAMEWORKS
 from gpudoctor.core.specifiers import canonical
@@ -124,6 +125,22 @@ class Uses:
         sources = candidate.sources() if self._site.frameworks else ()
         return {name for each in sources for name in imports.findall(f"\n{each}")}
 
+    @cached_property
+    def bystanders(self) -> dict[str, str]:
+        """By distribution, the frameworks that nothing is seen to use, beside one that is.
+
+        vLLM asks for `ray[cgraph]`, and so gets a CuPy that it never imports.
+        """
+        site, selection = self._site, self._selection
+        found = {name: own for name, own in selection.frameworks.items() if site.comes_on_the_side(name)}
+        used = (own for name, own in selection.frameworks.items() if name in site.dependencies)
+        if not found or not any(map(selection.has_cuda, used)):
+            return {}
+        users = [each for each in selection.judged.values() if not each.record.framework]
+        return {
+            name: own for name, own in found.items() if not any(each.imports.needs([own]) for each in users)
+        }
+
     def _stopped_by(self, name: str) -> set[str]:
         """The unimportable packages that its import reaches, if only because they are installed."""
         judged, reached = self._selection.judged, [name]
@@ -144,6 +161,7 @@ class Uses:
             if own and not own.record.framework and (each == name or own.is_followed):
                 used += self._undeclared(own).difference(used)
         required = set(used).union(*map(self._site.brings, self._site.listings.keys() & used))
+        required -= self.bystanders.keys() - {name}
         frameworks = {selection.frameworks[each] for each in required if each in selection.frameworks}
         if name in self._site.required and not frameworks and required.isdisjoint(selection.found):
             frameworks = self._only_way(name, required)

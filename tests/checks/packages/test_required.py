@@ -341,3 +341,28 @@ def test_an_unbuilt_module_that_its_subpackages_need(venv, part, module, code):
     assert venv.runs(f"import server.{part}") == (module == "acme")
     result = venv.check("--require", "server")
     assert (result.code, result.ids()) == (code, ["extension-built-without-cuda"])
+
+
+@pytest.mark.parametrize(
+    ("asked", "source", "required", "status"),
+    [
+        ("cluster[graphs]", "", (), "warn"),
+        ("cluster[graphs]", "", ("--require", "engine"), "warn"),
+        ("cluster[graphs]", "", ("--require", "cupy"), "fail"),
+        ("cluster[graphs]", "import cupy", ("--require", "engine"), "fail"),
+        ("cluster[cuda12]", "", ("--require", "engine"), "fail"),
+        ("cupy-cuda12x", "", ("--require", "engine"), "fail"),
+        ("cluster", "", (), "fail"),
+    ],
+)
+def test_a_framework_that_came_with_an_extra_of_a_dependency(venv, asked, source, required, status):
+    venv.write("cupy/__init__.py")
+    venv.write("cupy/_version.py", "__version__ = '13.3.0'\n")
+    library(venv.site / "cupy/_core/core.so")
+    venv.register("cupy-cuda12x", "13.3.0", "cupy")
+    venv.add_package(
+        "cluster", requires=[f'cupy-cuda12x; extra == "{each}"' for each in ("graphs", "cuda12")]
+    )
+    venv.add_package("engine", source, requires=["torch", asked])
+    found = venv.check(*required, env={"CUPY_GPU_MEMORY_LIMIT": "8GB"}).finding("framework-variable-invalid")
+    assert found["status"] == status
