@@ -65,10 +65,15 @@ def _suspects(source: str, tops: Container[str], finder: Finder) -> dict[str, st
     return found
 
 
-def missing(imports: Imports, tops: Container[str], finder: Finder, *, lazy_annotations: bool) -> list[str]:
-    """`tops` names the top-level modules to ask. Python 3.14 and later have `lazy_annotations`."""
+def missing(
+    imports: Imports, sources: Iterable[str], tops: Container[str], finder: Finder, *, lazy_annotations: bool
+) -> list[str]:
+    """In some of its `sources`. `tops` names the top-level modules to ask.
+
+    Python 3.14 and later have `lazy_annotations`.
+    """
     found: set[str] = set()
-    for source in imports.sources.values():
+    for source in sources:
         if suspects := _suspects(source, tops, finder):
             annotations = not lazy_annotations and "import annotations" not in source
             nodes = filter(None, _evaluated(top_level(source), annotations=annotations))

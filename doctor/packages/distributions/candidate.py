@@ -35,6 +35,8 @@ class Effort(NamedTuple):
 # An engine brings dozens of packages, and the files of one package were built together.
 _IN_FULL, _FOR_A_DEPENDENCY = Effort(100, 16, True), Effort(12, 3, False)
 _MOST_SOURCES = 600
+_FOR_A_STRANGER = _IN_FULL._replace(sources=_MOST_SOURCES)
+"""For a required package without a record, of which nothing but its source tells."""
 _BUILDS = re.compile(r"cpp_extension(?:\.load| import(?: \([^)]*|[^\n]*)(?:load|jit))")
 _COMPILES = re.compile(_BUILDS.pattern + r"|nvrtc|Raw(?:Kernel|Module)|build\.ninja")
 _OWN_EXTENSION = re.compile(r"""\(["']\.?(_ext|_C)["']|\nfrom (?!torch )[\w.]+ import (_ext|_C)\b""")
@@ -332,6 +334,8 @@ class Candidate:
 
     @property
     def effort(self) -> Effort:
+        if self.is_required and not self.has_record:
+            return _FOR_A_STRANGER
         return _FOR_A_DEPENDENCY if self.is_only_a_dependency else _IN_FULL
 
     def is_imported(self, group: Group) -> bool:

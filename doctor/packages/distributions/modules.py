@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpudoctor.core.units import MIB
@@ -28,6 +29,7 @@ FOR_TYPE_CHECKERS = re.compile(r"\nif (?:\w+\.)?TYPE_CHECKING\b.*\n((?: .*\n|\n)
 # The dummies of Hugging Face's packages only repeat the names of a back end that is absent.
 _STAR = re.compile(r"from (?![\w.]*\.dumm)\S+ import \*")
 _LINES_OF_A_LIST = 100
+_PARSED_KEPT = 64
 _LISTS_NAMES = re.compile(r"""\n__all__[^=\n]*= \[[^]"']*["']""")
 _REMOVED = {
     "asynchat", "asyncore", "cgi", "crypt", "distutils", "imghdr", "imp", "lib2to3", "pipes", "sndhdr",
@@ -88,7 +90,7 @@ class Finder:
         return top in _STANDARD and top not in self._platform.absent_modules
 
     def may_define(self, name: str, attribute: str) -> bool:
-        """False for a module of plain source, or with whole stubs, that never spells the attribute.
+        """False for a module of plain source, or with whole stubs, whose code never names the attribute.
 
         A namespace package has only its submodules.
         """
@@ -102,7 +104,7 @@ class Finder:
         if module.path not in self._spelt:
             self._spelt[module.path] = _spelling(module.path)
         text = self._spelt[module.path]
-        return not text or _has_word(text, attribute) or self.find(f"{name}.{attribute}") is not None
+        return not text or _may_bind(text, attribute) or self.find(f"{name}.{attribute}") is not None
 
     def defines_namesake(self, path: str, name: str) -> bool:
         """Whether config.py defines `config`, say. Its package may give that object the module's place."""
@@ -164,11 +166,32 @@ def _spelling(path: str) -> str:
     return source + stubs if source and is_spelt else ""
 
 
-def _has_word(text: str, word: str) -> bool:
-    at = text.find(word)
-    while at >= 0 and f"x{text[at + len(word) : at + len(word) + 1] or ' '}".isidentifier():
-        at = text.find(word, at + 1)
-    return at >= 0
+def _may_bind(text: str, name: str) -> bool:
+    """Parsing is slow, so it is left for a name that is there, and not in a definition or a list."""
+    if name not in text:
+        return False
+    usual = (f"def {name}(", f"class {name}(", f"class {name}:", f"\n{name} =", f'"{name}"', f" {name},\n")
+    if any(each in text for each in usual):
+        return True
+    names = _names_in_code(text)
+    return not names or name in names
+
+
+@lru_cache(maxsize=_PARSED_KEPT)
+def _names_in_code(text: str) -> set[str]:
+    """Not those in comments and docstrings, nor those that it imports under another name or only reads."""
+    found = set()
+    for node in ast.walk(ast.Module(top_level(text), [])):
+        match node:
+            case ast.alias(name, alias):
+                found.add(alias or name.partition(".")[0])
+            case ast.Name(name) | ast.Attribute(attr=name, ctx=ast.Store()) | ast.keyword(str(name)):
+                found.add(name)
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                found.add(name)
+            case ast.Constant(str(name)) if " " not in name:
+                found.update(name.split("."))
+    return found
 
 
 def top_level(source: str) -> list[ast.stmt]:

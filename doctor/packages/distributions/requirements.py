@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 RecordOf = Callable[[str], Record | None]
 _USUAL_CUDA = 12
+_TORCHSCRIPT = "torch.jit.script"
+"""torch 2.16 lacks it, and many packages use it as they are imported."""
 _ENDINGS = re.compile(r"-cu\d+$|-(headless|gpu|cpu|nightly)$")
 
 
@@ -162,12 +164,15 @@ def _is_own_extension(candidate: Candidate, module: str, is_in_own_folder: bool)
 
 
 def _missing_attributes(candidate: Candidate) -> list[str]:
-    """This takes long, so it is asked only for what is required."""
-    if not candidate.is_asked_for:
+    """This takes long, so of what is not required only the uses of TorchScript are looked at."""
+    sources = [
+        each for each in candidate.imports.sources.values() if candidate.is_asked_for or _TORCHSCRIPT in each
+    ]
+    if not sources:
         return []
     site, tops = candidate.site, {each.partition(".")[0] for each in candidate.imports.foreign}
     return attributes.missing(
-        candidate.imports, tops, site.finder, lazy_annotations=site.python.version >= (3, 14)
+        candidate.imports, sources, tops, site.finder, lazy_annotations=site.python.version >= (3, 14)
     )
 
 

@@ -366,3 +366,38 @@ def test_a_framework_that_came_with_an_extra_of_a_dependency(venv, asked, source
     venv.add_package("engine", source, requires=["torch", asked])
     found = venv.check(*required, env={"CUPY_GPU_MEMORY_LIMIT": "8GB"}).finding("framework-variable-invalid")
     assert found["status"] == status
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from .core import script as _script",
+        'def other():\n    """Use script for that."""',
+        "from . import core\nalias = core.script",
+        "from .core import script",
+        "from .core import (script, )",
+        "for script in [len]: pass",
+        "import audio\naudio.script = len",
+        "if True:\n    script, other = len, len",
+    ],
+)
+def test_a_name_that_a_module_only_mentions(empty, source):
+    empty.write("audio/core.py", "def script(function): pass")
+    empty.add_package("audio", source)
+    empty.add_package("server", "from audio import script")
+    assert empty.check("--require", "server").code == (not empty.runs("import server"))
+
+
+@pytest.mark.parametrize("jit", ["def script(function): pass", "def _script(function): pass"])
+def test_torchscript_is_looked_up_without_require(venv, jit):
+    venv.write("torch/jit.py", jit)
+    venv.add_extension("acme", "import torch.jit\n@torch.jit.script\ndef gelu(): pass")
+    assert venv.check().ids() == ([] if venv.runs("import acme") else ["package-version-conflict"])
+
+
+def test_a_fault_after_hundreds_of_files(empty):
+    for number in range(300):
+        empty.write(f"server/part{number}.py", f"import server.part{number + 1}")
+    empty.write("server/part300.py", "import absent")
+    empty.add_package("server", "import server.part0")
+    assert empty.check("--require", "server").ids("fail") == ["package-dependency-missing"]
