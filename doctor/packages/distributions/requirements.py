@@ -117,12 +117,15 @@ def _unmet_in_extras(
 ) -> Iterator[Problem]:
     """Some packages always import a GPU package that only an extra names, as mmdet does mmcv.
 
-    Of a required package, an extra's other GPU packages may be in use too.
+    Of a required package, an extra's other GPU packages may be in use too. A pin on a framework is for the
+    sake of the rest of its extra, and so holds only if that is installed.
     """
     site = candidate.site
     asked: dict[str, list[Requirement]] = {}
-    always = candidate.always_imported & gpu
-    possible = {name for name in gpu if candidate.is_required and not (record_of(name) or Record()).framework}
+    frameworks = {name for name in gpu if (record_of(name) or Record()).framework}
+    unpinned = {name for name in frameworks if not site.has_extra_with(candidate.listing, name)}
+    always = candidate.always_imported & gpu - unpinned
+    possible = gpu - frameworks if candidate.is_required else set()
     for each in site.for_extras(candidate.listing, (always | possible) - declared - {candidate.listing.name}):
         asked.setdefault(canonical(each.name), []).append(each)
     for name, every in asked.items():

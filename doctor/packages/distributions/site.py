@@ -158,6 +158,14 @@ class Site:
         )
         return list(parse_requirements(lines))
 
+    def has_extra_with(self, listing: Listing, name: str) -> bool:
+        """Whether all is installed of some extra that names this distribution."""
+        extras: dict[str, set[str]] = {}
+        for line, other, _ in listing.requirements:
+            for extra in _EXTRA.findall(line):
+                extras.setdefault(extra, set()).add(canonical(other))
+        return any(name in each and each <= self.listings.keys() for each in extras.values())
+
     def _required(self, name: str, extra: str) -> list[tuple[str, str]]:
         """The installed distributions and their extras that one extra asks for; `*` is every extra."""
         if (name, extra) not in self._edges:

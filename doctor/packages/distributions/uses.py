@@ -1,6 +1,7 @@
 """Which frameworks, compilers and other GPU packages a package uses."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -116,14 +117,14 @@ class Uses:
         named = required | {canonical(each) for _, each, _ in self._site.listings[name].requirements}
         records = ((each, self._selection.record_of(each)) for each in named)
         usable = {record.name if record else each for each, record in records} & self._site.frameworks.keys()
-        usable = usable or self._in_source(self._selection.every[name])
+        usable = usable or {*self._in_source(self._selection.every[name])}
         return set(filter(self._selection.has_cuda, usable)) or usable
 
-    def _in_source(self, candidate: Candidate) -> set[str]:
-        """The installed frameworks that any of its files imports."""
+    def _in_source(self, candidate: Candidate) -> Counter[str]:
+        """The installed frameworks, by how many of its files import them."""
         imports = re.compile(rf"\n(?:import|from) ({'|'.join(self._site.frameworks)})\b")
         sources = candidate.sources() if self._site.frameworks else ()
-        return {name for each in sources for name in imports.findall(f"\n{each}")}
+        return Counter(name for each in sources for name in {*imports.findall(f"\n{each}")})
 
     @cached_property
     def bystanders(self) -> dict[str, str]:
@@ -140,6 +141,17 @@ class Uses:
         return {
             name: own for name, own in found.items() if not any(each.imports.needs([own]) for each in users)
         }
+
+    def _lesser_for_cpu(self, name: str, frameworks: set[str]) -> set[str]:
+        """Those built for the CPU that fewer of its files import than one for CUDA, as scvi-tools' JAX."""
+        builds = {
+            each: self._site.frameworks[each].build for each in frameworks & self._site.frameworks.keys()
+        }
+        if name not in self._site.required or not {"cpu", "cuda"} <= {*builds.values()}:
+            return set()
+        uses = self._in_source(self._selection.every[name])
+        most = max(uses[each] for each, build in builds.items() if build == "cuda")
+        return {each for each, build in builds.items() if build == "cpu" and uses[each] < most}
 
     def _stopped_by(self, name: str) -> set[str]:
         """The unimportable packages that its import reaches, if only because they are installed."""
@@ -165,6 +177,7 @@ class Uses:
         frameworks = {selection.frameworks[each] for each in required if each in selection.frameworks}
         if name in self._site.required and not frameworks and required.isdisjoint(selection.found):
             frameworks = self._only_way(name, required)
+        frameworks -= self._lesser_for_cpu(name, frameworks)
         needed = required & selection.judged.keys() | frameworks | self._stopped_by(name)
         return tuple(sorted(needed - {name}))
 

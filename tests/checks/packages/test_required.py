@@ -401,3 +401,22 @@ def test_a_fault_after_hundreds_of_files(empty):
     empty.write("server/part300.py", "import absent")
     empty.add_package("server", "import server.part0")
     assert empty.check("--require", "server").ids("fail") == ["package-dependency-missing"]
+
+
+@pytest.mark.parametrize(("other", "ids"), [("absent", []), ("engine", ["package-version-conflict"])])
+def test_a_pin_on_torch_in_an_extra_holds_only_with_the_rest_of_that(venv, other, ids):
+    venv.add_package("engine")
+    venv.add_package(
+        "server", "import torch", requires=[f'{each}; extra == "fast"' for each in ("torch==2.1.0", other)]
+    )
+    assert venv.check("--require", "server").ids("fail") == ids
+
+
+@pytest.mark.parametrize(("main", "code"), [("torch", 0), ("jax", 1)])
+def test_a_framework_for_the_cpu_beside_one_for_cuda(venv, main, code):
+    venv.add_package("jaxlib", version="0.4.35")
+    venv.add_package("jax", version="0.4.35")
+    venv.write("server/model.py", f"import {main}")
+    venv.add_package("server", "import torch\nimport jax", requires=["torch", "jax"])
+    result = venv.check("--require", "server")
+    assert (result.code, result.ids()) == (code, ["cpu-only-build"])
