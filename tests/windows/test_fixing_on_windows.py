@@ -116,6 +116,7 @@ def run_in_cmd(windows, folder, changes, **variables):
     write(folder / "run.cmd", "@call env.cmd\r\n@call env.cmd\r\n@%1 show.py\r\n")
     done = windows.run("cmd", "/c", "run.cmd", windows.own.python, cwd=folder, env=variables)
     assert not (folder / "pwned").exists()
+    assert done.out, done
     return json.loads(done.out.splitlines()[-1])
 
 
