@@ -35,7 +35,7 @@ class Effort(NamedTuple):
 # An engine brings dozens of packages, and the files of one package were built together.
 _IN_FULL, _FOR_A_DEPENDENCY = Effort(100, 16, True), Effort(12, 3, False)
 _MOST_SOURCES = 600
-_FOR_A_STRANGER = _IN_FULL._replace(sources=_MOST_SOURCES)
+_WITHOUT_A_RECORD = _IN_FULL._replace(sources=_MOST_SOURCES)
 """For a required package without a record, of which nothing but its source tells."""
 _BUILDS = re.compile(r"cpp_extension(?:\.load| import(?: \([^)]*|[^\n]*)(?:load|jit))")
 _COMPILES = re.compile(_BUILDS.pattern + r"|nvrtc|Raw(?:Kernel|Module)|build\.ninja")
@@ -251,6 +251,8 @@ class Candidate:
     @cached_property
     def all_imports(self) -> Imports:
         """Slow, so only for a package that already shows a fault."""
+        if self.effort.sources == _MOST_SOURCES:
+            return self.imports
         return Imports(self.site.finder, self._entries, _MOST_SOURCES)
 
     @cached_property
@@ -301,9 +303,7 @@ class Candidate:
     def imported_by_parts(self, other: "Candidate") -> list[str]:
         """The modules of another that its subpackages import. Slow, so only for one that shows a fault."""
         finder = self.site.finder
-        packages = (
-            (top, module) for top in self.modules if self.is_required and (module := finder.find(top))
-        )
+        packages = ((top, module) for top in self.modules if (module := finder.find(top)))
         parts = [
             f"{top}.{name}"
             for top, module in packages
@@ -335,7 +335,7 @@ class Candidate:
     @property
     def effort(self) -> Effort:
         if self.is_required and not self.has_record:
-            return _FOR_A_STRANGER
+            return _WITHOUT_A_RECORD
         return _FOR_A_DEPENDENCY if self.is_only_a_dependency else _IN_FULL
 
     def is_imported(self, group: Group) -> bool:

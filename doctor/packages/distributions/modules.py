@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpudoctor.core.units import MIB
+from gpudoctor.packages.distributions.statements import BLOCK
 from gpudoctor.packages.platforms import LINUX, Platform
 from gpudoctor.system import text_files
 
@@ -25,7 +26,7 @@ _DEFINES_UNSEEN = (
     "exec(",
     "__all__.append",
 )
-FOR_TYPE_CHECKERS = re.compile(r"\nif (?:\w+\.)?TYPE_CHECKING\b.*\n((?: .*\n|\n)+)")
+FOR_TYPE_CHECKERS = re.compile(rf"\nif (?:\w+\.)?TYPE_CHECKING\b{BLOCK}")
 # The dummies of Hugging Face's packages only repeat the names of a back end that is absent.
 _STAR = re.compile(r"from (?![\w.]*\.dumm)\S+ import \*")
 _LINES_OF_A_LIST = 100
@@ -179,7 +180,7 @@ def _may_bind(text: str, name: str) -> bool:
 
 @lru_cache(maxsize=_PARSED_KEPT)
 def _names_in_code(text: str) -> set[str]:
-    """Not those in comments and docstrings, nor those that it imports under another name or only reads."""
+    """Less comments, docstrings, what it imports under another name, and attributes that it only reads."""
     found = set()
     for node in ast.walk(ast.Module(top_level(text), [])):
         match node:

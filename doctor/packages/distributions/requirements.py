@@ -123,8 +123,8 @@ def _unmet_in_extras(
     site = candidate.site
     asked: dict[str, list[Requirement]] = {}
     frameworks = {name for name in gpu if (record_of(name) or Record()).framework}
-    unpinned = {name for name in frameworks if not site.has_extra_with(candidate.listing, name)}
-    always = candidate.always_imported & gpu - unpinned
+    always = candidate.always_imported & gpu
+    always -= {name for name in always & frameworks if not site.has_extra_with(candidate.listing, name)}
     possible = gpu - frameworks if candidate.is_required else set()
     for each in site.for_extras(candidate.listing, (always | possible) - declared - {candidate.listing.name}):
         asked.setdefault(canonical(each.name), []).append(each)
@@ -167,7 +167,7 @@ def _is_own_extension(candidate: Candidate, module: str, is_in_own_folder: bool)
 
 
 def _missing_attributes(candidate: Candidate) -> list[str]:
-    """This takes long, so of what is not required only the uses of TorchScript are looked at."""
+    """This takes long, so of what is not required only the files that use TorchScript are searched."""
     sources = [
         each for each in candidate.imports.sources.values() if candidate.is_asked_for or _TORCHSCRIPT in each
     ]

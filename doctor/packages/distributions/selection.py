@@ -51,7 +51,9 @@ class Selection:
                 other = self.every[name]
                 if name not in seen and len(seen) < _MOST_FOLLOWED and self._uses_framework(other):
                     seen.add(name)
-                    in_parts = user.imported_by_parts(other) if other.unbuilt_module else []
+                    in_parts = (
+                        user.imported_by_parts(other) if user.is_required and other.unbuilt_module else []
+                    )
                     users.append(other.imported_as([*modules, *in_parts]))
                     self.judged[name] = users[-1]
 

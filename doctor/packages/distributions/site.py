@@ -211,7 +211,7 @@ class Site:
         """The distributions that some other requires."""
         return {other for name in self.listings for other in self.required_by(name)}
 
-    def comes_on_the_side(self, name: str) -> bool:
+    def is_only_for_an_extra(self, name: str) -> bool:
         """Whether it is here only for an extra that another asks of a dependency, and that names no GPU."""
         if name in self.dependencies:
             return False

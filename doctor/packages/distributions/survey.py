@@ -47,6 +47,7 @@ class _Reader:
     def __init__(self, site: Site, selection: Selection, known: CudaLibraries, deadline: Deadline) -> None:
         self._site, self._selection, self._known, self._deadline = site, selection, known, deadline
         self._linker, self.uses = Linker(site, known), Uses(site, selection)
+        self._unimportable: set[str] = set()
 
     def _companion(self, name: str) -> Companion | None:
         every = (each for framework in self._site.frameworks.values() for each in framework.companions)
@@ -97,6 +98,10 @@ class _Reader:
         companion = self._companion(listing.name)
         return package if companion and companion.fatal else self._judged(package, candidate)
 
+    def needed_by(self, name: str) -> tuple[str, ...]:
+        """Once all are read: what it brings, and the broken packages that stop its import."""
+        return tuple(sorted({*self.uses.brings(name), *self.uses.stopped_by(name, self._unimportable)}))
+
     def _of_framework(self, candidate: Candidate) -> Iterator[Problem]:
         """Its reader has loaded its libraries."""
         unmet = self._unmet(candidate)
@@ -134,7 +139,7 @@ class _Reader:
         files = Files(candidate, self._linker)
         lacking = list(requirements.unimportable(candidate))
         if lacking or files.stops_import:
-            self.uses.unimportable.add(listing.name)
+            self._unimportable.add(listing.name)
         problems = [*_damaged_metadata(candidate), *files.problems(), *lacking]
         problems += [
             *self._unmet(candidate),
@@ -215,7 +220,7 @@ def survey(
     reader = _Reader(site, selection, known, deadline)
     names = dict.fromkeys((*selection.found, *(name for name in required if name in site.listings)))
     packages = _with_conflicts_moved(list(map(reader.read, selection.judged.values())))
-    brings = {name: reader.uses.brings(name) for name in names}
+    brings = {name: reader.needed_by(name) for name in names}
     found = Packages(tuple(packages), brings, site.pins, tuple(reader.uses.bystanders.values()))
     return site.platform.with_native_paths(found)
 

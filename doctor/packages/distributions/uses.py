@@ -17,8 +17,6 @@ from gpudoctor.packages.distributions.site import Site
 class Uses:
     def __init__(self, site: Site, selection: Selection) -> None:
         self._site, self._selection = site, selection
-        self.unimportable: set[str] = set()
-        """The packages whose import was found to fail."""
 
     def compilers(self, candidate: Candidate) -> Iterator[Candidate]:
         """The compilers, such as Triton, that it imports and that its record does not already name."""
@@ -130,10 +128,10 @@ class Uses:
     def bystanders(self) -> dict[str, str]:
         """By distribution, the frameworks that nothing is seen to use, beside one that is.
 
-        vLLM asks for `ray[cgraph]`, and so gets a CuPy that it never imports.
+        vLLM asks for `ray[cgraph]`, and so gets a CuPy that its import does not need.
         """
         site, selection = self._site, self._selection
-        found = {name: own for name, own in selection.frameworks.items() if site.comes_on_the_side(name)}
+        found = {name: own for name, own in selection.frameworks.items() if site.is_only_for_an_extra(name)}
         used = (own for name, own in selection.frameworks.items() if name in site.dependencies)
         if not found or not any(map(selection.has_cuda, used)):
             return {}
@@ -142,7 +140,7 @@ class Uses:
             name: own for name, own in found.items() if not any(each.imports.needs([own]) for each in users)
         }
 
-    def _lesser_for_cpu(self, name: str, frameworks: set[str]) -> set[str]:
+    def _secondary_cpu_builds(self, name: str, frameworks: set[str]) -> set[str]:
         """Those built for the CPU that fewer of its files import than one for CUDA, as scvi-tools' JAX."""
         builds = {
             each: self._site.frameworks[each].build for each in frameworks & self._site.frameworks.keys()
@@ -153,17 +151,18 @@ class Uses:
         most = max(uses[each] for each, build in builds.items() if build == "cuda")
         return {each for each, build in builds.items() if build == "cpu" and uses[each] < most}
 
-    def _stopped_by(self, name: str) -> set[str]:
-        """The unimportable packages that its import reaches, if only because they are installed."""
-        judged, reached = self._selection.judged, [name]
-        for each in reached if self.unimportable else ():
-            own = judged.get(each)
+    def stopped_by(self, name: str, unimportable: set[str]) -> set[str]:
+        """The `unimportable` packages that its import reaches, if only because they are installed."""
+        if not unimportable:
+            return set()
+        reached = [name]
+        for each in reached:
+            own = self._selection.judged.get(each)
             if own and own.is_asked_for and not own.record.framework:
                 imported = own.imported_from.items()
-                reached += {one for one, modules in imported if not own.imports.forgives(modules)} - {
-                    *reached
-                }
-        return self.unimportable.intersection(reached)
+                vital = {other for other, modules in imported if not own.imports.forgives(modules)}
+                reached += vital.difference(reached)
+        return unimportable.intersection(reached) - {name}
 
     def brings(self, name: str) -> tuple[str, ...]:
         """The frameworks and judged packages that it needs, at any depth."""
@@ -177,9 +176,8 @@ class Uses:
         frameworks = {selection.frameworks[each] for each in required if each in selection.frameworks}
         if name in self._site.required and not frameworks and required.isdisjoint(selection.found):
             frameworks = self._only_way(name, required)
-        frameworks -= self._lesser_for_cpu(name, frameworks)
-        needed = required & selection.judged.keys() | frameworks | self._stopped_by(name)
-        return tuple(sorted(needed - {name}))
+        frameworks -= self._secondary_cpu_builds(name, frameworks)
+        return tuple(sorted((required & selection.judged.keys() | frameworks) - {name}))
 
     def is_brought(self, candidate: Candidate) -> bool:
         """Engines require kernels for many GPUs, and use those that suit the one that they find."""

@@ -1,8 +1,12 @@
 """What `--require` covers beyond a package's declared requirements."""
 
+import tomllib
+
 import pytest
 
+from support.cli import gpudoctor
 from support.elves import library, runpath
+from support.wheels import machine
 
 
 @pytest.mark.parametrize(
@@ -343,6 +347,24 @@ def test_an_unbuilt_module_that_its_subpackages_need(venv, part, module, code):
     assert (result.code, result.ids()) == (code, ["extension-built-without-cuda"])
 
 
+def add_engine(venv, asked, source=""):
+    venv.write("cupy/__init__.py")
+    venv.write("cupy/_version.py", "__version__ = '13.3.0'\n")
+    library(venv.site / "cupy/_core/core.so")
+    venv.register("cupy-cuda12x", "13.3.0", "cupy")
+    venv.add_package(
+        "cluster", requires=[f'cupy-cuda12x; extra == "{each}"' for each in ("graphs", "cuda12")]
+    )
+    venv.add_package("engine", source, requires=["torch", asked])
+
+
+def test_init_leaves_out_a_framework_that_came_with_an_extra(venv, tmp_path):
+    add_engine(venv, "cluster[graphs]")
+    settings = gpudoctor("init", "--python", venv.python, "-o", "-", env=machine(), cwd=tmp_path)
+    required = tomllib.loads(settings.out)["require"]
+    assert "torch" in required and not any(each.startswith("cupy") for each in required)
+
+
 @pytest.mark.parametrize(
     ("asked", "source", "required", "status"),
     [
@@ -356,14 +378,7 @@ def test_an_unbuilt_module_that_its_subpackages_need(venv, part, module, code):
     ],
 )
 def test_a_framework_that_came_with_an_extra_of_a_dependency(venv, asked, source, required, status):
-    venv.write("cupy/__init__.py")
-    venv.write("cupy/_version.py", "__version__ = '13.3.0'\n")
-    library(venv.site / "cupy/_core/core.so")
-    venv.register("cupy-cuda12x", "13.3.0", "cupy")
-    venv.add_package(
-        "cluster", requires=[f'cupy-cuda12x; extra == "{each}"' for each in ("graphs", "cuda12")]
-    )
-    venv.add_package("engine", source, requires=["torch", asked])
+    add_engine(venv, asked, source)
     found = venv.check(*required, env={"CUPY_GPU_MEMORY_LIMIT": "8GB"}).finding("framework-variable-invalid")
     assert found["status"] == status
 
