@@ -9,17 +9,9 @@ from gpudoctor.core.findings import Evidence, Finding, Status
 from gpudoctor.core.settings import Settings
 from gpudoctor.facts.frameworks import Framework
 from gpudoctor.facts.host import Environment
-from gpudoctor.facts.job import COMPLAINED, IMPORT, Job
+from gpudoctor.facts.job import ABOUT_THE_GPU, COMPLAINED, IMPORT, Job
 from gpudoctor.facts.packages import Package, Problem
 
-# These stop a package's work on this GPU, and not its import.
-_ABOUT_THE_GPU = (
-    "driver-too-old",
-    "gpu-arch-not-in-build",
-    "ptx-newer-than-driver",
-    "ptx-jit-setting",
-    "gpu-lacks-feature",
-)
 # A framework's trial does not use these.
 ABOUT_A_COMPANION = ("torch-torchvision-mismatch", "jax-plugin-mismatch")
 
@@ -77,7 +69,7 @@ def with_severity(job: Job, framework: Framework, id: str, finding: Finding) -> 
     if job.trial(framework) and job.ran(framework.name) and id not in ABOUT_A_COMPANION:
         passed = Evidence("trial", f"{framework.name} ran on the GPU all the same")
         return replace(finding, status="warn", evidence=(*finding.evidence, passed))
-    if isinstance(framework, Package) and not framework.gpu_by_choice and id in _ABOUT_THE_GPU:
+    if isinstance(framework, Package) and not framework.gpu_by_choice and id in ABOUT_THE_GPU:
         lesser: Status = "warn" if framework.on_request else "note"
         return finding if is_wanted(job, framework.name) else replace(finding, status=lesser)
     return finding if counts(job, framework) else replace(finding, status="warn")

@@ -17,8 +17,14 @@ IMPORT = "the import"
 """The first stage of every trial."""
 COMPLAINED = "starting on the GPU"
 """The stage of an import that passed, but printed that it does without the GPU or its kernels."""
-
-
+# These stop a package's work on this GPU, and not its import.
+ABOUT_THE_GPU = (
+    "driver-too-old",
+    "gpu-arch-not-in-build",
+    "ptx-newer-than-driver",
+    "ptx-jit-setting",
+    "gpu-lacks-feature",
+)
 MISFIT_IDS = {
     "conflict": "package-version-conflict",
     "hidden": "framework-shadowed",

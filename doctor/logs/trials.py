@@ -8,7 +8,16 @@ from gpudoctor.core.declare import probe
 from gpudoctor.core.errors import Unavailable
 from gpudoctor.facts.driver import CudaProof
 from gpudoctor.facts.host import Environment
-from gpudoctor.facts.job import COMPLAINED, MISFIT_IDS, Cause, Trial, TrialCauses, Trials
+from gpudoctor.facts.job import (
+    ABOUT_THE_GPU,
+    COMPLAINED,
+    IMPORT,
+    MISFIT_IDS,
+    Cause,
+    Trial,
+    TrialCauses,
+    Trials,
+)
 
 _CONFLICT, _MISSING, _UNBUILT = (MISFIT_IDS[kind] for kind in ("conflict", "absent", "unbuilt"))
 # A trial's own code is right, so these mean more here than they do in a user's log.
@@ -55,7 +64,9 @@ def _explained(text: str) -> dict[str, list[str]]:
 def _likeliest_first(trial: Trial, environment: Environment) -> Iterator[str]:
     text = f"{trial.log}\n{trial.error}"
     found = _explained(text)
-    yield from found["error"]
+    # A warning about the GPU may be in the log of an import that stopped at a lacking name.
+    lacks_name = trial.stage == IMPORT and trial.misfit and trial.misfit.name
+    yield from (id for id in found["error"] if not (lacks_name and id in ABOUT_THE_GPU))
     for name, value in environment.variables.items():
         if value and "_" in name and "/" not in value and name in text and value in text:
             yield "framework-variable-invalid"

@@ -15,6 +15,7 @@ from gpudoctor.data.package_records import Record
 from gpudoctor.data.windows import spelling
 from gpudoctor.packages import inventory
 from gpudoctor.packages.distributions.binary import Binary, plain_name
+from gpudoctor.packages.distributions.core_modules import core_modules
 from gpudoctor.packages.distributions.examples import first_example
 from gpudoctor.packages.distributions.imports import Imports, stem
 from gpudoctor.packages.distributions.listing import NOT_ITS_JOB, Listing
@@ -226,23 +227,26 @@ class Candidate:
         return self.listing.modules if self.record.modules is None else self.record.modules
 
     @cached_property
-    def example_modules(self) -> tuple[str, ...]:
-        """If it is required: what its README imports, less the parts whose extra is not installed."""
+    def used_modules(self) -> tuple[str, ...]:
+        """If it is required: what its README imports, and what most of its own files do."""
         if not self.is_required or self.record.trial or self.record.framework:
             return ()
         finder, tops = self.site.finder, {each.partition(".")[0] for each in self.modules}
-        shown = (
-            each for each in first_example(self.listing.readme(), tops, finder) if each not in self.modules
-        )
-        return tuple(
-            each
-            for each in shown
-            if all("." in one for one in Imports(finder, [each], _MOST_SOURCES).missing)
-        )
+        paths = (each for each in self.listing.source_paths() if not NOT_ITS_JOB.search(each))
+        names = (each.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for each in paths)
+        own = [each for each in names if each.partition(".")[0] in tops]
+        shown = first_example(self.listing.readme(), tops, finder)
+        core = core_modules(finder, own) if len(own) <= _MOST_SOURCES else []
+        used = (each for each in dict.fromkeys((*shown, *core)) if each not in self.modules)
+        return tuple(each for each in used if not self._needs_absent_extra(each))
+
+    def _needs_absent_extra(self, module: str) -> bool:
+        absent = Imports(self.site.finder, [module], _MOST_SOURCES).missing
+        return not all("." in each or self.site.requirement_for(self.listing, each) for each in absent)
 
     @property
     def _entries(self) -> tuple[str, ...]:
-        return (*self.modules, *self.example_modules, *self._also_imported)
+        return (*self.modules, *self.used_modules, *self._also_imported)
 
     @cached_property
     def imports(self) -> Imports:

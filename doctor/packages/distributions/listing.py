@@ -79,9 +79,12 @@ class Listing:
         """Each one's whole text, its name and its extras."""
         return _REQUIRES.findall(self.header)
 
+    def source_paths(self) -> list[str]:
+        return re.findall(r"^([^,\n]+\.py),", self.rows(), re.MULTILINE)
+
     def sources(self, most: int = 0) -> Iterator[str]:
         """The text of each Python file that its RECORD lists, or of about `most`, evenly spread."""
-        paths = re.findall(r"^([^,\n]+\.py),", self.rows(), re.MULTILINE)
+        paths = self.source_paths()
         for path in paths[:: max(1, len(paths) // most) if most else 1]:
             yield text_files.read(f"{self.distribution.location}/{path}")
 

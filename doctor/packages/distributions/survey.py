@@ -87,7 +87,7 @@ class _Reader:
                 package, aliases=(), part_of=record.name, problems=tuple(self._of_framework(candidate))
             )
         runs = self._selection.has_cuda("torch") or "import torch" not in record.trial
-        modules = (*candidate.modules, *candidate.example_modules)
+        modules = (*candidate.modules, *candidate.used_modules)
         package = replace(package, modules=modules, trial=record.trial if runs else "")
         if record.inside:
             return replace(package, optional=record.optional)

@@ -193,3 +193,10 @@ def test_a_name_that_a_function_uses_of_a_gpu_package(empty, body, fails):
     empty.add_package("acme", f"import kernels\ndef start():\n    {body}", requires=["kernels"])
     result = empty.check("--deep", "--require", "acme")
     assert (result.code, "needs kernels.context" in result.out) == (fails, fails)
+
+
+def test_a_warning_about_the_driver_does_not_explain_a_lacking_name(empty):
+    empty.add_package("hub", HUB, version="2.0")
+    warning = "CUDA initialization: The NVIDIA driver on your system is too old (found version 12080)"
+    empty.add_extension("acme", f"import hub, warnings\nwarnings.warn('{warning}')\nhub.download()")
+    assert root(empty.check("--deep"))["id"] == "package-version-conflict"

@@ -435,3 +435,23 @@ def test_a_framework_for_the_cpu_beside_one_for_cuda(venv, main, code):
     venv.add_package("server", "import torch\nimport jax", requires=["torch", "jax"])
     result = venv.check("--require", "server")
     assert (result.code, result.ids()) == (code, ["cpu-only-build"])
+
+
+@pytest.mark.parametrize(
+    ("base", "users", "ids"),
+    [
+        ("from vision import removed", 8, ["package-version-conflict"]),
+        ("import declared", 8, ["package-dependency-missing"]),
+        ("import an_extra", 8, []),
+        ("from vision import removed", 2, []),
+    ],
+)
+def test_the_module_that_most_of_its_files_stand_on(empty, base, users, ids):
+    empty.add_package("vision", "kept = 1")
+    empty.write("learn/layers.py", base)
+    empty.write("learn/basics.py", "from . import layers")
+    for number in range(10):
+        empty.write(f"learn/task{number}.py", "from .basics import *" * (number < users))
+    empty.add_package("learn", requires=["vision", *["declared"] * ("declared" in base)])
+    assert empty.runs("import learn") and not empty.runs("import learn.task0")
+    assert empty.check("--require", "learn").ids("fail") == ids
