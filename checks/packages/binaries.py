@@ -105,7 +105,7 @@ def built_without_cuda(job: Job, package: Package, problem: Problem) -> Finding:
         "unlinked-kernels": ("file", f"{problem.subject} holds no GPU code, and lacks {problem.wanted}"),
         "no-cuda": ("file", f"{problem.subject} holds no GPU code"),
     }[problem.kind]
-    advice = problem.wanted if problem.kind == "no-cuda" and problem.wanted else wheels.BUILD_AGAIN
+    advice = problem.wanted if problem.kind != "unlinked-kernels" and problem.wanted else wheels.BUILD_AGAIN
     return fail(f"{package} was built without CUDA", evidence=[evidence], fixes=[Fix(advice)])
 
 

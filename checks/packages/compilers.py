@@ -262,3 +262,24 @@ def _cache_unusable(_: Job, package: Package, problem: Problem) -> Finding:
         evidence=[("problem", problem.found)],
         fixes=[Fix(f"Set {problem.wanted or 'its place'} to a folder that you can write")],
     )
+
+
+@package_check("kernel-cache-damaged", "cut-cache-entry", "stale-lock")
+def cache_damaged(_: Job, package: Package, problem: Problem) -> Finding:
+    """A job that was killed, or a full disk, left a file in a kernel cache that stops later jobs.
+
+    Triton raises on an entry that is cut short, but only when that kernel is used, so this warns. Its 200
+    newest entries are read. Older releases of torch wait for ever on the lock file of an extension's build.
+    One that is over an hour old fails the package whose extension it is.
+    """
+    if problem.kind == "stale-lock":
+        return fail(
+            f"{package} will wait for ever on the lock of a build that was stopped",
+            evidence=[("file", problem.subject)],
+            fixes=[Fix(f"Delete {problem.subject}")],
+        )
+    return fail(
+        f"{package} has a damaged entry in its kernel cache",
+        evidence=[("file", f"{problem.subject} is empty or cut short")],
+        fixes=[Fix(f"Delete {problem.found}; its kernels are compiled again as they are needed")],
+    )

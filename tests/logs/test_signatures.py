@@ -17,6 +17,7 @@ SHARE = (
 )
 ABSENT = ": cannot open shared object file: No such file or directory"
 FAILURES = [
+    ("kernel-cache-damaged", "ImportError: /home/a/.triton/cache/QLAE/cuda_utils.so: file too short"),
     ("gpu-oom-workload", OOM.format("39.10")),
     ("gpu-oom-other-process", OOM.format("2.50")),
     ("cuda-home-not-set", "/bin/sh: 1: :/usr/local/cuda-12/bin/nvcc: not found"),

@@ -225,8 +225,12 @@ class Files:
             yield Problem(kind="not-built", subject="that its setup.py builds", feature=name)
         elif not candidate.has_record and self._torch and candidate.unbuilt_module:
             is_loaded = candidate.imports.names_file(candidate.unbuilt_module)
+            full = name.removesuffix("-lite")
             yield Problem(
-                kind="not-built", subject=candidate.unbuilt_module, feature="" if is_loaded else name
+                kind="not-built",
+                subject=candidate.unbuilt_module,
+                wanted="" if full == name else f"Uninstall {name}, and install {full}, which has that module",
+                feature="" if is_loaded else name,
             )
         if for_cpu := self._named_for_cpu():
             yield Problem(kind="for-cpu", subject=for_cpu, feature=name)

@@ -17,6 +17,7 @@ from gpudoctor.data.toolkits import added_flags
 from gpudoctor.facts.packages import Assembler, Problem
 from gpudoctor.facts.toolchain import DEFAULT_ROOT
 from gpudoctor.packages import caches
+from gpudoctor.packages.distributions import cache_contents
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.system import programs
 from gpudoctor.system.children import Deadline, run_command
@@ -264,3 +265,7 @@ class Tools:
                 why = "its file system is mounted noexec, so that what is compiled there does not load"
             if why:
                 yield Problem(kind="cache", subject=folder, wanted=next(iter(cache.variables), ""), found=why)
+            elif "TORCH_EXTENSIONS_DIR" in cache.variables:
+                yield from cache_contents.stale_locks(self._candidate, folder)
+            elif "TRITON_CACHE_DIR" in cache.variables:
+                yield from cache_contents.cut_entries(folder)

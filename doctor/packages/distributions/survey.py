@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpudoctor.data.package_records import Entry, Jit
+from gpudoctor.data.package_records import Entry, Jit, Place
 from gpudoctor.facts.frameworks import Companion, CudaLibraries, Frameworks
 from gpudoctor.facts.packages import Package, Packages, Problem
 from gpudoctor.facts.python import PythonEnvironment
@@ -30,6 +30,11 @@ _EXTENSION_BUILDER = Jit(
     python_headers=True,
     nvcc=True,
     cccl=True,
+    caches=(
+        Place(
+            {"TORCH_EXTENSIONS_DIR": "", "XDG_CACHE_HOME": "torch_extensions"}, "~/.cache/torch_extensions"
+        ),
+    ),
     optional=True,
 )
 """What torch's `cpp_extension.load` needs."""

@@ -195,3 +195,42 @@ def test_pycuda_runs_the_nvcc_on_the_path(empty, tmp_path):
     assert statuses(run_check(empty, env, *select)) == [("warn", "nvcc-not-on-path")]
     assert run_check(empty, env, *select, "--require", "pycuda").code == 1
     assert run_check(empty, env | {"CUDA_HOME": tmp_path}, *select).ids() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "found"),
+    [
+        ("add.json", '{"name": "add"}\n', []),
+        ("add.json", '{"name": "a', [("warn", "kernel-cache-damaged")]),
+        ("add.json", "\0" * 64, [("warn", "kernel-cache-damaged")]),
+        ("add.cubin", "", [("warn", "kernel-cache-damaged")]),
+        ("lock", "", []),
+    ],
+)
+def test_an_entry_of_tritons_cache_that_was_cut_short(empty, tmp_path, name, content, found):
+    empty.add_package("triton", version="3.6.0")
+    (tmp_path / "cache" / "KEY").mkdir(parents=True)
+    (tmp_path / "cache" / "KEY" / name).write_text(content)
+    assert statuses(empty.check(env={"TRITON_CACHE_DIR": tmp_path / "cache"})) == found
+
+
+@pytest.mark.parametrize(
+    ("builder", "extension", "age", "fails"),
+    [
+        ("FileBaton", "fused_adam", 7200, True),
+        ("FileBaton", "fused_adam", 60, False),
+        ("FileBaton", "of_another", 7200, False),
+        ("FileLock", "fused_adam", 7200, False),
+    ],
+)
+def test_the_lock_of_a_build_that_was_stopped(venv, tmp_path, builder, extension, age, fails):
+    venv.write("torch/utils/cpp_extension.py", f"from .locks import {builder}")
+    venv.write("deepspeed/ops/fused_adam.py")
+    venv.add_package("deepspeed")
+    own = "py{}{}_cu124".format(*sys.version_info)
+    lock = tmp_path / "cache" / "torch_extensions" / own / extension / "lock"
+    lock.parent.mkdir(parents=True)
+    lock.touch()
+    os.utime(lock, (0, lock.stat().st_mtime - age))
+    result = venv.check("--select", "kernel-cache-damaged", env={"XDG_CACHE_HOME": tmp_path / "cache"})
+    assert result.ids("fail") == ["kernel-cache-damaged"] * fails

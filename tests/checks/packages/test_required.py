@@ -347,6 +347,14 @@ def test_an_unbuilt_module_that_its_subpackages_need(venv, part, module, code):
     assert (result.code, result.ids()) == (code, ["extension-built-without-cuda"])
 
 
+def test_a_lite_build_is_replaced_and_not_built_again(venv):
+    venv.write("acme/csrc/ops.cu")
+    venv.write("acme/__init__.py", "ext = __import__('_ext')\n")
+    venv.register("acme-lite", "1.0", "acme")
+    (fix,) = venv.check().finding("extension-built-without-cuda")["fixes"]
+    assert "Uninstall acme-lite, and install acme," in fix["summary"]
+
+
 def add_engine(venv, asked, source=""):
     venv.write("cupy/__init__.py")
     venv.write("cupy/_version.py", "__version__ = '13.3.0'\n")

@@ -10,7 +10,9 @@ from gpudoctor.data import package_records
 from gpudoctor.facts.frameworks import CudaLibraries, Frameworks
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.packages.distributions.binary import Binary
+from gpudoctor.packages.distributions.core_modules import core_modules
 from gpudoctor.packages.distributions.examples import first_example
+from gpudoctor.packages.distributions.imports import Imports
 from gpudoctor.packages.distributions.modules import Finder
 from gpudoctor.packages.distributions.statements import statements
 from gpudoctor.packages.distributions.survey import survey
@@ -110,3 +112,17 @@ def test_modules_that_python_has_dropped(tmp_path):
 def test_any_readme_gives_only_its_packages_own_modules(readme):
     found = first_example(readme, {"json"}, Finder([os.path.dirname(ast.__file__)], {}))
     assert set(found) <= {"json", "json.decoder"}
+
+
+@given(st.lists(st.sets(st.integers(0, 9), max_size=3), min_size=10, max_size=10))
+def test_the_core_is_what_most_modules_import(tmp_path_factory, graph):
+    site = tmp_path_factory.mktemp("site")
+    (site / "acme").mkdir()
+    for number, others in enumerate(graph):
+        (site / f"acme/m{number}.py").write_text("".join(f"from . import m{each}\n" for each in others))
+    finder, names = Finder([str(site)], {}), [f"acme.m{number}" for number in range(10)]
+    reached = {name: {*Imports(finder, [name], 100).modules} - {"acme"} for name in names}
+    needed = {name for name in names if sum(name in each for each in reached.values()) > 5}
+    core = core_modules(finder, names)
+    assert {*core} <= needed
+    assert len(core) == 4 or needed == set().union(*map(reached.get, core))
