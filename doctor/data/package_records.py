@@ -25,6 +25,8 @@ class Place(Struct, frozen=True, forbid_unknown_fields=True):
 
     variables: dict[str, str]
     default: str = ""
+    temporary: bool = False
+    """True where a feature keeps it below the folder for temporary files, if no variable is set."""
 
 
 class Setting(Struct, frozen=True, forbid_unknown_fields=True):
@@ -88,6 +90,7 @@ class Record(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     nearest_cuda: bool = False
     opens: tuple[str, ...] | None = None
     opens_for: dict[str, tuple[str, ...]] = {}
+    unnumbered: tuple[str, ...] = ()
     finds: tuple[str, ...] = ()
     cpu_build: str = ""
     least_sm: int = 0

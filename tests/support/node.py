@@ -20,7 +20,7 @@ def _gid(index):
 
 
 @cache
-def _unshare():
+def unshare():
     command = [program("unshare"), "--map-root-user", "--mount", "--net"]
     if subprocess.run([*command, "true"], capture_output=True).returncode:
         missing("permission to make namespaces")
@@ -93,7 +93,7 @@ class Node:
             "exec " + shlex.join([sys.executable, "-m", "gpudoctor", *map(str, arguments)]),
         ]
         done = subprocess.run(
-            [*_unshare(), "sh", "-ec", "\n".join(steps)],
+            [*unshare(), "sh", "-ec", "\n".join(steps)],
             env=environment(self.env | variables),
             cwd=self.root,
             capture_output=True,

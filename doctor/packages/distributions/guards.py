@@ -12,7 +12,7 @@ _IS_INSTALLED = r"""(?:\w+\.)*(?:(_?is_(\w+)_available)\(\)|find_spec\(["'](\w+)
 _IF_INSTALLED = re.compile(rf"\nif (not )?{_IS_INSTALLED}:{BLOCK}(?:\nelse:{BLOCK})?")
 _LOOKUP = re.compile(r"""(?:find_spec|_is_package_available)\(["'](\w+)["']\)""")
 _ONLY_LOOKS = re.compile(rf"return (?:\w+\.)*{_LOOKUP.pattern}(?: is not None)?")
-_DEFINITION = re.compile(rf"\ndef (_?is_\w+_available)\({BLOCK}")
+DEFINITION = re.compile(rf"\ndef (_?is_\w+_available)\({BLOCK}")
 _MOST_HOPS = 3
 
 
@@ -51,7 +51,7 @@ class Guards:
     def _body(self, function: str, source: str, package: str) -> str:
         """Of a function that the source defines or imports; empty if that is not found."""
         bodies: dict[str, str] = (
-            dict(_DEFINITION.findall(source + "\n")) if f"def {function}(" in source else {}
+            dict(DEFINITION.findall(source + "\n")) if f"def {function}(" in source else {}
         )
         for _ in range(_MOST_HOPS):
             origins = (module for module, names in statements(source, package) if function in names)
@@ -65,7 +65,7 @@ class Guards:
         module = self._finder.find(name)
         source = source_of(module.path) if module and module.path.endswith(".py") else ""
         package = name if module and module.folders else name.rpartition(".")[0]
-        return dict(_DEFINITION.findall(source + "\n")), source, package
+        return dict(DEFINITION.findall(source + "\n")), source, package
 
 
 def _looked_up(name: str, body: str) -> str:

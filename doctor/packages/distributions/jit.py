@@ -24,6 +24,7 @@ from gpudoctor.system.children import Deadline, run_command
 from gpudoctor.toolchain import mixed_wheels
 
 _CACHED = 16
+_NOEXEC = "its file system is mounted noexec, so that what is compiled there does not load"
 
 
 def _release(program: str, deadline: Deadline) -> Version:
@@ -259,13 +260,17 @@ class Tools:
                 yield Problem(kind="no-libdevice", subject=variable, found=folder)
 
     def _cache(self, cache: Place) -> Iterator[Problem]:
-        if folder := caches.path_of(cache):
-            why = caches.why_unwritable(folder)
-            if not why and caches.forbids_code(folder):
-                why = "its file system is mounted noexec, so that what is compiled there does not load"
-            if why:
-                yield Problem(kind="cache", subject=folder, wanted=next(iter(cache.variables), ""), found=why)
-            elif "TORCH_EXTENSIONS_DIR" in cache.variables:
-                yield from cache_contents.stale_locks(self._candidate, folder)
-            elif "TRITON_CACHE_DIR" in cache.variables:
-                yield from cache_contents.cut_entries(folder)
+        folder, variable = caches.path_of(cache), next(iter(cache.variables), "")
+        if not folder:
+            temporary = os.environ.get("TMPDIR") or "/tmp"
+            if cache.temporary and not caches.why_unwritable(temporary) and caches.forbids_code(temporary):
+                is_used = self._candidate.is_required
+                yield Problem(
+                    kind="cache", subject=temporary, wanted=variable, found=_NOEXEC, certain=is_used
+                )
+        elif why := caches.why_unwritable(folder) or (_NOEXEC if caches.forbids_code(folder) else ""):
+            yield Problem(kind="cache", subject=folder, wanted=variable, found=why)
+        elif variable == "TORCH_EXTENSIONS_DIR":
+            yield from cache_contents.stale_locks(self._candidate, folder)
+        elif variable == "TRITON_CACHE_DIR":
+            yield from cache_contents.cut_entries(folder)

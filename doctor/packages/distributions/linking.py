@@ -111,6 +111,8 @@ class Linker:
         uses_torch = preloads.imports_torch(candidate)
         base = self._after_torch if uses_torch else self._session(self._start)
         session, load = _load(base, candidate, root)
+        if session.faults and not uses_torch and preloads.follows_torch(candidate):
+            session, load = _load(self._after_torch, candidate, root)
         problems = (
             () if _is_incomplete(load) else tuple(_style(session).problems(candidate, root, load, session))
         )
@@ -127,15 +129,17 @@ class Linker:
         return any(self._start.find(name, file.path).problem == NOT_FOUND for name in unheld)
 
     def unnumbered(self, candidate: Candidate) -> Iterator[Problem]:
-        """Names such as libcusolver.so, which only development packages install, that it has ctypes open."""
-        for name in candidate.imports.opened:
+        """Names such as libcusolver.so, which only development packages install, that it opens."""
+        record = candidate.record
+        feature = candidate.listing.name if record.on_request else ""
+        for name in (*candidate.imports.opened, *(record.unnumbered if self._site.platform is LINUX else ())):
             if name.endswith(".so") and name not in self._site.holders and not self._start.find(name).path:
                 held = (
                     held[0][1] for each, held in self._site.holders.items() if each.startswith(f"{name}.")
                 )
                 numbered = next(held, None) or self._start.find(f"{name}.1").path or ""
                 if numbered or name not in DRIVER_LIBRARIES:
-                    yield Problem(kind="unnumbered-library", subject=name, found=numbered)
+                    yield Problem(kind="unnumbered-library", subject=name, found=numbered, feature=feature)
 
     def stub_driver(self, candidate: Candidate) -> Iterator[Problem]:
         """For one whose record says that it tries libcuda.so before libcuda.so.1."""
@@ -149,7 +153,7 @@ class Linker:
         """Changes to variables after which the file loads."""
         if not any(each.picked or self._known.holding(each.library) for each in broken.faults):
             return ()
-        uses_torch = preloads.imports_torch(candidate)
+        uses_torch = preloads.imports_torch(candidate) or preloads.follows_torch(candidate)
 
         def simulate(process: Loader) -> Session:
             base = self._import_torch(process) if uses_torch else self._session(process)

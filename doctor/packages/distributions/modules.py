@@ -11,13 +11,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpudoctor.core.units import MIB
-from gpudoctor.packages.distributions.statements import BLOCK
+from gpudoctor.packages.distributions.statements import BLOCK, absolute_name
 from gpudoctor.packages.platforms import LINUX, Platform
 from gpudoctor.system import text_files
 
 SOURCE_LIMIT = 2 * MIB
 _DEFINES_UNSEEN = (
-    "import *",
     "def __getattr__",
     "globals()",
     "locals()",
@@ -29,6 +28,8 @@ _DEFINES_UNSEEN = (
 FOR_TYPE_CHECKERS = re.compile(rf"\nif (?:\w+\.)?TYPE_CHECKING\b{BLOCK}")
 # The dummies of Hugging Face's packages only repeat the names of a back end that is absent.
 _STAR = re.compile(r"from (?![\w.]*\.dumm)\S+ import \*")
+_STARRED = re.compile(r"\bfrom +([\w.]+) +import +\*")
+_MOST_STARRED = 40
 _LINES_OF_A_LIST = 100
 _PARSED_KEPT = 64
 _LISTS_NAMES = re.compile(r"""\n__all__[^=\n]*= \[[^]"']*["']""")
@@ -70,7 +71,7 @@ class Finder:
         self._path, self._mapped, self._platform, self._absent = tuple(path), mapped, platform, absent
         self._listed: dict[str, dict[str, list[str]]] = {}
         self._found: dict[str, Module | None] = {}
-        self._spelt: dict[str, str] = {}
+        self._spelt: dict[str, tuple[str, list[str]]] = {}
         self._namesakes: dict[str, bool] = {}
 
     def find(self, name: str) -> Module | None:
@@ -93,8 +94,21 @@ class Finder:
     def may_define(self, name: str, attribute: str) -> bool:
         """False for a module of plain source, or with whole stubs, whose code never names the attribute.
 
-        A namespace package has only its submodules.
+        That includes the modules of which it imports all. A namespace package has only its submodules.
         """
+        asked = [name]
+        for each in asked:
+            if len(asked) > _MOST_STARRED or self._may_hold(each, attribute, is_starred=each != name):
+                return True
+            asked += (one for one in self._starred(each) if one not in asked)
+        return False
+
+    def _starred(self, name: str) -> list[str]:
+        module = self.find(name) or Module("")
+        package = name if module.folders else name.rpartition(".")[0]
+        return [absolute_name(each, package) for each in self._spelt.get(module.path, ("", []))[1]]
+
+    def _may_hold(self, name: str, attribute: str, *, is_starred: bool) -> bool:
         module = self.find(name)
         if module is None or attribute.startswith("__"):
             return True
@@ -104,7 +118,9 @@ class Finder:
             return module.path not in module.folders or self.find(f"{name}.{attribute}") is not None
         if module.path not in self._spelt:
             self._spelt[module.path] = _spelling(module.path)
-        text = self._spelt[module.path]
+        text, _ = self._spelt[module.path]
+        if is_starred and attribute.startswith("_") and "__all__" not in (text or source_of(module.path)):
+            return False
         return not text or _may_bind(text, attribute) or self.find(f"{name}.{attribute}") is not None
 
     def defines_namesake(self, path: str, name: str) -> bool:
@@ -158,13 +174,15 @@ def _lists_lazy_names(source: str) -> bool:
     return told.count("\n") > _LINES_OF_A_LIST and not _STAR.search(source)
 
 
-def _spelling(path: str) -> str:
-    """A text that holds every name that the module defines; empty if there is none."""
+def _spelling(path: str) -> tuple[str, list[str]]:
+    """A text with every name that the module defines, or an empty one, and those that it imports all of."""
     source, stubs = source_of(path), source_of(f"{path}i")
     # Stubs with an empty `__all__`, such as OpenCV's, lack names that the binary defines.
     are_whole = bool(_LISTS_NAMES.search(stubs)) and "import *" not in stubs
-    is_spelt = are_whole or not any(word in source for word in _DEFINES_UNSEEN) or _lists_lazy_names(source)
-    return source + stubs if source and is_spelt else ""
+    is_plain = not any(word in source for word in _DEFINES_UNSEEN)
+    if source and (are_whole or ((not is_plain or "import *" in source) and _lists_lazy_names(source))):
+        return source + stubs, []
+    return (source + stubs, _STARRED.findall(source)) if source and is_plain else ("", [])
 
 
 def _may_bind(text: str, name: str) -> bool:

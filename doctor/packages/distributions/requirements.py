@@ -15,7 +15,7 @@ from gpudoctor.data.windows import spelling
 from gpudoctor.facts.frameworks import Fault
 from gpudoctor.facts.packages import Problem
 from gpudoctor.packages import metadata
-from gpudoctor.packages.distributions import attributes, hidden
+from gpudoctor.packages.distributions import attributes, hidden, version_tests
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.imports import COMPILED_NAME, is_kept_by_hook
 from gpudoctor.packages.distributions.listing import Listing
@@ -134,6 +134,22 @@ def _unmet_in_extras(
             yield from (replace(each, certain=each.certain and name in always) for each in found)
 
 
+def _refused_in_source(candidate: Candidate) -> Iterator[Problem]:
+    """It fails a required package in which a module that it imports calls that function."""
+    sources = candidate.imports.sources.values() if candidate.is_asked_for else ()
+    for name, least in version_tests.demanded(sources):
+        if other := candidate.site.refused_by(f"{name}>={least}"):
+            call = f"is_{name.replace('-', '_')}_available()"
+            yield Problem(
+                kind="conflict",
+                subject=other.name,
+                wanted=f">={least}",
+                found=other.distribution.version,
+                certain=candidate.is_required
+                and any(call in each.replace(f"def {call}", "") for each in sources),
+            )
+
+
 def unmet(candidate: Candidate, gpu: set[str], record_of: RecordOf) -> Iterator[Problem]:
     """By its metadata and its record. `gpu` has the names of all GPU packages."""
     site, listing, record = candidate.site, candidate.listing, candidate.record
@@ -148,6 +164,7 @@ def unmet(candidate: Candidate, gpu: set[str], record_of: RecordOf) -> Iterator[
         yield from _unmet(candidate, each, gpu, record_of)
     if not (is_condas or record.framework or candidate.is_only_a_dependency):
         yield from _unmet_in_extras(candidate, {canonical(each.name) for each in declared}, gpu, record_of)
+    yield from _refused_in_source(candidate)
     for other in filter(None, map(site.listings.get, record.same_version)):
         if not other.distribution.version.startswith(own):
             yield Problem(

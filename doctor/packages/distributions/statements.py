@@ -15,7 +15,7 @@ def _names(text: str) -> list[str]:
     return [each[0] for each in words if each and each[0].replace(".", "").isidentifier()]
 
 
-def _absolute(name: str, package: str) -> str:
+def absolute_name(name: str, package: str) -> str:
     rest = name.lstrip(".")
     if rest == name:
         return name
@@ -26,7 +26,7 @@ def statements(source: str, package: str) -> Iterator[tuple[str, list[str]]]:
     """Each module that is imported, and the names that are taken from it."""
     for module, taken, plain in _STATEMENT.findall(source):
         if module:
-            yield _absolute(module, package), _names(taken)
+            yield absolute_name(module, package), _names(taken)
         else:
             yield from ((name, []) for name in _names(plain))
 

@@ -4,6 +4,7 @@ from ctypes.util import find_library
 
 import pytest
 
+from support.driver import fake_driver_folder
 from support.elves import library
 from support.wheels import first_on_path, function
 
@@ -28,6 +29,8 @@ def test_an_unknown_package_s_folder_without_libraries_warns(empty, tmp_path):
 @pytest.mark.parametrize("env", [{"TI_ARCH": "x64"}, {"TI_ENABLE_CUDA": "0"}], ids=str)
 def test_a_variable_may_keep_a_required_package_off_the_gpu(empty, env):
     empty.add_package("taichi")
+    (empty.root / "libcuda.so").symlink_to(fake_driver_folder() / "libcuda.so.1")
+    env = env | first_on_path(empty.root)
     assert empty.check(env=env).ids() == []
     assert empty.check("--require", "taichi", env=env).ids() == ["framework-forced-to-cpu"]
 

@@ -1,5 +1,6 @@
 """What packages compile with as they run, against the real gcc, linker and ptxas."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from support.cli import gpudoctor
+from support.cli import environment, gpudoctor
+from support.node import unshare
 from support.tools import tool
 from support.wheels import Venv, machine
 
@@ -234,3 +236,14 @@ def test_the_lock_of_a_build_that_was_stopped(venv, tmp_path, builder, extension
     os.utime(lock, (0, lock.stat().st_mtime - age))
     result = venv.check("--select", "kernel-cache-damaged", env={"XDG_CACHE_HOME": tmp_path / "cache"})
     assert result.ids("fail") == ["kernel-cache-damaged"] * fails
+
+
+@pytest.mark.parametrize(("flags", "status"), [((), "warn"), (("--require", "triton"), "fail")])
+def test_a_temporary_folder_that_forbids_code(empty, tmp_path, flags, status):
+    empty.add_package("triton", version="3.6.0")
+    (folder := tmp_path / "temporary").mkdir()
+    mount = [*unshare(), "sh", "-ec", 'mount -t tmpfs -o noexec none "$TMPDIR"; exec "$@"', "sh"]
+    check = [sys.executable, "-m", "gpudoctor", "check", "--format=json", "--python", empty.python, *flags]
+    env = environment(machine({"TMPDIR": folder, "TORCHINDUCTOR_CACHE_DIR": None}))
+    done = subprocess.run([*mount, *check, "--select=kernel-cache-unwritable"], env=env, capture_output=True)
+    assert [each["status"] for each in json.loads(done.stdout)["findings"]] == [status]

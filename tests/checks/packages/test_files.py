@@ -425,3 +425,23 @@ def test_the_stub_is_loaded_by_who_asks_for_the_driver_without_its_number(venv, 
     assert venv.check(env=env).ids("fail") == (["stub-library-loaded"] if gets_stub else [])
     assert venv.runs(start, env, after=venv.cure(env))
     assert venv.check().ids() == []
+
+
+@pytest.mark.parametrize("user", ["import torch, ops", "import ops"])
+def test_a_dependency_that_is_loaded_after_torch(venv, user):
+    library(venv.site / "ops/libops.so", "", venv.wheel("cuda_runtime") / "libcudart.so.12")
+    venv.add_package("ops", LOAD)
+    venv.add_package("layers", user, requires=["ops"])
+    assert not venv.runs("import ops")
+    assert venv.check().code == (not venv.runs("import layers")) == ("torch" not in user)
+    assert venv.check("--require", "ops").code == 1
+
+
+def test_a_record_that_opens_the_driver_only_without_its_number(empty):
+    empty.add_package("taichi", "import ctypes")
+    if empty.runs("import ctypes; ctypes.CDLL('libcuda.so')"):
+        pytest.skip("this machine has a libcuda.so")
+    assert empty.check().ids() == []
+    assert empty.check("--require", "taichi").ids("fail") == ["library-missing"]
+    (empty.root / "libcuda.so").symlink_to(fake_driver_folder() / "libcuda.so.1")
+    assert empty.check("--require", "taichi", env=first_on_path(empty.root)).ids() == []

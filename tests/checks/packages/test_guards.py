@@ -1,5 +1,6 @@
 """Imports that a package makes only because a module is installed. The real import gives the truth."""
 
+import packaging
 import pytest
 
 from support.elves import library
@@ -69,3 +70,39 @@ def test_a_removed_module_whose_name_was_left_behind(empty, trace):
     empty.add_extension("acme", "import kernels.ops")
     assert not empty.runs("import acme")
     assert empty.check().ids("fail") == ["package-version-conflict"]
+
+
+ASKS = """
+from importlib import metadata, util
+from packaging import version
+def is_quant_available():
+    if util.find_spec("quant") is None:
+        return False
+    LEAST = version.parse("0.16.0")
+    found = version.parse(metadata.version("quant"))
+    if {}:
+        {}
+    else:
+        {}
+def adapt():
+    return {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("parts", "installed", "found"),
+    [
+        (("found < LEAST", "raise ImportError", "return True", "is_quant_available()"), "0.10", ["fail"]),
+        (("LEAST <= found", "return True", "raise ImportError", "is_quant_available()"), "0.10", ["fail"]),
+        (("found >= LEAST", "return True", "raise ImportError", "0"), "0.10", ["warn"]),
+        (("found < LEAST", "raise ImportError", "return True", "is_quant_available()"), "0.16", []),
+        (("found < LEAST", "return False", "return True", "is_quant_available()"), "0.10", []),
+    ],
+)
+def test_a_guard_that_raises_for_an_old_release(empty, parts, installed, found):
+    (empty.site / "packaging").symlink_to(packaging.__path__[0])
+    empty.add_package("quant", version=installed)
+    empty.add_package("tuner", ASKS.format(*parts))
+    assert empty.runs("import tuner; tuner.adapt()") == (found != ["fail"])
+    findings = empty.check("--require", "tuner").json["findings"]
+    assert [each["status"] for each in findings if "quant>=0.16.0" in each["summary"]] == found

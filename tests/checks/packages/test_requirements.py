@@ -221,3 +221,14 @@ def test_a_module_that_cuda_bindings_dropped(empty):
     empty.register("cuda-bindings", "13.0.3", "cuda")
     empty.add_extension("acme", "from cuda import cudart")
     assert "cuda-bindings<13" in str(empty.check().finding("package-version-conflict")["fixes"])
+
+
+@pytest.mark.parametrize("name", ["Config", "Image", "deep", "_private", "_listed", "sqrt"])
+def test_names_that_come_by_star_imports(empty, name):
+    empty.write("vision/io.py", "from .inner import *\nfrom vision import *\nImage = _private = 1")
+    empty.write("vision/inner.py", "deep = 1")
+    empty.write("vision/listing.py", "__all__ = ['_listed']\n_listed = 1")
+    compiled = "\nfrom math import *" * (name == "sqrt")
+    empty.add_package("vision", f"from .io import *\nfrom vision.listing import *{compiled}")
+    empty.add_extension("acme", f"from vision import {name}")
+    assert empty.check().ids() == ["package-version-conflict"] * (not empty.runs("import acme"))

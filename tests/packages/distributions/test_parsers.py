@@ -3,6 +3,7 @@
 import ast
 import os
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,6 +17,7 @@ from gpudoctor.packages.distributions.imports import Imports
 from gpudoctor.packages.distributions.modules import Finder
 from gpudoctor.packages.distributions.statements import statements
 from gpudoctor.packages.distributions.survey import survey
+from gpudoctor.packages.distributions.version_tests import demanded
 from gpudoctor.system.children import Deadline
 from support.elves import library
 
@@ -126,3 +128,28 @@ def test_the_core_is_what_most_modules_import(tmp_path_factory, graph):
     core = core_modules(finder, names)
     assert {*core} <= needed
     assert len(core) == 4 or needed == set().union(*map(reached.get, core))
+
+
+SIDES = st.sampled_from(["found", "least", "parse('1.2')", "parse(version('quant'))", "f(", "1"])
+
+
+@given(SIDES, st.sampled_from(["<", "<=", ">=", "==", "< 3 <"]), SIDES, st.booleans())
+def test_a_demanded_release_is_one_below_which_the_guard_raises(left, sign, right, raises_first):
+    branches = ("raise ImportError", "return True")[:: 1 if raises_first else -1]
+    source = f"""
+def is_quant_available():
+    found = parse(version('quant'))
+    least = parse('1.2')
+    if {left} {sign} {right}:
+        {branches[0]}
+    else:
+        {branches[1]}
+"""
+    for name, least in demanded([source]):
+        assert (name, least) == ("quant", "1.2")
+        names = {"parse": float, "version": lambda _: "1.1"}
+        exec(source, names)
+        with pytest.raises(ImportError):
+            names["is_quant_available"]()
+        names["version"] = lambda _: "1.2"
+        assert names["is_quant_available"]()
