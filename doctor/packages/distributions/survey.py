@@ -170,7 +170,9 @@ class _Reader:
         problems, faults = requirements.behind(files.faults, problems)
         # What replaces its compiling has the same trial.
         trial = "" if is_replaced and not candidate.is_required else package.trial
-        imported = [each.record.name for each in self.uses.compilers(candidate)]
+        imported = [
+            each.record.name for each in (*self.uses.compilers(candidate), *self.uses.features(candidate))
+        ]
         return replace(
             package,
             trial=trial,

@@ -34,6 +34,22 @@ class Uses:
             ):
                 yield each
 
+    def features(self, candidate: Candidate) -> Iterator[Candidate]:
+        """The other optional packages, such as torchcodec, that it imports, or declares and is required with.
+
+        An engine declares them for a few of its models, and its record says which it needs.
+        """
+        is_its_job = candidate.is_required and not candidate.has_record
+        declared = self._site.required_by(candidate.listing.name) if is_its_job else ()
+        for name, each in self._selection.found.items():
+            is_feature = each.record.optional and not (each.record.jit or each.record.inside)
+            if (
+                is_feature
+                and each is not candidate
+                and (name in declared or candidate.imports.needs(each.modules))
+            ):
+                yield each
+
     def numpy_users(self, candidate: Candidate) -> Iterator[Candidate]:
         """The compiled distributions that use numpy, that it imports, and that are not judged themselves."""
         for name in sorted(self._site.required_by(candidate.listing.name) - self._selection.judged.keys()):

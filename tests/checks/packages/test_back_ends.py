@@ -257,3 +257,22 @@ def test_its_readme_tells_how_to_build_it_with_cuda(empty, readme, ids):
     metadata.write_text(f"{metadata.read_text()}\n\n{readme}")
     assert empty.check().ids() == []
     assert empty.check("--require", "acme").ids("fail") == ids
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "flags", "code"),
+    [
+        ("speakers", "", [], 0),
+        ("speakers", "", ["--require", "speakers"], 1),
+        ("sglang", "", ["--require", "sglang"], 0),
+        ("sglang", "import torchcodec", [], 1),
+    ],
+)
+def test_who_needs_a_codec_that_does_not_load(empty, name, source, flags, code):
+    ffmpeg = library(empty.root / "gone/libavutil.so.59")
+    library(empty.site / "torchcodec/libtorchcodec_core7.so", "", ffmpeg)
+    empty.add_package("torchcodec", "import ctypes\nctypes.CDLL(__path__[0] + '/libtorchcodec_core7.so')")
+    empty.add_package(name, source, requires=["torchcodec"])
+    assert not empty.runs("import torchcodec")
+    result = empty.check(*flags)
+    assert (result.code, result.ids()) == (code, ["library-missing"])
