@@ -242,7 +242,7 @@ class Candidate:
 
     def _needs_absent_extra(self, module: str) -> bool:
         absent = Imports(self.site.finder, [module], _MOST_SOURCES).missing
-        return not all("." in each or self.site.requirement_for(self.listing, each) for each in absent)
+        return any(self.site.is_of_an_extra(self.listing, each) for each in absent if "." not in each)
 
     @property
     def _entries(self) -> tuple[str, ...]:

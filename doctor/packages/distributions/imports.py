@@ -103,9 +103,7 @@ class Imports:
             for other, taken in statements(source, package):
                 yield other, module.path
                 if f"{other}.".startswith(self._own):
-                    is_package = bool((self._finder.find(other) or Module("")).folders)
-                    inner = (f"{other}.{each}" for each in taken if is_package)
-                    yield from ((each, module.path) for each in inner if self._finder.find(each))
+                    yield from ((each, module.path) for each in self._finder.submodules(other, taken))
                     self._taken |= {(other, each): module.path for each in taken if each == "_C"}
                 elif not self._finder.is_standard(other):
                     self._taken |= {(other, each): module.path for each in taken}

@@ -73,6 +73,7 @@ class Finder:
         self._found: dict[str, Module | None] = {}
         self._spelt: dict[str, tuple[str, list[str]]] = {}
         self._namesakes: dict[str, bool] = {}
+        self._sets_names: dict[str, bool] = {}
 
     def find(self, name: str) -> Module | None:
         if name not in self._found:
@@ -83,6 +84,15 @@ class Finder:
                 found = self._in([os.path.dirname(self._mapped[name])], os.path.basename(self._mapped[name]))
             self._found[name] = found
         return self._found[name]
+
+    def submodules(self, package: str, taken: Iterable[str]) -> list[str]:
+        """Those that `from package import` loads. A name that the package sets on itself comes first."""
+        module = self.find(package) or Module("")
+        found = [name for each in taken if module.folders and self.find(name := f"{package}.{each}")]
+        if found and module.path not in self._sets_names:
+            source = source_of(module.path) if module.path.endswith(".py") else ""
+            self._sets_names[module.path] = "= sys.modules[__name__]" in source and "setattr(" in source
+        return [] if self._sets_names.get(module.path) else found
 
     def is_standard(self, name: str) -> bool:
         """Whether the examined Python has it. setuptools brings distutils back."""

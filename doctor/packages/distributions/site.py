@@ -158,13 +158,21 @@ class Site:
         )
         return list(parse_requirements(lines))
 
+    def is_of_an_extra(self, listing: Listing, module: str) -> bool:
+        """Whether only its extras name something like the distribution of this top-level module."""
+        known = next(parse_requirements([table("modules").get(module, "")]), None)
+        word = canonical(known.name if known else module).replace("-", "")
+        names = ((line, canonical(name).replace("-", "")) for line, name, _ in listing.requirements)
+        alike = [line for line, name in names if word in name or name in word]
+        return bool(alike) and all(map(_EXTRA.search, alike))
+
     def has_extra_with(self, listing: Listing, name: str) -> bool:
-        """Whether all is installed of some extra that names this distribution."""
+        """Whether all is installed of some extra that names this distribution and others."""
         extras: dict[str, set[str]] = {}
         for line, other, _ in listing.requirements:
             for extra in _EXTRA.findall(line):
                 extras.setdefault(extra, set()).add(canonical(other))
-        return any(name in each and each <= self.listings.keys() for each in extras.values())
+        return any({name} < each <= self.listings.keys() for each in extras.values())
 
     def _required(self, name: str, extra: str) -> list[tuple[str, str]]:
         """The installed distributions and their extras that one extra asks for; `*` is every extra."""

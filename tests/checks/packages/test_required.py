@@ -131,8 +131,9 @@ def with_readme(venv, readme):
     venv.add_package("vision")
     venv.write("server/models.py", "from vision.removed import rgb")
     venv.write("server/plots.py", "import an_extra")
-    venv.add_package("server", LAZY, requires=["vision"])
-    venv.write("server-1.0.dist-info/METADATA", f"Name: server\nVersion: 1.0\n\n{readme}")
+    venv.add_package("server", LAZY)
+    fields = "Name: server\nVersion: 1.0\nRequires-Dist: an-extra; extra == 'plots'"
+    venv.write("server-1.0.dist-info/METADATA", f"{fields}\n\n{readme}")
 
 
 @pytest.mark.parametrize(
@@ -449,7 +450,7 @@ def test_a_framework_for_the_cpu_beside_one_for_cuda(venv, main, code):
     ("base", "users", "ids"),
     [
         ("from vision import removed", 8, ["package-version-conflict"]),
-        ("import declared", 8, ["package-dependency-missing"]),
+        ("import undeclared", 8, ["package-dependency-missing"]),
         ("import an_extra", 8, []),
         ("from vision import removed", 2, []),
     ],
@@ -460,6 +461,16 @@ def test_the_module_that_most_of_its_files_stand_on(empty, base, users, ids):
     empty.write("learn/basics.py", "from . import layers")
     for number in range(10):
         empty.write(f"learn/task{number}.py", "from .basics import *" * (number < users))
-    empty.add_package("learn", requires=["vision", *["declared"] * ("declared" in base)])
+    empty.add_package("learn", requires=["vision", "python-an-extra; extra == 'all'"])
     assert empty.runs("import learn") and not empty.runs("import learn.task0")
     assert empty.check("--require", "learn").ids("fail") == ids
+
+
+def test_a_name_that_a_package_sets_in_the_place_of_its_submodule(empty):
+    empty.write("solver/backend/jax/__init__.py", "import jax")
+    empty.write(
+        "solver/backend/__init__.py", "import sys\nown = sys.modules[__name__]\nsetattr(own, 'jax', None)"
+    )
+    empty.add_package("solver", "from .backend import jax")
+    assert empty.runs("import solver")
+    assert empty.check("--require", "solver").ids() == []
