@@ -213,7 +213,7 @@ def numpy_abi(job: Job, package: Package, problem: Problem) -> Finding:
     older = wheels.require(job, "numpy<2")
     built, newer = str(package), wheels.upgrade(package, job.python)
     if other := problem.wanted:
-        built = f"{package} imports {other}, which"
+        built = f"{package} {'imports' if problem.certain else 'requires'} {other}, which"
         newer = [
             Fix(
                 f"Upgrade {other}; a newer release may not cure it",

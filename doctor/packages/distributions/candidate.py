@@ -14,9 +14,8 @@ from gpudoctor.core.units import MIB
 from gpudoctor.data.package_records import Record
 from gpudoctor.data.windows import spelling
 from gpudoctor.packages import inventory
+from gpudoctor.packages.distributions import usage
 from gpudoctor.packages.distributions.binary import Binary, plain_name
-from gpudoctor.packages.distributions.core_modules import core_modules
-from gpudoctor.packages.distributions.examples import first_example
 from gpudoctor.packages.distributions.imports import Imports, stem
 from gpudoctor.packages.distributions.listing import NOT_ITS_JOB, Listing
 from gpudoctor.packages.distributions.site import Site
@@ -228,21 +227,10 @@ class Candidate:
 
     @cached_property
     def used_modules(self) -> tuple[str, ...]:
-        """If it is required: what its README imports, and what most of its own files do."""
+        """If it is required, and has no trial: what its users import besides."""
         if not self.is_required or self.record.trial or self.record.framework:
             return ()
-        finder, tops = self.site.finder, {each.partition(".")[0] for each in self.modules}
-        paths = (each for each in self.listing.source_paths() if not NOT_ITS_JOB.search(each))
-        names = (each.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for each in paths)
-        own = [each for each in names if each.partition(".")[0] in tops]
-        shown = first_example(self.listing.readme(), tops, finder)
-        core = core_modules(finder, own) if len(own) <= _MOST_SOURCES else []
-        used = (each for each in dict.fromkeys((*shown, *core)) if each not in self.modules)
-        return tuple(each for each in used if not self._needs_absent_extra(each))
-
-    def _needs_absent_extra(self, module: str) -> bool:
-        absent = Imports(self.site.finder, [module], _MOST_SOURCES).missing
-        return any(self.site.is_of_an_extra(self.listing, each) for each in absent if "." not in each)
+        return usage.modules(self.listing, self.modules, self.site, _MOST_SOURCES)
 
     @property
     def _entries(self) -> tuple[str, ...]:

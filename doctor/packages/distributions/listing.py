@@ -71,6 +71,9 @@ class Listing:
         """The fields of its METADATA."""
         return self._metadata().partition("\n\n")[0]
 
+    def entry_points(self) -> str:
+        return text_files.read(f"{self.distribution.info}/entry_points.txt")
+
     def readme(self) -> str:
         return self._metadata().partition("\n\n")[2]
 

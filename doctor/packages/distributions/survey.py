@@ -153,7 +153,7 @@ class _Reader:
             *lookups.problems(candidate, self._looked_up(candidate), self._known),
             *self._linker.unnumbered(candidate),
             *self._linker.stub_driver(candidate),
-            *(one for other in self.uses.numpy_users(candidate) for one in _for_numpy_1(other)),
+            *(one for other in self.uses.numpy_users(candidate) for one in _for_numpy_1(other, candidate)),
         ]
         if not any(
             each.certain and each.kind in ("damaged", "own-module", "overwritten") for each in problems
@@ -204,12 +204,12 @@ def _damaged_metadata(candidate: Candidate) -> Iterator[Problem]:
         yield Problem(kind="metadata", subject=f"{info}/METADATA", feature=listing.name)
 
 
-def _for_numpy_1(other: Candidate) -> Iterator[Problem]:
+def _for_numpy_1(other: Candidate, user: Candidate) -> Iterator[Problem]:
     """One module tells, since all of a wheel's were built with the same numpy."""
     roots = (group[0] for group in other.groups[:MOST_FILES] if group[0].is_module)
     for root in roots:
         if found := built_for_numpy_1(other, root):
-            is_loaded = bool(other.all_imports.compiled)
+            is_loaded = bool(other.all_imports.compiled) and any(map(user.imports.is_certain, other.modules))
             yield replace(found, wanted=other.listing.name, certain=found.certain and is_loaded)
             return
 

@@ -51,11 +51,16 @@ class Uses:
                 yield each
 
     def numpy_users(self, candidate: Candidate) -> Iterator[Candidate]:
-        """The compiled distributions that use numpy, that it imports, and that are not judged themselves."""
+        """The compiled distributions that use numpy, and that are not judged themselves.
+
+        It imports them, or else it is asked for and requires them.
+        """
         for name in sorted(self._site.required_by(candidate.listing.name) - self._selection.judged.keys()):
             other = self._selection.every[name]
             uses_numpy = other.listing.libraries and "numpy" in self._site.required_by(name)
-            if uses_numpy and any(map(candidate.imports.is_certain, other.modules)):
+            if uses_numpy and (
+                candidate.is_asked_for or any(map(candidate.imports.is_certain, other.modules))
+            ):
                 yield other
 
     def _undeclared(self, candidate: Candidate) -> set[str]:
@@ -157,7 +162,10 @@ class Uses:
         }
 
     def _secondary_cpu_builds(self, name: str, frameworks: set[str]) -> set[str]:
-        """Those built for the CPU that fewer of its files import than one for CUDA, as scvi-tools' JAX."""
+        """Those built for the CPU that fewer of its files import than one for CUDA, as scvi-tools' JAX.
+
+        One that also has a wheel for the GPU installed was meant to use that.
+        """
         builds = {
             each: self._site.frameworks[each].build for each in frameworks & self._site.frameworks.keys()
         }
@@ -165,7 +173,8 @@ class Uses:
             return set()
         uses = self._in_source(self._selection.every[name])
         most = max(uses[each] for each, build in builds.items() if build == "cuda")
-        return {each for each, build in builds.items() if build == "cpu" and uses[each] < most}
+        meant = {own for each, own in self._selection.frameworks.items() if re.search("gpu|cuda", each)}
+        return {each for each, build in builds.items() if build == "cpu" and uses[each] < most} - meant
 
     def stopped_by(self, name: str, unimportable: set[str]) -> set[str]:
         """The `unimportable` packages that its import reaches, if only because they are installed."""

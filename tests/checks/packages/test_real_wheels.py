@@ -95,7 +95,7 @@ def test_an_imported_requirement_that_was_built_for_numpy_1(venv):
     venv.add_real("numexpr")
     venv.add_package("numpy", version="2.0.0")
     venv.add_package("trainer", "try:\n    import numexpr\nfinally:\n    pass\n", requires=["numexpr"])
-    assert venv.check("--require", "trainer").ids() == []
+    assert venv.check("--require", "trainer").ids("warn") == ["numpy-abi-mismatch"]
     venv.add_package("trainer", "import numexpr\n", requires=["numexpr"])
     assert not venv.runs("import trainer", {"PYTHONPATH": sysconfig.get_path("purelib")})
     result = venv.check("--require", "trainer")

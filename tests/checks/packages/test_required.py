@@ -114,56 +114,6 @@ def test_an_attribute_that_came_with_a_later_torch(venv, use, lacking):
     assert [each["summary"] for each in venv.check("--require", "server").json["findings"]] == lacking
 
 
-LAZY = """
-from typing import TYPE_CHECKING
-if TYPE_CHECKING:
-    from .models import (
-        Model,
-    )
-    from .plots import Plot
-def __getattr__(name):
-    import importlib
-    return getattr(importlib.import_module({"Model": ".models", "Plot": ".plots"}[name], __name__), name)
-"""
-
-
-def with_readme(venv, readme):
-    venv.add_package("vision")
-    venv.write("server/models.py", "from vision.removed import rgb")
-    venv.write("server/plots.py", "import an_extra")
-    venv.add_package("server", LAZY)
-    fields = "Name: server\nVersion: 1.0\nRequires-Dist: an-extra; extra == 'plots'"
-    venv.write("server-1.0.dist-info/METADATA", f"{fields}\n\n{readme}")
-
-
-@pytest.mark.parametrize(
-    ("readme", "code"),
-    [
-        ("```python\nimport os\n\nfrom server import Model\n```", 1),
-        ("Use it::\r\n\r\n    >>> from server.models import Model\r\n", 1),
-        ("from server import Plot", 0),
-        ("from server.renamed import Model", 0),
-        ("import server\nserver.run()\n\nfrom server import Model", 0),
-    ],
-)
-def test_what_its_readme_imports_first(empty, readme, code):
-    with_readme(empty, readme)
-    assert empty.runs("import server")
-    assert not empty.runs("from server import Model")
-    result = empty.check("--require", "server")
-    assert (result.code, result.ids()) == (code, ["package-version-conflict"] * code)
-
-
-@pytest.mark.slow
-def test_deep_imports_what_its_readme_does(empty):
-    with_readme(empty, "from server import Model")
-    empty.write("server/models.py", "raise ImportError('needs a newer vision')")
-    assert empty.check("--require", "server").code == 0
-    result = empty.check("--require", "server", "--deep")
-    assert result.code == 1
-    assert "needs a newer vision" in result.out
-
-
 def test_a_registry_that_imports_each_file_of_its_folder(empty):
     empty.write("server/images_dataset.py", "import absent")
     listing = "names = [v[:-3] for v in os.listdir(__path__[0]) if v.endswith('_dataset.py')]"
@@ -446,26 +396,6 @@ def test_a_framework_for_the_cpu_beside_one_for_cuda(venv, main, code):
     assert (result.code, result.ids()) == (code, ["cpu-only-build"])
 
 
-@pytest.mark.parametrize(
-    ("base", "users", "ids"),
-    [
-        ("from vision import removed", 8, ["package-version-conflict"]),
-        ("import undeclared", 8, ["package-dependency-missing"]),
-        ("import an_extra", 8, []),
-        ("from vision import removed", 2, []),
-    ],
-)
-def test_the_module_that_most_of_its_files_stand_on(empty, base, users, ids):
-    empty.add_package("vision", "kept = 1")
-    empty.write("learn/layers.py", base)
-    empty.write("learn/basics.py", "from . import layers")
-    for number in range(10):
-        empty.write(f"learn/task{number}.py", "from .basics import *" * (number < users))
-    empty.add_package("learn", requires=["vision", "python-an-extra; extra == 'all'"])
-    assert empty.runs("import learn") and not empty.runs("import learn.task0")
-    assert empty.check("--require", "learn").ids("fail") == ids
-
-
 def test_a_name_that_a_package_sets_in_the_place_of_its_submodule(empty):
     empty.write("solver/backend/jax/__init__.py", "import jax")
     empty.write(
@@ -474,3 +404,11 @@ def test_a_name_that_a_package_sets_in_the_place_of_its_submodule(empty):
     empty.add_package("solver", "from .backend import jax")
     assert empty.runs("import solver")
     assert empty.check("--require", "solver").ids() == []
+
+
+def test_a_lesser_framework_whose_wheel_for_the_gpu_was_overwritten(venv):
+    venv.add_onnxruntime()
+    venv.add_onnxruntime(gpu=False)
+    venv.write("stems/nets.py", "import torch")
+    venv.add_package("stems", "import torch\nimport onnxruntime", requires=["torch", "onnxruntime-gpu"])
+    assert venv.check("--require", "stems").ids("fail") == ["ort-cpu-wheel-shadows-gpu"]

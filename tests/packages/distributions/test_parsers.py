@@ -11,6 +11,7 @@ from gpudoctor.data import package_records
 from gpudoctor.facts.frameworks import CudaLibraries, Frameworks
 from gpudoctor.facts.python import PythonEnvironment
 from gpudoctor.packages.distributions.binary import Binary
+from gpudoctor.packages.distributions.commands import main_command
 from gpudoctor.packages.distributions.core_modules import core_modules
 from gpudoctor.packages.distributions.examples import first_example
 from gpudoctor.packages.distributions.imports import Imports
@@ -153,3 +154,18 @@ def is_quant_available():
             names["is_quant_available"]()
         names["version"] = lambda _: "1.2"
         assert names["is_quant_available"]()
+
+
+SCRIPTS = st.dictionaries(NAMES, st.tuples(DOTTED, NAMES), max_size=3)
+
+
+@given(SCRIPTS, SCRIPTS, st.sampled_from(["=", " = "]))
+def test_the_command_is_one_of_the_console_scripts(scripts, plugins, equals):
+    def section(name, entries):
+        return f"[{name}]\n" + "".join(f"{key}{equals}{':'.join(value)}\n" for key, value in entries.items())
+
+    found = main_command(
+        section("gui", plugins) + section("console_scripts", scripts) + section("z", plugins), "ma"
+    )
+    assert found in (None, *scripts.values())
+    assert found == scripts.get("ma", found) and (found or len(scripts) != 1)
