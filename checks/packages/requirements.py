@@ -43,7 +43,7 @@ def dependency_missing(job: Job, package: Package, problem: Problem) -> Finding:
     if problem.kind == "no-program":
         fix = Fix(f"Install {problem.subject}", "safe", commands=wheels.install(job.python, problem.subject))
         return fail(f"{package} runs {problem.subject} as it compiles, which is not installed", fixes=[fix])
-    if problem.subject == "torch":
+    if problem.subject == "torch" and "==" not in problem.wanted:
         fixes = suitable(job, "torch")
     elif _is_triton(job, problem):
         fixes = [install_triton(job)]

@@ -39,7 +39,7 @@ _WITHOUT_A_RECORD = _IN_FULL._replace(sources=_MOST_SOURCES)
 """For a required package without a record, of which nothing but its source tells."""
 _BUILDS = re.compile(r"cpp_extension(?:\.load| import(?: \([^)]*|[^\n]*)(?:load|jit))")
 _COMPILES = re.compile(_BUILDS.pattern + r"|nvrtc|Raw(?:Kernel|Module)|build\.ninja")
-_OWN_EXTENSION = re.compile(r"""\(["']\.?(_ext|_C)["']|\nfrom (?!torch )[\w.]+ import (_ext|_C)\b""")
+_OWN_EXTENSION = re.compile(r"""\(["']\.?(_ext|_C)["']|\n *from (?!torch )[\w.]+ import (_ext|_C)\b""")
 _SMALL = MIB
 _CUDA_SUFFIX = re.compile(r"_cu(da)?\d+")
 _SIGN_OF_GPU = re.compile("cuda|nvidia|gpu")

@@ -103,7 +103,8 @@ class Files:
             have = " ".join(format_version(each) for each in sorted(majors) if each)
             problem = Problem(kind="no-binary", subject="", wanted=format_version(ours), found=have)
             return Linked(tried[0].root, problems=(problem,))
-        return tried[0]
+        # One that finds all its libraries is the one for this machine.
+        return min(tried, key=lambda each: any(fault.kind == "missing" for fault in each.faults))
 
     @cached_property
     def _linked(self) -> dict[Group, Linked]:
@@ -325,6 +326,8 @@ _OF_FRAMEWORKS = ("libtorch_cuda.so", "torch_cuda.dll")
 
 def built_for_numpy_1(candidate: Candidate, file: Binary) -> Problem | None:
     numpy = candidate.site.listings.get("numpy")
+    if candidate.record.optional and not candidate.is_required and file.numpy_1_use == "later":
+        return None  # Triton takes arrays only in its interpreter.
     if numpy and candidate.may_be_for_numpy_1 and numpy.distribution.release >= (2,) and file.numpy_1_use:
         return Problem(
             kind="numpy-1", subject=file.path, found=str(numpy), certain=file.numpy_1_use == "import"

@@ -97,7 +97,9 @@ class Linker:
         if any(each.needs_torch for each in files):
             if torch is None:
                 holds = any(self._site.provider(name) for name in TORCH_LIBRARIES)
-                return Linked(root, problems=() if holds else (Problem(kind="no-module", subject="torch"),))
+                wanted = self._site.requirement_for(candidate.listing, "torch")
+                absent = Problem(kind="no-module", subject="torch", wanted=wanted)
+                return Linked(root, problems=() if holds else (absent,))
             if torch.build in ("damaged", "impostor") or any(not each.only_for for each in torch.faults):
                 return Linked(root)  # torch's own finding comes first.
             if torch.build != "cuda" and any(

@@ -6,6 +6,7 @@ peft's `is_torchao_available()` raises for an old torchao, and every adapter tha
 import ast
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 from gpudoctor.packages.distributions.guards import DEFINITION
 from gpudoctor.packages.distributions.modules import top_level
@@ -34,14 +35,19 @@ def _least(test: ast.If, values: Mapping[str, str]) -> tuple[str, str] | None:
     return (name[1], release[1]) if name and release else None
 
 
+def _tests(body: str) -> list[tuple[str, str]]:
+    nodes = [each for one in top_level(f"def asks():{body}") for each in ast.walk(one)]
+    assigned = (each for each in nodes if isinstance(each, ast.Assign))
+    with suppress(RecursionError):
+        values = {ast.unparse(each.targets[0]): ast.unparse(each.value) for each in assigned}
+        return [found for each in nodes if isinstance(each, ast.If) and (found := _least(each, values))]
+    return []
+
+
 def demanded(sources: Iterable[str]) -> Iterator[tuple[str, str]]:
     """By the functions `is_NAME_available`, each of the distribution that it is named for."""
     for source in (each for each in sources if "_available(" in each):
         for function, body in DEFINITION.findall(source + "\n"):
-            tree = top_level(f"def asks():{body}") if "raise " in body else []
-            nodes = [each for one in tree for each in ast.walk(one)]
-            assigned = (each for each in nodes if isinstance(each, ast.Assign))
-            values = {ast.unparse(each.targets[0]): ast.unparse(each.value) for each in assigned}
-            for found in (_least(each, values) for each in nodes if isinstance(each, ast.If)):
-                if found and function.endswith(f"is_{found[0].replace('-', '_')}_available"):
-                    yield found
+            for name, least in _tests(body) if "raise " in body else ():
+                if function.endswith(f"is_{name.replace('-', '_')}_available"):
+                    yield name, least

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import environment, gpudoctor
+from support.elves import library
 from support.node import unshare
 from support.tools import tool
 from support.wheels import Venv, machine
@@ -247,3 +248,16 @@ def test_a_temporary_folder_that_forbids_code(empty, tmp_path, flags, status):
     env = environment(machine({"TMPDIR": folder, "TORCHINDUCTOR_CACHE_DIR": None}))
     done = subprocess.run([*mount, *check, "--select=kernel-cache-unwritable"], env=env, capture_output=True)
     assert [each["status"] for each in json.loads(done.stdout)["findings"]] == [status]
+
+
+def test_tritons_binding_for_numpy_1_is_told_only_if_it_is_required(venv):
+    """pybind11 looks numpy up when an array is passed."""
+    source = """void *PyCapsule_GetPointer(const char *, const char *);
+        void *PyInit_libtriton(void) { return PyCapsule_GetPointer("numpy.core.multiarray", "_ARRAY_API"); }"""
+    library(venv.site / "triton/_C/libtriton.so", source)
+    venv.write("triton/_C/__init__.py")
+    venv.add_package("triton", "from ._C import libtriton", version="3.6.0")
+    venv.register("torch", "2.5.1", "torch", requires=["triton"])
+    venv.add_package("numpy", version="2.0.0")
+    assert venv.check().ids() == []
+    assert statuses(venv.check("--require", "triton")) == [("warn", "numpy-abi-mismatch")]

@@ -136,6 +136,15 @@ def test_symbols_of_another_framework(empty):
     assert "acme 1.0 was built for another release" in empty.check().finding("cxx-abi-mismatch")["summary"]
 
 
+def test_of_broken_alternatives_the_one_whose_libraries_are_here_is_told(venv):
+    source = "int _ZN3c103newEv(void); " + function("run", "_ZN3c103newEv()")
+    for major, folder in ((6, venv.root / "ffmpeg"), (7, venv.root / "gone")):
+        needs = library(folder / f"libcodec.so.{major}"), venv.site / "torch/lib/libtorch_cpu.so"
+        library(venv.site / f"acme/libops{major}.so", source, *needs)
+    venv.add_package("acme", "import torch")
+    assert venv.check(env=first_on_path(venv.root / "ffmpeg")).ids() == ["cxx-abi-mismatch"]
+
+
 @pytest.mark.parametrize(("otherwise", "status"), [("raise ImportError(path)", "fail"), ("return", "warn")])
 def test_a_file_for_each_torch_that_the_import_picks_by_name(venv, otherwise, status):
     source = "int _ZN3c103newEv(void); " + function("run", "_ZN3c103newEv()")

@@ -412,3 +412,14 @@ def test_a_lesser_framework_whose_wheel_for_the_gpu_was_overwritten(venv):
     venv.write("stems/nets.py", "import torch")
     venv.add_package("stems", "import torch\nimport onnxruntime", requires=["torch", "onnxruntime-gpu"])
     assert venv.check("--require", "stems").ids("fail") == ["ort-cpu-wheel-shadows-gpu"]
+
+
+def test_an_unbuilt_module_that_a_function_imports(venv):
+    venv.write("masks/csrc/components.cu")
+    venv.add_package("masks", "def fill():\n    from masks import _C")
+    assert not venv.runs("import masks; masks.fill()")
+    assert (
+        venv.check().ids("warn")
+        == venv.check("--require", "masks").ids("fail")
+        == ["extension-built-without-cuda"]
+    )

@@ -232,3 +232,12 @@ def test_names_that_come_by_star_imports(empty, name):
     empty.add_package("vision", f"from .io import *\nfrom vision.listing import *{compiled}")
     empty.add_extension("acme", f"from vision import {name}")
     assert empty.check().ids() == ["package-version-conflict"] * (not empty.runs("import acme"))
+
+
+def test_a_torch_that_is_absent_is_installed_as_it_is_pinned(empty):
+    empty.add_extension("acme", "import torch")
+    empty.register("acme", "1.0", "acme", requires=["torch==2.5.1"])
+    fix = empty.check().finding("package-dependency-missing")["fixes"][0]
+    assert [each["argv"][-1] for each in fix["commands"] if "torch" in str(each["argv"][-2:])] == [
+        "torch==2.5.1"
+    ]
