@@ -253,7 +253,7 @@ def test_a_temporary_folder_that_forbids_code(empty, tmp_path, flags, status):
 def test_tritons_binding_for_numpy_1_is_told_only_if_it_is_required(venv):
     """pybind11 looks numpy up when an array is passed."""
     source = """void *PyCapsule_GetPointer(const char *, const char *);
-        void *PyInit_libtriton(void) { return PyCapsule_GetPointer("numpy.core.multiarray", "_ARRAY_API"); }"""
+        void *init(void) { return PyCapsule_GetPointer("numpy.core.multiarray", "_ARRAY_API"); }"""
     library(venv.site / "triton/_C/libtriton.so", source)
     venv.write("triton/_C/__init__.py")
     venv.add_package("triton", "from ._C import libtriton", version="3.6.0")
