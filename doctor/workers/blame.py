@@ -13,6 +13,7 @@ _MOST_FRAMES = 300
 _MOST_CHAINED = 20
 _NO_NAME = re.compile(r"cannot import name '(\w+)' from '")
 _NO_ATTRIBUTE = re.compile(r"(?:module '([\w.]+)'|.*) has no attribute '?(\w+)")
+_NOT_EXPORTED = re.compile(r"([\w.]+) does not export expected C (?:function|variable) (\w+)")
 _OTHER_CALL = re.compile(r"(\w+)[\w.<>]*\(\) (?:got |missing \d|takes )")
 
 
@@ -55,6 +56,8 @@ def _lack(error: BaseException) -> tuple[str, str] | None:
         return error.name.rpartition(".")[0], error.name
     if isinstance(error, ImportError) and error.name and (match := _NO_NAME.match(text)):
         return error.name, f"{error.name}.{match[1]}"
+    if isinstance(error, ImportError) and (match := _NOT_EXPORTED.match(text)):  # Cython's words.
+        return match[1], f"{match[1]}.{match[2]}"
     if isinstance(error, AttributeError) and (match := _NO_ATTRIBUTE.match(text)):
         if match[1]:
             return match[1], f"{match[1]}.{match[2]}"

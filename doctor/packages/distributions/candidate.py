@@ -39,7 +39,7 @@ _WITHOUT_A_RECORD = _IN_FULL._replace(sources=_MOST_SOURCES)
 """For a required package without a record, of which nothing but its source tells."""
 _BUILDS = re.compile(r"cpp_extension(?:\.load| import(?: \([^)]*|[^\n]*)(?:load|jit))")
 _COMPILES = re.compile(_BUILDS.pattern + r"|nvrtc|Raw(?:Kernel|Module)|build\.ninja")
-_OWN_EXTENSION = re.compile(r"""\(["']\.?(_ext|_C)["']|\n *from (?!torch )[\w.]+ import (_ext|_C)\b""")
+_OWN_EXTENSION = re.compile(r"""\(["']\.?(_ext|_C)["']|\n *from (\w*)[\w.]* import (_ext|_C)\b""")
 _SMALL = MIB
 _CUDA_SUFFIX = re.compile(r"_cu(da)?\d+")
 _SIGN_OF_GPU = re.compile("cuda|nvidia|gpu")
@@ -260,12 +260,12 @@ class Candidate:
         """The compiled module that its source names, where it ships CUDA source and nothing compiles that."""
         if self.listing.libraries or not self.listing.has_cuda_source:
             return ""
-        named = ""
+        named, tops = "", [each.partition(".")[0] for each in self.modules]
         for source in self.sources():
             if _COMPILES.search(source):
                 return ""
-            if not named and (match := _OWN_EXTENSION.search(source)):
-                named = match[1] or match[2]
+            found = () if named else _OWN_EXTENSION.findall(source)
+            named = next((loaded or taken for loaded, top, taken in found if top in ("", *tops)), named)
         return named
 
     @cached_property

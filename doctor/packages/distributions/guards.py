@@ -6,13 +6,15 @@ from functools import cache
 from typing import NamedTuple
 
 from gpudoctor.packages.distributions.modules import Finder, source_of
-from gpudoctor.packages.distributions.statements import BLOCK, moved_to_margin, statements
+from gpudoctor.packages.distributions.statements import BLOCK, absolute_name, moved_to_margin, statements
 
-_IS_INSTALLED = r"""(?:\w+\.)*(?:(_?is_(\w+)_available)\(\)|find_spec\(["'](\w+)["']\)(?: is not None)?)"""
+_FIND_SPEC = r"""find_spec\(["']([\w.]+)["'](?:, (?:package=)?__package__)?\)(?: is not None)?"""
+_IS_INSTALLED = rf"(?:\w+\.)*(?:(_?is_(\w+)_available)\(\)|{_FIND_SPEC})"
 _IF_INSTALLED = re.compile(rf"\nif (not )?{_IS_INSTALLED}:{BLOCK}(?:\nelse:{BLOCK})?")
 _LOOKUP = re.compile(r"""(?:find_spec|_is_package_available)\(["'](\w+)["']\)""")
 _ONLY_LOOKS = re.compile(rf"return (?:\w+\.)*{_LOOKUP.pattern}(?: is not None)?")
 DEFINITION = re.compile(rf"\ndef (_?is_\w+_available)\({BLOCK}")
+_IN_FUNCTION = re.compile(r"\n    if (_?is_\w+_available)\(\):\n+ +(?:from|import) (\w+)")
 _MOST_HOPS = 3
 
 
@@ -35,11 +37,19 @@ class Guards:
         for negated, function, name, spec, first, second in _IF_INSTALLED.findall(source + "\n"):
             if not (text := moved_to_margin(second if negated else first)):
                 continue
-            module = name or spec
+            module = name or absolute_name(spec, package)
             if function and not self._finder.find(module):
                 module = _looked_up(name, self._body(function, source, package))
             if module and self._finder.find(module):
                 yield Guarded(module, function, text)
+
+    def in_functions(self, source: str, package: str) -> Iterator[str]:
+        """The top-level modules that its plain functions import whenever those are installed."""
+        for function, module in _IN_FUNCTION.findall(source):
+            if self._finder.find(module) and not self.forgives(
+                Guarded(module, function, ""), source, package
+            ):
+                yield module
 
     def forgives(self, guarded: Guarded, source: str, package: str) -> bool:
         """Whether the guard may be false for a module that is installed and cannot be imported."""

@@ -135,6 +135,13 @@ class Imports:
             if each.module in tops
         )
 
+    def used_if_installed(self) -> set[str]:
+        """In its functions, as peft tries each quantiser for every layer."""
+        sources = self.sources.items()
+        return {
+            each for path, text in sources for each in self._guards.in_functions(text, self.packages[path])
+        }
+
     @cached_property
     def foreign(self) -> list[str]:
         """The installed modules that it imports, less its own and Python's."""

@@ -27,12 +27,14 @@ def imports_torch(candidate: Candidate) -> bool:
 
 
 def follows_torch(candidate: Candidate) -> bool:
-    """Whether it is here only as a dependency of packages that import torch, and so is loaded after that."""
+    """Whether it is here only as a dependency of packages that import torch before it."""
     site, name = candidate.site, candidate.listing.name
     if site.torch is None or candidate.is_required or name not in site.dependencies:
         return False
     users = (each for each in site.listings.values() if name in site.required_by(each.name))
-    return all("torch" in Candidate(each, None, site).imports.modules for each in users)
+    either = {"torch", *candidate.modules}
+    orders = (Candidate(each, None, site).imports.modules for each in users)
+    return all(next(filter(either.__contains__, each), "") == "torch" for each in orders)
 
 
 def _is_known(candidate: Candidate, name: str, holder: Listing) -> bool:

@@ -177,7 +177,7 @@ class Uses:
         return {each for each, build in builds.items() if build == "cpu" and uses[each] < most} - meant
 
     def stopped_by(self, name: str, unimportable: set[str]) -> set[str]:
-        """The `unimportable` packages that its import reaches, if only because they are installed."""
+        """The `unimportable` packages that it imports, if only because they are installed."""
         if not unimportable:
             return set()
         reached = [name]
@@ -186,6 +186,8 @@ class Uses:
             if own and own.is_asked_for and not own.record.framework:
                 imported = own.imported_from.items()
                 vital = {other for other, modules in imported if not own.imports.forgives(modules)}
+                later = own.imports.used_if_installed() if own.is_required else set()
+                vital |= {other for other in unimportable if later & {*self._selection.judged[other].modules}}
                 reached += vital.difference(reached)
         return unimportable.intersection(reached) - {name}
 

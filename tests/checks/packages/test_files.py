@@ -436,13 +436,13 @@ def test_the_stub_is_loaded_by_who_asks_for_the_driver_without_its_number(venv, 
     assert venv.check().ids() == []
 
 
-@pytest.mark.parametrize("user", ["import torch, ops", "import ops"])
+@pytest.mark.parametrize("user", ["import torch, ops", "import ops", "import ops, torch"])
 def test_a_dependency_that_is_loaded_after_torch(venv, user):
     library(venv.site / "ops/libops.so", "", venv.wheel("cuda_runtime") / "libcudart.so.12")
     venv.add_package("ops", LOAD)
     venv.add_package("layers", user, requires=["ops"])
     assert not venv.runs("import ops")
-    assert venv.check().code == (not venv.runs("import layers")) == ("torch" not in user)
+    assert venv.check().code == (not venv.runs("import layers")) == (user != "import torch, ops")
     assert venv.check("--require", "ops").code == 1
 
 

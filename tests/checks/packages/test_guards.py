@@ -106,3 +106,29 @@ def test_a_guard_that_raises_for_an_old_release(empty, parts, installed, found):
     assert empty.runs("import tuner; tuner.adapt()") == (found != ["fail"])
     findings = empty.check("--require", "tuner").json["findings"]
     assert [each["status"] for each in findings if "quant>=0.16.0" in each["summary"]] == found
+
+
+@pytest.mark.parametrize("is_there", [True, False])
+def test_a_guard_that_asks_for_its_own_submodule(empty, is_there):
+    if is_there:
+        empty.write("acme/flash/fast.py", "import absent")
+    empty.write("acme/flash/__init__.py")
+    asks = "if importlib.util.find_spec('..flash.fast', package=__package__):\n    from ..flash import fast"
+    empty.write("acme/ops/__init__.py", f"import importlib.util\n{asks}")
+    empty.add_extension("acme", "from . import ops")
+    assert empty.check().code == (not empty.runs("import acme")) == is_there
+
+
+@pytest.mark.parametrize(
+    ("guard", "code"),
+    [
+        ("return util.find_spec('quant') is not None", 1),
+        ("try:\n        import quant\n    except ImportError:\n        return False\n    return True", 0),
+    ],
+)
+def test_a_function_that_imports_a_broken_package_because_it_is_installed(empty, guard, code):
+    empty.add_extension("quant", "import absent")
+    adapt = "def adapt():\n    if is_quant_available():\n        from quant import Layer"
+    empty.add_package("tuner", f"from importlib import util\ndef is_quant_available():\n    {guard}\n{adapt}")
+    assert empty.runs("import tuner; tuner.adapt()") == (not code)
+    assert empty.check("--require", "tuner").code == code

@@ -32,6 +32,10 @@ def root(result):
         ("from hub import download", "needs hub.download, which hub 2.0 lacks"),
         ("hub.download()", "needs hub.download, which hub 2.0 lacks"),
         ("__import__('hub.old')", "needs hub.old, which hub 2.0 lacks"),
+        (
+            "raise ImportError('hub does not export expected C function split')",
+            "needs hub.split, which hub 2.0 lacks",
+        ),
         ("hub.Config('a').define", "needs Config.define, which hub 2.0 lacks"),
         ("hub.Config('a', old=1)", "does not go with hub 2.0"),
         ("hub.load()", "does not go with hub 2.0"),

@@ -414,6 +414,13 @@ def test_a_lesser_framework_whose_wheel_for_the_gpu_was_overwritten(venv):
     assert venv.check("--require", "stems").ids("fail") == ["ort-cpu-wheel-shadows-gpu"]
 
 
+def test_the_compiled_module_of_another_is_not_its_own(venv):
+    venv.write("hub/csrc/ops.cu")
+    venv.write("hub/zoo.py", "from detector.config import _C")
+    venv.add_package("hub")
+    assert venv.check("--require", "hub").ids() == []
+
+
 def test_an_unbuilt_module_that_a_function_imports(venv):
     venv.write("masks/csrc/components.cu")
     venv.add_package("masks", "def fill():\n    from masks import _C")
