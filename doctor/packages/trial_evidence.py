@@ -35,7 +35,8 @@ def _with_missed(packages: Packages, frameworks: Frameworks, tried: Trials) -> P
 def _failed_in(own: Trial, other: Package, theirs: Trial) -> bool:
     """Whether an import stopped as the other's does, and in the other's code."""
     is_blamed = own.misfit is not None and own.misfit.user.name == other.name
-    is_named = any(f"/{each.partition('.')[0]}" in theirs.error for each in other.modules)
+    modules = (f"{other.part_of}/",) if other.part_of else other.modules
+    is_named = any(f"/{each.partition('.')[0]}" in theirs.error for each in modules)
     return (theirs.error in own.error or theirs.error in own.log) and (is_blamed or is_named)
 
 
@@ -43,7 +44,7 @@ def _with_imported(packages: Packages, tried: Trials, required: Sequence[str]) -
     """Many import another if it is installed, as kornia does flash-attn, and then fail with it."""
     failed = {each.framework: each for each in tried.trials if each.error and each.stage == IMPORT}
     brings = dict(packages.brings)
-    for name in failed.keys() & required:
+    for name in failed.keys() & packages.covered_by(tuple(required)):
         others = (each for each in packages.installed if each.name in failed.keys() - {name})
         met = (each.name for each in others if _failed_in(failed[name], each, failed[each.name]))
         brings[name] = tuple(sorted({*brings.get(name, ()), *met}))

@@ -197,3 +197,17 @@ def test_a_snapshot_whose_trials_lack_later_fields_is_still_judged(empty, tmp_pa
     path.write_text(json.dumps(stored))
     result = gpudoctor("check", "--from", path, "--format", "json", "--select", "packages")
     assert result.ids("fail") == ["package-dependency-missing"]
+
+
+@pytest.mark.slow
+def test_a_framework_that_a_required_package_imports_unseen(venv):
+    (venv.wheel("nccl") / "libnccl.so.2").unlink()
+    venv.write(
+        "torch/__init__.py",
+        "raise ImportError(__path__[0] + '/lib/libtorch_cuda.so: libnccl.so.2: not found')",
+    )
+    venv.add_extension("acme", "__import__('tor' + 'ch')")
+    assert venv.check("--require", "acme").code == 0
+    found = venv.check("--require", "acme", "--deep").json["findings"]
+    (root,) = (each for each in found if each["status"] == "fail" and not each.get("caused_by"))
+    assert root["summary"].startswith("torch 2.5.1")
