@@ -25,8 +25,6 @@ class Place(Struct, frozen=True, forbid_unknown_fields=True):
 
     variables: dict[str, str]
     default: str = ""
-    temporary: bool = False
-    """True where a feature keeps it below the folder for temporary files, if no variable is set."""
 
 
 class Setting(Struct, frozen=True, forbid_unknown_fields=True):

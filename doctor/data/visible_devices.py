@@ -31,7 +31,9 @@ def _by_uuid(entry: str, uuids: Sequence[str]) -> int | None:
     prefix = entry.strip()
     if not prefix.startswith(_UUID_PREFIXES) or prefix in _UUID_PREFIXES:
         return None
-    matches = [index for index, uuid in enumerate(uuids) if uuid.lower().startswith(prefix.lower())]
+    # The driver also takes a whole GPU's UUID after MIG-.
+    starts = prefix.lower(), prefix.lower().replace("mig-", "gpu-", 1)
+    matches = [index for index, uuid in enumerate(uuids) if uuid.lower().startswith(starts)]
     return matches[0] if len(matches) == 1 else None
 
 

@@ -14,7 +14,8 @@ from support.tools import need_gpu
 UUID = "GPU-a0112233-4455-6677-8899-aabbccddeeff"
 ONE_DEVICE = ["0", "0,", " 0", "00", "+0", "-0", "0.0", "0abc", "0;1", "0,1", "0 ,1", "0,-1,1", "0,1,0"]
 ONE_DEVICE += ["4294967296", "{uuid}", "{upper}", "{uuid:.8}", "{uuid},0", "0,{uuid}", "0,GPU-zz,0"]
-NONE = ["", " ", ",0", "-1", "1", "1,0", "1,1", "all", "none", '"0"', "[0]", "GPU", "GPU-", "MIG-1", "{bare}"]
+ONE_DEVICE += ["MIG-{bare}", "MIG-{bare:.4}"]
+NONE = ["", " ", ",0", "-1", "1", "1,0", "1,1", "all", "none", '"0"', "[0]", "GPU", "GPU-", "MIG-z", "{bare}"]
 REPEATED = ["0,0", "0,00", "0,0x", "{uuid},{uuid}"]
 
 

@@ -262,14 +262,13 @@ class Tools:
     def _cache(self, cache: Place) -> Iterator[Problem]:
         folder, variable = caches.path_of(cache), next(iter(cache.variables), "")
         if not folder:
-            temporary = os.environ.get("TMPDIR") or "/tmp"
-            if cache.temporary and not caches.why_unwritable(temporary) and caches.forbids_code(temporary):
-                is_used = self._candidate.is_required
-                yield Problem(
-                    kind="cache", subject=temporary, wanted=variable, found=_NOEXEC, certain=is_used
-                )
-        elif why := caches.why_unwritable(folder) or (_NOEXEC if caches.forbids_code(folder) else ""):
+            return
+        if why := caches.why_unwritable(folder):
             yield Problem(kind="cache", subject=folder, wanted=variable, found=why)
+        elif caches.forbids_code(folder):
+            # torch 2.11 loads no library from Inductor's cache to run kernels on the GPU.
+            is_loaded = variable != "TORCHINDUCTOR_CACHE_DIR"
+            yield Problem(kind="cache", subject=folder, wanted=variable, found=_NOEXEC, certain=is_loaded)
         elif variable == "TORCH_EXTENSIONS_DIR":
             yield from cache_contents.stale_locks(self._candidate, folder)
         elif variable == "TRITON_CACHE_DIR":

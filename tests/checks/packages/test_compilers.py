@@ -239,13 +239,15 @@ def test_the_lock_of_a_build_that_was_stopped(venv, tmp_path, builder, extension
     assert result.ids("fail") == ["kernel-cache-damaged"] * fails
 
 
-@pytest.mark.parametrize(("flags", "status"), [((), "warn"), (("--require", "triton"), "fail")])
-def test_a_temporary_folder_that_forbids_code(empty, tmp_path, flags, status):
+@pytest.mark.parametrize(
+    ("variable", "status"), [("TORCHINDUCTOR_CACHE_DIR", "warn"), ("TRITON_CACHE_DIR", "fail")]
+)
+def test_a_cache_that_forbids_code(empty, tmp_path, variable, status):
     empty.add_package("triton", version="3.6.0")
-    (folder := tmp_path / "temporary").mkdir()
-    mount = [*unshare(), "sh", "-ec", 'mount -t tmpfs -o noexec none "$TMPDIR"; exec "$@"', "sh"]
-    check = [sys.executable, "-m", "gpudoctor", "check", "--format=json", "--python", empty.python, *flags]
-    env = environment(machine({"TMPDIR": folder, "TORCHINDUCTOR_CACHE_DIR": None}))
+    (folder := tmp_path / "cache").mkdir()
+    mount = [*unshare(), "sh", "-ec", 'mount -t tmpfs -o noexec none "$0"; exec "$@"', folder]
+    check = [sys.executable, "-m", "gpudoctor", "check", "--format=json", "--python", empty.python]
+    env = environment(machine({variable: folder}))
     done = subprocess.run([*mount, *check, "--select=kernel-cache-unwritable"], env=env, capture_output=True)
     assert [each["status"] for each in json.loads(done.stdout)["findings"]] == [status]
 
