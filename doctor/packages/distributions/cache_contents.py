@@ -25,7 +25,7 @@ def _newest(folder: str) -> list[str]:
 def _is_cut(path: str) -> bool:
     with suppress(OSError):
         if path.endswith(".json"):
-            return os.access(path, os.R_OK) and not text_files.read(path).rstrip().endswith("}")
+            return os.access(path, os.R_OK) and not text_files.read(path).endswith("}")
         return not os.path.getsize(path)
     return False
 

@@ -326,9 +326,9 @@ _OF_FRAMEWORKS = ("libtorch_cuda.so", "torch_cuda.dll")
 
 def built_for_numpy_1(candidate: Candidate, file: Binary) -> Problem | None:
     numpy = candidate.site.listings.get("numpy")
-    if candidate.record.optional and not candidate.is_required and file.numpy_1_use == "later":
-        return None  # Triton takes arrays only in its interpreter.
     if numpy and candidate.may_be_for_numpy_1 and numpy.distribution.release >= (2,) and file.numpy_1_use:
+        if candidate.record.optional and not candidate.is_required and file.numpy_1_use == "later":
+            return None  # Triton takes arrays only in its interpreter.
         return Problem(
             kind="numpy-1", subject=file.path, found=str(numpy), certain=file.numpy_1_use == "import"
         )

@@ -104,7 +104,7 @@ class Finder:
     def may_define(self, name: str, attribute: str) -> bool:
         """False for a module of plain source, or with whole stubs, whose code never names the attribute.
 
-        That includes the modules of which it imports all. A namespace package has only its submodules.
+        Its `from x import *` statements are followed. A namespace package has only its submodules.
         """
         asked = [name]
         for each in asked:
@@ -185,7 +185,7 @@ def _lists_lazy_names(source: str) -> bool:
 
 
 def _spelling(path: str) -> tuple[str, list[str]]:
-    """A text with every name that the module defines, or an empty one, and those that it imports all of."""
+    """A text with every name that the module defines, or an empty one; and the modules of its `import *`."""
     source, stubs = source_of(path), source_of(f"{path}i")
     # Stubs with an empty `__all__`, such as OpenCV's, lack names that the binary defines.
     are_whole = bool(_LISTS_NAMES.search(stubs)) and "import *" not in stubs

@@ -15,7 +15,7 @@ from gpudoctor.data.windows import spelling
 from gpudoctor.facts.frameworks import Fault
 from gpudoctor.facts.packages import Problem
 from gpudoctor.packages import metadata
-from gpudoctor.packages.distributions import attributes, hidden, version_tests
+from gpudoctor.packages.distributions import attributes, hidden, least_releases
 from gpudoctor.packages.distributions.candidate import Candidate
 from gpudoctor.packages.distributions.imports import COMPILED_NAME, is_kept_by_hook
 from gpudoctor.packages.distributions.listing import Listing
@@ -137,7 +137,7 @@ def _unmet_in_extras(
 def _refused_in_source(candidate: Candidate) -> Iterator[Problem]:
     """It fails a required package in which a module that it imports calls that function."""
     sources = candidate.imports.sources.values() if candidate.is_asked_for else ()
-    for name, least in version_tests.demanded(sources):
+    for name, least in least_releases.demanded(sources):
         if other := candidate.site.refused_by(f"{name}>={least}"):
             call = f"is_{name.replace('-', '_')}_available()"
             yield Problem(

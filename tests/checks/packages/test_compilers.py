@@ -214,7 +214,10 @@ def test_an_entry_of_tritons_cache_that_was_cut_short(empty, tmp_path, name, con
     empty.add_package("triton", version="3.6.0")
     (tmp_path / "cache" / "KEY").mkdir(parents=True)
     (tmp_path / "cache" / "KEY" / name).write_text(content)
-    assert statuses(empty.check(env={"TRITON_CACHE_DIR": tmp_path / "cache"})) == found
+    env = {"TRITON_CACHE_DIR": tmp_path / "cache"}
+    assert statuses(empty.check(env=env)) == found
+    shutil.rmtree(tmp_path / "cache")
+    assert empty.check(env=env).ids() == []
 
 
 @pytest.mark.parametrize(
@@ -235,8 +238,10 @@ def test_the_lock_of_a_build_that_was_stopped(venv, tmp_path, builder, extension
     lock.parent.mkdir(parents=True)
     lock.touch()
     os.utime(lock, (0, lock.stat().st_mtime - age))
-    result = venv.check("--select", "kernel-cache-damaged", env={"XDG_CACHE_HOME": tmp_path / "cache"})
-    assert result.ids("fail") == ["kernel-cache-damaged"] * fails
+    flags, env = ("--select", "kernel-cache-damaged"), {"XDG_CACHE_HOME": tmp_path / "cache"}
+    assert venv.check(*flags, env=env).ids("fail") == ["kernel-cache-damaged"] * fails
+    lock.unlink()
+    assert venv.check(*flags, env=env).ids("fail") == []
 
 
 @pytest.mark.parametrize(

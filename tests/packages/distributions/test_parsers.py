@@ -15,10 +15,10 @@ from gpudoctor.packages.distributions.commands import main_command
 from gpudoctor.packages.distributions.core_modules import core_modules
 from gpudoctor.packages.distributions.examples import first_example
 from gpudoctor.packages.distributions.imports import Imports
+from gpudoctor.packages.distributions.least_releases import demanded
 from gpudoctor.packages.distributions.modules import Finder
 from gpudoctor.packages.distributions.statements import statements
 from gpudoctor.packages.distributions.survey import survey
-from gpudoctor.packages.distributions.version_tests import demanded
 from gpudoctor.system.children import Deadline
 from support.elves import library
 

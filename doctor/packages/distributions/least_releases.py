@@ -35,7 +35,7 @@ def _least(test: ast.If, values: Mapping[str, str]) -> tuple[str, str] | None:
     return (name[1], release[1]) if name and release else None
 
 
-def _tests(body: str) -> list[tuple[str, str]]:
+def _demands(body: str) -> list[tuple[str, str]]:
     nodes = [each for one in top_level(f"def asks():{body}") for each in ast.walk(one)]
     assigned = (each for each in nodes if isinstance(each, ast.Assign))
     with suppress(RecursionError):
@@ -48,6 +48,6 @@ def demanded(sources: Iterable[str]) -> Iterator[tuple[str, str]]:
     """By the functions `is_NAME_available`, each of the distribution that it is named for."""
     for source in (each for each in sources if "_available(" in each):
         for function, body in DEFINITION.findall(source + "\n"):
-            for name, least in _tests(body) if "raise " in body else ():
+            for name, least in _demands(body) if "raise " in body else ():
                 if function.endswith(f"is_{name.replace('-', '_')}_available"):
                     yield name, least
